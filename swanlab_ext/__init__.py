@@ -1,0 +1,23 @@
+"""Put every training run, live or long finished, into SwanLab under the same metric names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from swanlab_ext._version import __version__
+from swanlab_ext.errors import SwanLabExtError
+
+if TYPE_CHECKING:
+    from swanlab_ext.backfill.importing import backfill_runs
+    from swanlab_ext.backfill.reading import read_runs
+    from swanlab_ext.run import Run, Series
+
+__all__ = ["Run", "Series", "SwanLabExtError", "__version__", "backfill_runs", "read_runs"]
+
+# Loaded on first use, so that `--help` pays for neither NumPy nor swanlab.
+_HOMES = {"backfill_runs": "backfill.importing", "read_runs": "backfill.reading", "Run": "run", "Series": "run"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

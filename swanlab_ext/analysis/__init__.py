@@ -1,0 +1,1 @@
+"""Pure functions from runs to figures and findings. docs/report.md explains each rule."""

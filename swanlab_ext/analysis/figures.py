@@ -1,0 +1,120 @@
+"""The form's current performance. Every figure carries its formula, its inputs and its steps."""
+
+from dataclasses import dataclass
+
+from swanlab_ext import metrics
+from swanlab_ext.analysis.finding import step_range
+from swanlab_ext.analysis.memory import memory_series
+from swanlab_ext.analysis.throughput import Throughput, training_share
+from swanlab_ext.run import Run
+
+_FLAGS = {"devices": "--devices", "seq_length": "--seq-length", "global_batch_size": "--global-batch-size"}
+
+
+@dataclass
+class Figure:
+    name: str
+    value: float | None
+    unit: str
+    formula: str  # where there is no value: what would supply one
+    inputs: str = ""
+    steps: str = ""
+
+
+def performance_figures(run: Run, speed: Throughput, peak_tflops: float | None) -> list[Figure]:
+    window = ""
+    if speed.first_step is not None and speed.last_step is not None:
+        warm_up = ", ".join(step_range(*steps) for steps in speed.warm_up_steps[:4]) + ", ..." * (
+            len(speed.warm_up_steps) > 4
+        )
+        window = step_range(speed.first_step, speed.last_step)
+        window += f" (warm-up left out: {warm_up})" if warm_up else " (too few to leave warm-up out)"
+    total = f"{speed.logged_steps:,} logged steps, {speed.seconds:,.1f} s"
+
+    def figure(name: str, value: float | None, unit: str, formula: str, inputs: str, otherwise: str) -> Figure:
+        if value is None:
+            return Figure(name, None, unit, otherwise if window else "the log has no step times")
+        return Figure(name, value, unit, formula, inputs, window)
+
+    per_step = run.fact("tokens_formula") or metrics.TOKENS_PER_S
+    used = [
+        f"{name.replace('_', ' ')} {run.fact(name):,}" for name in _FLAGS if run.fact(name) and _uses(per_step, name)
+    ]
+    tflops, peak = speed.tflops_per_device, peak_tflops or run.fact("peak_tflops")
+    return [
+        figure(
+            "Throughput" + " (upper bound)" * speed.upper_bound,
+            speed.tokens_per_s_per_device,
+            "tokens/s/device",
+            f"total tokens / total time / devices, from each step's {per_step}",
+            ", ".join([*used, total]),
+            _supply(run, *_FLAGS)
+            if run.format not in ("llamafactory", "mindspeed-mm")
+            else "the log counts no tokens, or give --devices",
+        ),
+        figure(
+            "Samples",
+            speed.samples_per_s,
+            "samples/s",
+            "total samples / total time",
+            total,
+            _supply(run, "global_batch_size"),
+        ),
+        figure("Step time, median", speed.step_time_median_s, "s", "median of perf/step_time_s", total, ""),
+        figure("Step time, p95", speed.step_time_p95_s, "s", "95th percentile of perf/step_time_s", total, ""),
+        _peak_memory(run),
+        figure(
+            "Compute",
+            tflops,
+            "TFLOP/s/device",
+            f"time-weighted mean of {metrics.TFLOPS}",
+            total,
+            "the log prints no TFLOP/s",
+        ),
+        figure(
+            "MFU",
+            100 * tflops / peak if tflops and peak else None,
+            "%",
+            "TFLOP/s per device / the device's peak",
+            f"peak {peak} TFLOP/s",
+            "give --peak-tflops" if tflops else "needs TFLOP/s in the log, and --peak-tflops",
+        ),
+        _training_share(run),
+    ]
+
+
+def _uses(formula: str, fact: str) -> bool:
+    return {"devices": "device", "seq_length": "sequence length", "global_batch_size": "batch size"}[fact] in formula
+
+
+def _supply(run: Run, *facts: str) -> str:
+    flags = [_FLAGS[fact] for fact in facts if not run.fact(fact)]
+    return f"give {', '.join(flags)}" if flags else "the log does not hold it"
+
+
+def _peak_memory(run: Run) -> Figure:
+    found = memory_series(run)
+    if found:
+        name = metrics.PEAK_MEMORY if metrics.PEAK_MEMORY in found else max(found, key=lambda n: found[n].values.max())
+        points = found[name]
+        steps = step_range(int(points.steps[0]), int(points.steps[-1]))
+        return Figure(
+            "Peak memory", float(points.values.max()), "GiB", f"maximum of {name}", f"{len(points):,} samples", steps
+        )
+    if stated := run.fact("peak_memory_gb"):
+        return Figure(
+            "Peak memory", stated, "GiB", "largest `max allocated` of any rank, or --set", "", "the first few"
+        )
+    return Figure("Peak memory", None, "GiB", "add the npu_info files, or --set peak_memory_gb=")
+
+
+def _training_share(run: Run) -> Figure:
+    name, share = "Wall time spent training", training_share(run)
+    if share is None:
+        return Figure(name, None, "%", "needs step times and a clock on the step lines")
+    steps = run.series[metrics.STEP_TIME].steps
+    inputs = f"{share[0]:,.1f} s of {share[1]:,.1f} s"
+    percent = min(100 * share[0] / share[1], 100)
+    return Figure(
+        name, percent, "%", "time in steps / time on the clock", inputs, step_range(int(steps[0]), int(steps[-1]))
+    )

@@ -1,0 +1,50 @@
+"""All findings of a run, worst first."""
+
+import numpy as np
+
+from swanlab_ext import metrics
+from swanlab_ext.analysis import robust
+from swanlab_ext.analysis.convergence import convergence_findings
+from swanlab_ext.analysis.finding import KINDS, Finding, without_flood
+from swanlab_ext.analysis.fluctuation import fluctuation_findings
+from swanlab_ext.analysis.memory import memory_growth
+from swanlab_ext.run import Run
+
+_LOSS_SCALE = "loss scale"
+
+
+def find_all(run: Run) -> list[Finding]:
+    findings = (
+        _nonfinite(run) + convergence_findings(run) + fluctuation_findings(run) + memory_growth(run) + _restarts(run)
+    )
+    return sorted(findings, key=lambda f: (f.pattern == _LOSS_SCALE, KINDS.index(f.kind), -f.size, f.first_step))
+
+
+def _nonfinite(run: Run) -> list[Finding]:
+    steps, marks = run.training_steps, run.get(metrics.NONFINITE).steps
+    marked, scale = np.isin(steps, marks), run.get("train/loss_scale")
+    findings = []
+    for first, last in robust.stretches(marked, gap=5):
+        count, recovered = int(marked[first : last + 1].sum()), last < len(steps) - 1
+        evidence = (
+            f"the loss or gradient norm was NaN, infinite or hidden at {count:,} logged step{'s' * (count > 1)}, "
+        )
+        evidence += "and then recovered" if recovered else "up to the end"
+        finding = Finding("nonfinite", int(steps[first]), int(steps[last]), evidence, count if recovered else np.inf)
+        if first == 0 and recovered and len(scale) and scale.values[0] > 1:
+            finding.evidence += "; this is usual while an fp16 loss scale settles"
+            finding.pattern = _LOSS_SCALE
+        finding.size = min(finding.size, len(steps) + 1)
+        findings.append(finding)
+    return without_flood(findings, "stretches of non-finite steps")
+
+
+def _restarts(run: Run) -> list[Finding]:
+    restarts, times = run.get(metrics.RESTART), run.get(metrics.STEP_TIME) or run.get(run.convergence_key)
+    findings = []
+    for step, time in zip(restarts.steps.tolist(), restarts.times.tolist(), strict=True):
+        before, evidence, lost = times.until(step - 1), "training resumed from a checkpoint", 0.0
+        if len(before) and run.clock == "logged" and (lost := time - before.times[-1]) > 0:
+            evidence += f", {lost / 60:,.1f} min after step {before.steps[-1]:,}"
+        findings.append(Finding("restart", step, step, evidence, float(lost)))
+    return without_flood(findings, "restarts")

@@ -1,0 +1,137 @@
+"""Steps that were slow for a moment, or for good."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from swanlab_ext import metrics
+from swanlab_ext.analysis import robust
+from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding, summarised, without_flood
+from swanlab_ext.analysis.throughput import steady_rows
+from swanlab_ext.run import Floats, Ints, Run, Series, merged_steps
+
+_SLOW_STEP = 1.2
+_SLOWDOWN = 1.08
+_WINDOW = 41
+_INTERVAL_SETTINGS = {
+    "checkpoint": ("save_interval", "save_steps", "trainer.save_freq"),
+    "evaluation": ("eval_interval", "eval_steps", "trainer.test_freq"),
+}
+
+
+def fluctuation_findings(run: Run) -> list[Finding]:
+    times = steady_rows(run)[0]
+    if len(times) < FEWEST_ROWS:
+        return []
+    # A step that did more work, with longer responses or a larger batch, is not slow: both measures must agree.
+    measures = [np.log(times.values)]
+    for key in (metrics.TOKENS_PER_S, metrics.SAMPLES_PER_S):
+        rates = run.get(key).at(times.steps)
+        if (rates > 0).all():
+            if np.ptp(np.log(rates) + measures[0]) > 1e-3:
+                measures.append(-np.log(rates))
+            break
+    levels = [robust.rolling_median(measure, _WINDOW) for measure in measures]
+    return _slowdowns(times, measures, levels) + _by_pattern(run, times, _slow_steps(times, measures, levels))
+
+
+def _slowdowns(times: Series, measures: list[Floats], levels: list[Floats]) -> list[Finding]:
+    opening = int(np.clip(len(times) // 10, FEWEST_ROWS, 100))
+    slow = np.arange(len(times)) >= opening // 2
+    for measure, level in zip(measures, levels, strict=True):
+        doubt = 1.25 * robust.noise(measure) * (1 / opening + 1 / _WINDOW) ** 0.5
+        slow &= level - np.median(measure[:opening]) > max(np.log(_SLOWDOWN), 4.5 * doubt)
+    findings, before = [], float(np.median(times.values[:opening]))
+    for first, last in robust.stretches(slow, gap=max(_WINDOW, len(times) // 50)):
+        during = float(np.median(times.values[first : last + 1]))
+        if last - first + 1 >= FEWEST_ROWS and during > before * _SLOWDOWN:
+            ending = "to the end" if last == len(times) - 1 else "and then recovered"
+            evidence = (
+                f"steps took {during:.4g} s, {during / before - 1:.0%} more than the first {before:.4g} s, {ending}"
+            )
+            size = (during - before) * (last - first + 1)
+            findings.append(Finding("slowdown", int(times.steps[first]), int(times.steps[last]), evidence, size))
+    return without_flood(findings, "slow stretches")
+
+
+def _slow_steps(times: Series, measures: list[Floats], levels: list[Floats]) -> list[Finding]:
+    slow, z = np.ones(len(times), bool), robust.rare_z(len(times))
+    places = np.arange(len(times))
+    for measure, level in zip(measures, levels, strict=True):
+        # Against the slower side, so that the edge of a slowdown is no slow step.
+        sides = [
+            level[np.clip(places + shift, _WINDOW // 4, len(level) - 1)] for shift in (-_WINDOW // 2, 0, _WINDOW // 2)
+        ]
+        slow &= measure - np.max(sides, axis=0) > np.maximum(
+            np.log(_SLOW_STEP), z * robust.local_sigma(measure - level)
+        )
+    findings = []
+    for first, last in robust.stretches(slow, gap=2):
+        worst, usual = float(times.values[first : last + 1].max()), float(np.exp(levels[0][first]))
+        evidence = f"a step took {worst:.4g} s, {worst / usual:.1f}x the {usual:.4g} s around it"
+        findings.append(Finding("slow_steps", int(times.steps[first]), int(times.steps[last]), evidence, worst / usual))
+    return findings
+
+
+def _by_pattern(run: Run, times: Series, events: list[Finding]) -> list[Finding]:
+    findings = []
+    logged = {
+        "checkpoint": run.get(metrics.CHECKPOINT).steps,
+        "evaluation": merged_steps(
+            s.steps for key, s in run.series.items() if key.startswith(metrics.EVALUATION_PREFIXES)
+        ),
+    }
+    for pattern, noun in (("checkpoint", "checkpoint saves"), ("evaluation", "evaluations")):
+        moments = logged[pattern] if len(logged[pattern]) else _planned(run, pattern, int(times.steps[-1]))
+        if len(moments) > len(times) / 3:
+            continue  # so frequent that any slow step would fall on one
+        on_them = [event for event in events if _touches(event, times.steps, moments)]
+        if on_them:
+            period = _period(on_them)[0]
+            lead = (
+                f"Slow steps fall on {noun} ({len(on_them):,} of {len(moments):,})"
+                + f", every {period} steps" * bool(period)
+            )
+            findings.append(replace(summarised(on_them, lead), pattern=pattern, period=period))
+            events = _without(events, on_them)
+    period, in_step = _period(events)
+    if period:
+        lead = f"Slow steps are periodic: {len(in_step):,} times, every {period:,} steps"
+        findings.append(replace(summarised(in_step, lead), pattern="periodic", period=period))
+    rest = [replace(event, pattern="random") for event in _without(events, in_step)]
+    return findings + without_flood(rest, "slow steps with no pattern")
+
+
+def _without(events: list[Finding], taken: list[Finding]) -> list[Finding]:
+    steps = {event.first_step for event in taken}
+    return [event for event in events if event.first_step not in steps]
+
+
+def _planned(run: Run, pattern: str, last_step: int) -> Ints:
+    """Where the log of this rank does not report them, the settings say when they were due."""
+    disabled = pattern == "evaluation" and (run.config.get("eval_iters") == 0 or "eval_steps" in run.config)
+    for name in _INTERVAL_SETTINGS[pattern]:
+        every = run.config.get(name)
+        if type(every) is int and every > 0 and not disabled and last_step // every < 10**6:
+            return np.arange(every, last_step + 1, every)
+    return np.array([], np.int64)
+
+
+def _touches(event: Finding, steps: Ints, moments: Ints) -> bool:
+    """A save after step N is counted in the row of step N by some frameworks, and in the next by others."""
+    place = int(np.searchsorted(steps, event.first_step))
+    since = steps[place - 1] if place else event.first_step - 1
+    return bool(np.searchsorted(moments, event.last_step, "right") > np.searchsorted(moments, since))
+
+
+def _period(events: list[Finding]) -> tuple[int | None, list[Finding]]:
+    steps = [event.first_step for event in events]
+    gaps = Counter(later - step for reach in (1, 2) for step, later in zip(steps, steps[reach:], strict=False))
+    for gap, _ in gaps.most_common(2):
+        phase = Counter(step % gap for step in steps).most_common(1)[0][0]
+        in_step = [event for event in events if event.first_step % gap == phase]
+        slots = (in_step[-1].first_step - in_step[0].first_step) // gap + 1
+        if len(in_step) >= max(3, 0.6 * slots, 0.4 * len(events)):
+            return gap, in_step
+    return None, []

@@ -1,0 +1,55 @@
+"""Statistics that a few wild values don't move."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from swanlab_ext.run import Floats
+
+_MAD_TO_SIGMA = 1.4826
+_Q90_IN_SIGMAS = 1.2816
+_BLOCK = 200
+
+
+def sigma(values: Floats) -> float:
+    return float(_MAD_TO_SIGMA * np.median(np.abs(values - np.median(values)))) if len(values) else 0.0
+
+
+def noise(values: Floats) -> float:
+    """The scatter from one value to the next, whatever the trend."""
+    return sigma(np.diff(values)) / 2**0.5
+
+
+def rolling_median(values: Floats, window: int) -> Floats:
+    """Centred. The start is held level, so that a steep first descent is followed exactly."""
+    half = min(window, len(values)) // 2
+    padded = np.pad(np.pad(values, (0, half), "reflect"), (half, 0), "edge")
+    windows = sliding_window_view(padded, 2 * half + 1)
+    parts = [np.partition(windows[n : n + 50_000], half)[:, half].copy() for n in range(0, len(windows), 50_000)]
+    return np.concatenate(parts)
+
+
+def local_sigma(residuals: Floats, heavy_tail: bool = False) -> Floats:
+    """The scatter around each value. With `heavy_tail`, a wide upper tail counts as scatter too."""
+    blocks = np.array_split(residuals, max(1, len(residuals) // _BLOCK))
+    sigmas = np.array([max(sigma(b), np.quantile(b, 0.9) / _Q90_IN_SIGMAS if heavy_tail else 0) for b in blocks])
+    return np.repeat(sigmas, [len(block) for block in blocks])
+
+
+def rare_z(count: int) -> float:
+    """So many sigmas that Gaussian noise passes them in fewer than 1 of 500 series of this length."""
+    return max(4.5, float(np.sqrt(2 * np.log(50 * count))))
+
+
+def block_medians(values: Floats, size: int) -> Floats:
+    """A last, shorter block is left out."""
+    return np.median(values[: len(values) // size * size].reshape(-1, size), axis=1)
+
+
+def stretches(flags: NDArray[np.bool_], gap: int) -> list[tuple[int, int]]:
+    """The first and last index of each group of flags that are at most `gap` apart."""
+    places = np.flatnonzero(flags)
+    if not len(places):
+        return []
+    breaks = np.flatnonzero(np.diff(places) > gap)
+    return list(zip(places[np.append(0, breaks + 1)].tolist(), places[np.append(breaks, -1)].tolist(), strict=True))

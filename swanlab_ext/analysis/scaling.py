@@ -1,0 +1,134 @@
+"""How several runs relate: the same model on more devices, or the same job again."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from swanlab_ext.analysis.throughput import Throughput
+from swanlab_ext.facts import PREFIX
+from swanlab_ext.run import Run
+
+GOOD_LINEARITY = 0.8
+
+_MODEL = ("layers", "hidden_size", "experts")
+_LAYOUT = (
+    "devices",
+    "global_batch_size",
+    "tensor_parallel",
+    "pipeline_parallel",
+    "context_parallel",
+    "expert_parallel",
+)
+_BOOKKEEPING = (
+    "started_at",
+    "finished_at",
+    "notices",
+    "times",
+    "tokens_formula",
+    "restarts",
+    "abandoned_steps",
+    "peak_memory_gb",
+)
+
+
+@dataclass
+class Linearity:
+    name: str
+    devices: int
+    ratio: float
+    good: bool
+    measure: str
+    per_device: float
+    base_name: str
+    base_devices: int
+    base_per_device: float
+    same_model_assumed: bool  # nothing in the logs contradicts it, and nothing shows it
+
+
+def _model_name(run: Run) -> str | None:
+    name = run.fact("model")
+    return str(name).rstrip("/").rpartition("/")[2].lower() if name else None
+
+
+def _differ(one: Run, other: Run, facts: tuple[str, ...]) -> bool:
+    return any(None not in (a := one.fact(name), b := other.fact(name)) and a != b for name in facts)
+
+
+def _shape_known(one: Run, other: Run) -> bool:
+    return all(run.fact("layers") and run.fact("hidden_size") for run in (one, other))
+
+
+def same_model(one: Run, other: Run) -> bool:
+    """The same model, doing the same kind of work, as far as is known."""
+    if _differ(one, other, (*_MODEL, "seq_length")) or one.convergence_key != other.convergence_key:
+        return False
+    names = {_model_name(one), _model_name(other)} - {None}
+    if _shape_known(one, other) or len(names) > 1:
+        return _shape_known(one, other)
+    return model_is_known(one, other) or one.format == other.format
+
+
+def model_is_known(one: Run, other: Run) -> bool:
+    return _shape_known(one, other) or bool(_model_name(one) and _model_name(other))
+
+
+def same_configuration(one: Run, other: Run) -> bool:
+    stated = all(run.fact(name) for run in (one, other) for name in _LAYOUT[:2])
+    return stated and same_model(one, other) and not _differ(one, other, _LAYOUT)
+
+
+def per_device(*measured: tuple[Run, Throughput]) -> tuple[str, list[float]] | None:
+    """The runs' throughput per device, in the best measure that all of them have."""
+    tokens = [speed.tokens_per_s_per_device or 0 for _, speed in measured]
+    if all(tokens):
+        return "tokens/s/device", tokens
+    if all(speed.samples_per_s and run.fact("devices") for run, speed in measured):
+        return "samples/s/device", [(speed.samples_per_s or 0) / run.fact("devices") for run, speed in measured]
+    return None
+
+
+def linearity(measured: list[tuple[Run, Throughput]]) -> list[Linearity]:
+    groups: list[list[tuple[Run, Throughput]]] = []
+    for entry in sorted(
+        (e for e in measured if e[0].fact("devices") and per_device(e)), key=lambda e: e[0].fact("devices")
+    ):
+        fitting = (g for g in groups if all(same_model(entry[0], run) for run, _ in g) and per_device(entry, *g))
+        if group := next(fitting, None):
+            group.append(entry)
+        else:
+            groups.append([entry])
+    rows = []
+    for group in groups:
+        runs, measure = [run for run, _ in group], per_device(*group)
+        fewest = runs[0].fact("devices")
+        if measure is None or runs[-1].fact("devices") == fewest:
+            continue
+        rates = dict(zip(runs, measure[1], strict=True))
+        base = max((run for run in runs if run.fact("devices") == fewest), key=rates.__getitem__)
+        for run in runs:
+            ratio = rates[run] / rates[base]
+            rows.append(
+                Linearity(
+                    run.name,
+                    run.fact("devices"),
+                    ratio,
+                    ratio >= GOOD_LINEARITY,
+                    measure[0],
+                    rates[run],
+                    base.name,
+                    fewest,
+                    rates[base],
+                    not model_is_known(run, base),
+                )
+            )
+    return rows
+
+
+def changed_settings(runs: list[Run]) -> dict[str, list[Any]]:
+    """Settings that at least two runs state, and not alike. None stands where a run does not state one."""
+    ignored = {PREFIX + name for name in _BOOKKEEPING}
+    changed = {}
+    for key in dict.fromkeys(key for run in runs for key in run.config):
+        stated = [run.config[key] for run in runs if key in run.config]
+        if key not in ignored and not key.startswith("summary/") and any(value != stated[0] for value in stated):
+            changed[key] = [run.config.get(key) for run in runs]
+    return dict(sorted(changed.items(), key=lambda item: not item[0].startswith(PREFIX)))

@@ -1,0 +1,1 @@
+"""From log folders to runs, and from runs to SwanLab experiments."""

@@ -1,0 +1,17 @@
+"""The `swanlab-ext` command. Each subcommand imports its work when it runs, so that `--help` is instant."""
+
+import click
+
+from swanlab_ext._version import __version__
+from swanlab_ext.cli.analyse import compare, export, report
+from swanlab_ext.cli.transfer import backfill, upload
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="swanlab-ext")
+def main() -> None:
+    """Put training runs into SwanLab, and say how they performed."""
+
+
+for _command in (backfill, upload, report, compare, export):
+    main.add_command(_command)

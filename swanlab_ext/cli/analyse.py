@@ -1,0 +1,172 @@
+"""`report`, `compare` and `export`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from swanlab_ext.analysis.rules import RULES, THRESHOLDS
+from swanlab_ext.cli import common
+from swanlab_ext.cli.common import PATH, Positive
+from swanlab_ext.errors import UsageError
+
+if TYPE_CHECKING:
+    from swanlab_ext.backfill.job import Reading
+    from swanlab_ext.report.document import Document
+    from swanlab_ext.run import Run
+
+_output_option = click.option(
+    "--output", "-o", type=PATH, metavar="FILE.html|FILE.md", help="Also write a page or Markdown."
+)
+_threshold_options = common.options(
+    *(
+        click.option(f"--{name.replace('_', '-')}", type=click.FloatRange(0), metavar="X", help=f"Limit on {meaning}.")
+        for name, meaning in THRESHOLDS.items()
+    )
+)
+
+
+def _load(paths: list[Path], reading: dict[str, Any], facts: dict[str, Any] | None = None) -> "Reading":
+    from swanlab_ext.backfill.options import ReadOptions
+    from swanlab_ext.report.loading import load_runs
+
+    with common.progress() as progress:
+        done = 0
+
+        def on_read(count: int) -> None:
+            nonlocal done
+            done += count
+            progress("Reading, bytes", done, 0)
+
+        loaded = load_runs(paths, ReadOptions(**reading), facts or {}, on_read)
+    common.warn_passed_over(loaded.passed_over)
+    return loaded
+
+
+def _load_one(path: Path, reading: dict[str, Any], name: str | None = None) -> "Run":
+    from swanlab_ext.report.loading import only_run
+
+    return only_run(path, _load([path], reading), name)
+
+
+def _check_output(output: Path | None) -> None:
+    from swanlab_ext.report.page import require_page_libraries
+
+    if output and output.suffix.lower() in (".html", ".htm"):
+        require_page_libraries()
+    elif output and output.suffix.lower() != ".md":
+        raise UsageError(f"{output} is neither .html nor .md; its ending chooses the format.")
+
+
+def _deliver(document: "Document", result: object, output: Path | None, as_json: bool) -> None:
+    from swanlab_ext.report.markdown import render_markdown
+    from swanlab_ext.report.page import render_page
+    from swanlab_ext.report.terminal import print_document
+
+    if output:
+        content = render_markdown(document) if output.suffix.lower() == ".md" else render_page(document)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(content, encoding="utf-8")
+    if as_json:
+        common.print_json(result)
+    else:
+        print_document(common.console(), document)
+    if output:
+        common.warn(f"Wrote {output}", "")
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+@_output_option
+@common.json_option
+@click.option("--target-throughput", type=Positive(), metavar="X", help="The goal, in tokens/s per device.")
+@click.option("--target-source", metavar="TEXT", help="Where the goal comes from.")
+@click.option("--baseline", type=PATH, metavar="PATH", help="A run to measure against.")
+@click.option("--peak-tflops", type=Positive(), metavar="X", help="One device's peak TFLOP/s, for MFU.")
+@click.option("--scenario", "scenarios", multiple=True, metavar="TEXT", help="An issue scenario that logs can't show.")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Supply what the logs don't hold.")
+@common.reading_options
+def report(
+    paths: tuple[Path, ...],
+    output: Path | None,
+    as_json: bool,
+    target_throughput: float | None,
+    target_source: str | None,
+    baseline: Path | None,
+    peak_tflops: float | None,
+    scenarios: tuple[str, ...],
+    assignments: tuple[str, ...],
+    **reading: Any,
+) -> None:
+    """Say how runs performed. Takes log folders or SwanLab run folders."""
+    from swanlab_ext.analysis.assessment import Goals, assess
+    from swanlab_ext.report.form import report_document
+    from swanlab_ext.report.loading import parse_facts
+
+    with common.clear_errors():
+        _check_output(output)
+        loaded = _load(list(paths), reading, parse_facts(assignments))
+        reference = _load_one(baseline, reading) if baseline else None
+        assessment = assess(loaded.runs, Goals(target_throughput, target_source, reference, peak_tflops, scenarios))
+        _deliver(report_document(assessment, loaded.runs), assessment, output, as_json)
+    sys.exit(int(any(entry.failure for entry in loaded.passed_over)))
+
+
+@click.command()
+@click.argument("baseline", type=PATH)
+@click.argument("candidate", type=PATH)
+@_output_option
+@common.json_option
+@click.option("--rule", type=click.Choice(list(RULES)), default="mindspore", show_default=True, help="The pass rule.")
+@click.option("--metric", metavar="KEY", help="The series to compare. Default: train/loss, or train/reward for RL.")
+@_threshold_options
+@click.option("--baseline-run", metavar="NAME", help="Which run, if BASELINE holds several.")
+@click.option("--candidate-run", metavar="NAME", help="Which run, if CANDIDATE holds several.")
+@common.reading_options
+def compare(
+    baseline: Path,
+    candidate: Path,
+    output: Path | None,
+    as_json: bool,
+    rule: str,
+    metric: str | None,
+    baseline_run: str | None,
+    candidate_run: str | None,
+    **others: Any,
+) -> None:
+    """Check that two runs agree. Relative limits are fractions. Exit status: 0 pass, 1 fail, 2 unusable input."""
+    from swanlab_ext.analysis import alignment
+    from swanlab_ext.report.comparison import comparison_document
+
+    overrides = {name: limit for name in THRESHOLDS if (limit := others.pop(name)) is not None}
+    with common.clear_errors(status=2):
+        _check_output(output)
+        runs = _load_one(baseline, others, baseline_run), _load_one(candidate, others, candidate_run)
+        result = alignment.compare(*runs, rule, metric, overrides)
+        _deliver(comparison_document(result, *runs), result, output, as_json)
+    sys.exit(0 if result.verdict == "pass" else 1)
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option("--output", "-o", type=PATH, metavar="FILE.csv", help="Default: standard output.")
+@click.option("--run", "name", metavar="NAME", help="Which run, if PATH holds several.")
+@common.reading_options
+def export(path: Path, output: Path | None, name: str | None, **reading: Any) -> None:
+    """Write a run as CSV, one row a step."""
+    from swanlab_ext.report.spreadsheet import write_csv
+
+    with common.clear_errors():
+        run = _load_one(path, reading, name)
+        for notice in run.notices:
+            common.warn(f"{run.name}: {notice}.")
+        if output is None:
+            write_csv(run, sys.stdout)
+        elif output.exists() and any(output.samefile(file) for file in run.files):
+            raise UsageError(f"{output} is one of the run's own files; choose another name.")
+        else:
+            # Excel takes a file without a byte-order mark for the local code page.
+            encoding = "utf-8" if all(key.isascii() for key in run.series) else "utf-8-sig"
+            with output.open("w", encoding=encoding, newline="") as file:
+                write_csv(run, file)

@@ -1,0 +1,120 @@
+"""Flags and output that the subcommands share."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from swanlab_ext.errors import SwanLabExtError, UsageError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from swanlab_ext.backfill.discover import PassedOver
+
+PATH = click.Path(path_type=Path, readable=False)
+COUNT = click.IntRange(1, 2**40)
+_QUIET_S = 1.0  # shorter work shows no progress
+_LOGGED_EVERY_S = 10.0
+
+
+class Positive(click.ParamType):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = click.FLOAT.convert(value, param, ctx)
+        if not 0 < number < math.inf:
+            self.fail(f"{value} is not a positive number.", param, ctx)
+        return number
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+reading_options = options(
+    click.option("--format", metavar="NAME", help="Read the logs as this format, instead of detecting it."),
+    click.option("--devices", type=COUNT, metavar="N", help="Number of devices in the whole job."),
+    click.option("--seq-length", type=COUNT, metavar="N", help="Sequence length."),
+    click.option("--global-batch-size", type=COUNT, metavar="N", help="Samples per optimizer step."),
+    click.option("--tz", metavar="ZONE", help="Zone of the log's clock, like Asia/Shanghai. Default: this machine's."),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="replace")  # a cluster's locale may be ASCII
+    # In a pipe or a file, nothing should be folded at 80 columns.
+    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else 200)
+
+
+def warn(message: str, style: str = "yellow") -> None:
+    from swanlab_ext.report.terminal import text
+
+    console(stderr=True).print(text(message, style), soft_wrap=True)
+
+
+def warn_passed_over(entries: Iterable["PassedOver"]) -> None:
+    for entry in entries:
+        if entry.serious:
+            warn(f"Passed over {entry.path}: {entry.reason}.", "red" if entry.failure else "yellow")
+
+
+def print_json(result: Any, **more: Any) -> None:
+    fields = result if isinstance(result, dict) else asdict(result)
+    click.echo(json.dumps({"version": 1, **more, **fields}, indent=2, default=str))
+
+
+@contextmanager
+def clear_errors(status: int = 1) -> Iterator[None]:
+    """One sentence and an exit status, with no traceback."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (SwanLabExtError, OSError) as error:
+        warn(f"Error: {error}", "red")
+        sys.exit(2 if isinstance(error, UsageError) else status)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar in a terminal, and a line now and then in a log. It starts no thread: `--jobs` forks."""
+    from rich.progress import Progress
+
+    errors = console(stderr=True)
+    bar = Progress(console=errors, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
+    task, due = bar.add_task(""), time.monotonic() + (_QUIET_S if errors.is_terminal else _LOGGED_EVERY_S / 2)
+
+    def show(what: str, done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() < due:
+            return
+        due = time.monotonic() + (0.1 if errors.is_terminal else _LOGGED_EVERY_S)
+        if errors.is_terminal:
+            bar.start()
+            bar.update(task, description=what, completed=done, total=total or None, refresh=True)
+        else:
+            warn(f"{what}: {min(done / total, 1):.0%}" if total else f"{what}: {done:,}", "")
+
+    try:
+        yield show
+    finally:
+        if errors.is_terminal:
+            bar.stop()

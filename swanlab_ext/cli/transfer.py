@@ -1,0 +1,120 @@
+"""`backfill` and `upload`."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from swanlab_ext.cli import common
+from swanlab_ext.cli.common import COUNT, PATH, Positive
+
+_destination_options = common.options(
+    click.option("--project", "-p", metavar="P", help="SwanLab project. Default: backfill, or an uploaded run's own."),
+    click.option("--workspace", "-w", metavar="W", help="SwanLab workspace. Default: yours."),
+    click.option(
+        "--timeout", type=Positive(), default=120, metavar="SECONDS", help="Stop an upload that stalls so long."
+    ),
+)
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+@_destination_options
+@click.option("--mode", metavar="local|offline|online", help="Default: SWANLAB_MODE, else local.")
+@click.option("--log-dir", type=PATH, metavar="DIR", help="Where run folders go. Default: ./swanlog.")
+@click.option("--name", metavar="N", help="Experiment name. Default: the job's folder or file.")
+@click.option("--group", metavar="G", help="Experiment group.")
+@click.option("--tag", "tags", multiple=True, metavar="T", help="Experiment tag; may be repeated.")
+@click.option("--dry-run", is_flag=True, help="Show which files make which run, and write nothing.")
+@common.json_option
+@click.option("--jobs", type=COUNT, default=1, metavar="N", help="Import with N processes.")
+@click.option("--no-console", is_flag=True, help="Leave the console log out.")
+@click.option("--max-points", type=COUNT, metavar="N", help="Thin each series to about N points.")
+@common.reading_options
+def backfill(
+    paths: tuple[Path, ...],
+    project: str | None,
+    workspace: str | None,
+    timeout: float,
+    mode: str | None,
+    log_dir: Path | None,
+    name: str | None,
+    group: str | None,
+    tags: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+    jobs: int,
+    no_console: bool,
+    max_points: int | None,
+    **reading: Any,
+) -> None:
+    """Replay training logs as SwanLab experiments. Safe to repeat."""
+    from swanlab_ext.backfill import importing
+    from swanlab_ext.backfill.options import ReadOptions
+    from swanlab_ext.backfill.reading import why_no_run
+    from swanlab_ext.report.outcomes import print_outcomes
+
+    with common.clear_errors(), common.progress() as progress:
+        chosen = importing.choose_mode(mode)
+        placement = importing.make_placement(project, workspace, group, tags)
+        read = ReadOptions(**reading, console=not no_console)
+        plan = importing.make_plan(read, placement, chosen, log_dir, name, max_points, dry_run)
+        result = importing.run_backfill(list(paths), plan, chosen, jobs, timeout, progress)
+    if as_json:
+        common.print_json(result, ok=result.ok)
+    else:
+        print_outcomes(common.console(), result, dry_run)
+    if result.runs or sum(entry.serious for entry in result.passed_over) > 1:
+        common.warn_passed_over(result.passed_over)
+    if not result.runs:
+        common.warn(f"Error: {why_no_run(list(paths), result.passed_over)}", "red")
+    for run in result.runs:
+        for warning in run.warnings:
+            common.warn(f"{run.name}: {warning}.")
+        if run.error:
+            common.warn(f"Error: {run.name}: {run.error}", "red")
+    if any(run.run_dir for run in result.runs) and chosen != "online":
+        folder = shlex.quote(result.log_dir)
+        common.warn(
+            f"To see them: swanlab watch {folder}"
+            if chosen == "local"
+            else f"To send them: swanlab-ext upload {folder}",
+            "",
+        )
+        if chosen == "offline" and not (mode or os.environ.get("SWANLAB_MODE")):
+            common.warn(
+                "The mode is offline because the dashboard is missing: pip install 'swanlab-ext[dashboard]'", ""
+            )
+    sys.exit(0 if result.ok else 1)
+
+
+@click.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=PATH)
+@_destination_options
+@common.json_option
+def upload(
+    folders: tuple[Path, ...], project: str | None, workspace: str | None, timeout: float, as_json: bool
+) -> None:
+    """Send run folders to SwanLab. Exit status 0 means that every point arrived."""
+    from dataclasses import asdict
+
+    from swanlab_ext.report.document import Table
+    from swanlab_ext.report.terminal import print_table
+    from swanlab_ext.store.upload import upload_folders
+
+    with common.clear_errors(), common.progress() as progress:
+        results = upload_folders(list(folders), project, workspace, timeout, progress)
+    if as_json:
+        common.print_json({"runs": [{"run_dir": folder, **asdict(sent)} for folder, sent in results.items()]})
+    else:
+        rows = [[folder.name, sent.status, f"{sent.points:,}"] for folder, sent in results.items()]
+        print_table(common.console(), Table(["Run folder", "Upload", "Points sent"], rows))
+    for folder, sent in results.items():
+        for notice in sent.notices:
+            common.warn(f"{folder.name}: {notice}.")
+        if sent.error:
+            common.warn(f"Error: {folder.name}: {sent.error}", "red")
+    sys.exit(int(any(sent.error for sent in results.values())))

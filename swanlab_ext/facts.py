@@ -1,0 +1,78 @@
+"""Facts: the few settings that mean the same in every framework. They are stored in a config as `run/<name>`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+PREFIX = "run/"
+
+# Each fact's names in the frameworks' settings, most trusted first.
+COUNTS = {
+    "devices": ("world_size", "device_num"),
+    "nodes": ("nnodes",),
+    "seq_length": ("seq_length",),
+    "max_length": ("cutoff_len", "max_seq_length"),
+    "global_batch_size": ("global_batch_size",),
+    "micro_batch_size": ("micro_batch_size", "per_device_train_batch_size"),
+    "total_steps": ("train_iters", "max_steps", "total_training_steps"),
+    "tensor_parallel": (
+        "tensor_model_parallel_size",
+        "tensor_parallel_size",
+        "tp_size",
+        "tensor_parallel_degree",
+        "model_parallel",
+        "tensor_parallel",
+    ),
+    "pipeline_parallel": (
+        "pipeline_model_parallel_size",
+        "pipeline_parallel_degree",
+        "pipeline_stage",
+        "pipeline_parallel",
+    ),
+    "data_parallel": ("data_parallel_size", "dataset_world_size", "data_parallel"),
+    "context_parallel": ("context_parallel_size", "cp_size", "context_parallel_degree", "context_parallel"),
+    "expert_parallel": ("expert_model_parallel_size", "expert_parallel_size", "ep_size", "expert_parallel"),
+    "layers": ("num_layers", "num_hidden_layers", "n_layer"),
+    "hidden_size": ("hidden_size", "n_embd"),
+    "experts": ("num_experts", "num_local_experts", "n_routed_experts", "expert_num"),
+    "parameters": ("model_num_parameters",),
+}
+TEXTS = {
+    "model": ("model_name_or_path", "model.path", "partial_pretrain", "model_name", "_name_or_path", "model_id"),
+    "architecture": ("model.arch.type", "model_type"),
+    "save_dir": ("save", "default_local_dir", "output_dir"),
+    "load_dir": ("load",),
+    "job_name": ("experiment_name",),
+}
+
+# Sections that repeat the same names for something other than the model being trained.
+_ASIDE = re.compile(r"(?:^|\.)(?:rollout|ref|ref_config|critic|reward\w*|generate_config|eval_\w+|vision\w*|visual)\.")
+
+
+def facts_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The facts that a flat, dotted config states."""
+    by_name: dict[str, list[tuple[str, Any]]] = {}
+    for key in sorted(config, key=lambda key: key.count(".")):
+        path = "." + key.replace("-", "_").lower()
+        if not _ASIDE.search(path):
+            by_name.setdefault(path.rpartition(".")[2], []).append((path, config[key]))
+
+    def stated(aliases: tuple[str, ...]) -> list[Any]:
+        return [v for a in aliases for path, v in by_name.get(a.rpartition(".")[2], ()) if path.endswith("." + a)]
+
+    facts: dict[str, Any] = {}
+    for fact, aliases in COUNTS.items():
+        counts = [value for value in stated(aliases) if type(value) is int and 0 < value < 2**63]
+        if counts:
+            facts[fact] = counts[0]
+    for fact, aliases in TEXTS.items():
+        texts = [value for value in stated(aliases) if isinstance(value, str) and value and "${" not in value]
+        if texts:
+            facts[fact] = texts[0]
+    if True in stated(("variable_seq_lengths", "no_pad_to_seq_lengths")):
+        facts["variable_length"] = True
+    return facts
+
+
+def as_config(facts: Mapping[str, Any]) -> dict[str, Any]:
+    return {PREFIX + name: value for name, value in facts.items() if value is not None}

@@ -1,0 +1,115 @@
+"""LLaMA-Factory's `trainer_log.jsonl`."""
+
+import re
+from pathlib import Path
+
+from swanlab_ext import metrics
+from swanlab_ext.formats.base import LogFormat
+from swanlab_ext.formats.derive import Derivation
+from swanlab_ext.formats.hf_trainer import unmask_filtered_losses
+from swanlab_ext.formats.literals import json_numbers, json_object
+
+ELAPSED = "perf/elapsed_time_s"
+
+_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
+_TOKENS_PER_STEP = "train/tokens_per_step"
+_KEYS = {
+    "lr": metrics.LEARNING_RATE,
+    "throughput": "perf/mean_job_tokens_per_s",
+    "vram_allocated": metrics.PEAK_MEMORY,
+    "vram_reserved": "perf/vram_reserved",
+    "predict_loss": metrics.TEST_LOSS,
+    "reward": metrics.REWARD,
+}
+# Two writers' clocks differ by the seconds between their starts; a restart sets the clock back to nearly nothing.
+_RESTART_SHARE = 0.75
+
+
+class LlamaFactory(LogFormat):
+    names = ("llamafactory",)
+    step_mark = re.compile(r'"current_steps": ?\d|"loss": ?[^{}\n]{1,1000}"total_steps": ?\d')
+
+    def __init__(self, path: Path, label: str | None = None, keep_console: bool = True) -> None:
+        super().__init__(path, label, keep_console=False)
+        self._elapsed = 0.0
+        self._since: tuple[int, float, float] | None = None  # step, seconds and tokens where the window began
+
+    def read_step(self, line: str) -> bool:
+        if '_steps"' not in line:
+            return False
+        for text in line.split("{")[1:] or [line]:
+            row = json_object("{" + text, 0)
+            if row is not None and "total_steps" in row:
+                self._read_row(row)
+            elif '_steps"' in text:
+                self.unreadable(text)
+        return True
+
+    def _read_row(self, row: dict[str, object]) -> None:
+        numbers = json_numbers(row)
+        step, total = row.get("current_steps", row.get("step")), row["total_steps"]
+        if not isinstance(step, int) or (row.get("loss") is not None and "loss" not in numbers):
+            self.unreadable()
+            return
+        for name in ("current_steps", "step", "total_steps"):
+            numbers.pop(name, None)
+        if numbers.get("total_tokens") == 0:  # counting is off
+            numbers = {name: value for name, value in numbers.items() if name not in ("total_tokens", "throughput")}
+        values = {_KEYS.get(name) or metrics.trainer_key(name): value for name, value in numbers.items()}
+        if found := _DURATION.fullmatch(str(row.get("elapsed_time"))):
+            days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+            values[ELAPSED] = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+            if metrics.LOSS in values and values[ELAPSED] < _RESTART_SHARE * self._elapsed and self.launch.steps:
+                self.relaunch()
+                self._since = None
+            self._elapsed = values[ELAPSED]
+        if metrics.LOSS in values:
+            self._read_training(step, values)
+            if isinstance(total, int):
+                self.launch.facts["total_steps"] = total
+        elif self.launch.steps:
+            self._read_pause(step, total, values)
+
+    def _read_training(self, step: int, values: dict[str, float]) -> None:
+        launch = self.launch
+        if ELAPSED in values:
+            if launch.steps and step <= launch.steps[-1]:
+                self.problem(
+                    "repeated a step while the clock ran on, as when two jobs write one file; each step's first "
+                    "row was kept, so the curve and the step times may mix both"
+                )
+                return
+            self._measure(step, values)
+        self.row(step, None, tuple(values), values.values())
+
+    def _measure(self, step: int, values: dict[str, float]) -> None:
+        now = (step, values[ELAPSED], values.get(metrics.TOTAL_TOKENS, 0.0))
+        if self._since is not None:
+            steps, seconds, tokens = (new - old for new, old in zip(now, self._since, strict=True))
+            if seconds <= 0 or steps <= 0:
+                return  # the clock has whole seconds: let the window grow
+            values[metrics.STEP_TIME] = seconds / steps
+            if tokens > 0:
+                values[_TOKENS_PER_STEP] = tokens / steps
+        self._since = now
+
+    def _read_pause(self, step: int, total: object, values: dict[str, float]) -> None:
+        """An evaluation, or the row without a loss that ends a run."""
+        scores = {key: value for key, value in values.items() if key.startswith(("eval/", "test/"))}
+        if scores:
+            self.launch.add_extra(scores, step)
+            if self._since and self._since[0] == step and ELAPSED in values:
+                self._since = (step, values[ELAPSED], self._since[2])
+        elif metrics.EPOCH in values and total == self.launch.facts.get("total_steps"):
+            # Evaluations of several data sets also give rows without a loss, in the middle of a run.
+            self.launch.finished = isinstance(total, int) and step >= 0.99 * total
+
+    @staticmethod
+    def derive(run: Derivation) -> None:
+        unmask_filtered_losses(run)
+        run.samples_from_batch()
+        if tokens := run.series.pop(_TOKENS_PER_STEP, None):
+            formula = "difference of total_tokens / (difference of elapsed_time x devices)"
+            run.tokens_from_count(tokens.at(run.step_time.steps), formula)
+        elif metrics.STEP_TIME in run.series:
+            run.notices.append("No tokens/s: the log counts no tokens (train with include_num_input_tokens_seen)")

@@ -1,0 +1,251 @@
+"""Megatron-LM, MindSpeed-LLM and MindSpeed-MM: `iteration N/ M | name: value | ...`, classic and FSDP2."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from swanlab_ext import metrics
+from swanlab_ext.formats.base import LogFormat, split_before
+from swanlab_ext.formats.derive import Derivation
+from swanlab_ext.formats.launch import Keys
+from swanlab_ext.formats.megatron_settings import SettingsReader
+from swanlab_ext.formats.scan import CUT, NUMBER, clock_in, number
+from swanlab_ext.run import Series
+
+_STEP = re.compile(r"iteration +(\d{1,14})/ *(\d{1,14}) *\|")
+_LABEL = re.compile(r"[A-Za-z][\w /()%.@-]{0,100}")
+_VALIDATION = re.compile(r"validation\S{0,40} (?:loss at ([^|]{1,80})|after iteration (\d{1,14}) \*\* )\|")
+_LOADED = re.compile(r"successfully loaded checkpoint from .{0,2000}?at iteration +(\d{1,14})(?![\d\0])")
+_GLOBAL_STEP = re.compile(r"Global step = (\d{1,14})(?![\d\0])")
+_SAVED = re.compile(r"saving checkpoint at iteration +(\d{1,14}) |saved checkpoint \w+ iteration +(\d{1,14}) ")
+_MEMORY = re.compile(rf"memory \(MB\) \| allocated: {NUMBER} \| max allocated: ([\d.]{{1,40}}) \|")
+_PARAMETERS = re.compile(r"Total number of parameters in billions: (\d{1,6}\.\d\d)")
+_LLM_SIGNS = ("MindSpeed-LLM Arguments", "mindspeed_llm", "Running training (FSDP2)")
+
+_MILLISECONDS = "perf/elapsed_ms"  # until derive() turns it into seconds
+_CONSUMED_TOKENS = "train/consumed_tokens"
+_TOKENS_PER_SAMPLE = "train/tokens_per_sample"
+_NAN_COUNT = "train/number_of_nan_iterations"
+_MEMORY_GB = "perf/max_memory_allocated_gb"
+_FSDP2_LAST_CELLS = ((metrics.GRAD_NORM,), ("perf/max_memory_reserved_gb",))
+_KEYS = {
+    "lm loss": metrics.LOSS,
+    "lm-loss": metrics.LOSS,
+    "loss": metrics.LOSS,
+    "learning rate": metrics.LEARNING_RATE,
+    "grad norm": metrics.GRAD_NORM,
+    "global batch size": metrics.BATCH_SIZE,
+    "elapsed time per iteration (ms)": _MILLISECONDS,
+    "elapsed time per iteration (s)": metrics.STEP_TIME,
+    "throughput per GPU (TFLOP/s/GPU)": metrics.TFLOPS,
+    "TFLOPs": metrics.TFLOPS,
+    "mfu": "perf/logged_mfu_percent",
+    "tokens/s": "perf/job_tokens_per_s",
+    "tokens per sample": _TOKENS_PER_SAMPLE,
+    "number of nan iterations": _NAN_COUNT,
+}
+
+
+def _keys_of(labels: list[str]) -> Keys:
+    keys: list[str] = []
+    for label in labels:
+        own_section = re.fullmatch(r"[\w-]+/[\w/-]+", label) and not re.search(r"/(s|sec)\b", label)
+        key = _KEYS.get(label) or (label if own_section else metrics.key_for(label))
+        if label == "loss" and "lm loss" in labels:
+            key = "train/total_loss"
+        keys.append(key + "_2" if key in keys else key)
+    return tuple(keys)
+
+
+class Megatron(LogFormat):
+    names = ("megatron", "mindspeed-llm", "mindspeed-mm")
+    step_mark = _STEP
+    header_mark = re.compile(
+        r"-- (?:MindSpeed-LLM A|a)rguments --|using world size: \d|= Configuration Details =| ParallelArguments\b"
+        r"|\[before the start of training step\]|\[after training is done\]"
+    )
+
+    def __init__(self, path: Path, label: str | None = None, keep_console: bool = True) -> None:
+        super().__init__(path, label, keep_console)
+        self._settings = SettingsReader(self)
+        self._shapes: dict[tuple[str, ...], Keys] = {}
+        self._last_keys: Keys = ()
+        self._closes_with_pipe = False
+
+    def read_step(self, line: str) -> bool:
+        pieces = split_before(_STEP, line)
+        for before, head, body in pieces:
+            cells = self._known_cells(body) or self._any_cells(body)
+            if cells is None:
+                self.unreadable(line)
+            elif self.row(int(head[1]), clock_in(before), *cells):
+                self._last_keys = cells[0]
+                self.launch.facts["total_steps"] = int(head[2])
+                if len(self.launch.steps) == 1:
+                    self._recognise(before, body)
+            if not body.endswith("|"):
+                self.read_other(body)
+        if not pieces and "|" in line and ("consumed samples:" in line or "time per iteration (" in line):
+            self.unreadable(line)
+        return bool(pieces)
+
+    def _known_cells(self, body: str) -> tuple[Keys, list[float]] | None:
+        """The quick way, for a whole line whose labels were seen before."""
+        parts = body.replace("|", ":").split(":")
+        keys = self._shapes.get(tuple(parts[::2]))
+        try:
+            return (keys, list(map(float, parts[1::2]))) if keys else None
+        except ValueError:
+            return None
+
+    def _any_cells(self, body: str) -> tuple[Keys, list[float]] | None:
+        *cells, tail = body.split("|")
+        if not self._closes_with_pipe and not tail.endswith(CUT) and number(tail.partition(":")[2]) is not None:
+            cells, tail = [*cells, tail], ""
+        else:
+            self._closes_with_pipe |= not tail.strip()
+        labels, values = [], []
+        for cell in cells:
+            label, colon, text = cell.strip().partition(":")
+            if not colon or not _LABEL.fullmatch(label):
+                tail = cell  # other output, glued on
+                break
+            if (value := number(text)) is not None:
+                labels.append(label.strip())
+                values.append(value)
+            elif label in _KEYS and text.strip() != "None":
+                return None
+        keys = _keys_of(labels)
+        whole = _NAN_COUNT in keys or (keys and keys[-1:] == self._last_keys[-1:])
+        if not whole and tail.strip():
+            begins_cell = tail.endswith(CUT) and tail.strip() != CUT or tail.partition(":")[0].strip() in _KEYS
+            whole = not begins_cell and not self._last_keys and keys[-1:] in _FSDP2_LAST_CELLS
+            if not whole:
+                return None
+        parts = body.replace("|", ":").split(":")
+        if not tail.strip() and len(parts) == 2 * len(keys) + 1 and len(self._shapes) < 1000:
+            self._shapes[tuple(parts[::2])] = keys
+        return (keys, values) if keys else None
+
+    def _recognise(self, before: str, body: str) -> None:
+        if before.rstrip().endswith(">>") or ("max_memory_allocated(GB)" in body and " lm loss:" in body):
+            self.launch.traits.add("fsdp2")
+            self.label("mindspeed-llm")
+        elif self.launch.format == "megatron" and "lm loss:" not in body and "lm-loss:" not in body:
+            if "mindspeed_mm" in before or re.search(r"\| (?:tokens per sample|(?:\w+ +)?loss):", body):
+                self.label("mindspeed-mm")
+
+    def read_other(self, line: str) -> None:
+        self._settings.feed(line)
+        if "validation" in line:
+            self._read_validation(line)
+        elif "checkpoint" in line:
+            self._read_checkpoint(line)
+        elif "[before the start of training step]" in line or "Running training (FSDP2)" in line:
+            self.training_starts(line)
+        elif "[after training is done]" in line or "Training completed in " in line:
+            self.launch.finished = True
+        elif "Global step = " in line and (found := _GLOBAL_STEP.search(line)):
+            self.resumes(int(found[1]))
+        elif "memory (MB)" in line:
+            for text in _MEMORY.findall(line):
+                peak = self.launch.facts.get("peak_memory_gb", 0)
+                self.launch.facts["peak_memory_gb"] = max(peak, round((number(text) or 0) / 1024, 3))
+        elif "billions" in line and (found := _PARAMETERS.search(line)):
+            self.launch.facts["parameters"] = round(float(found[1]) * 1e9)
+        if "MindSpeed" in line or "indspeed" in line or "FSDP2" in line:
+            if any(sign in line for sign in _LLM_SIGNS):
+                self.label("mindspeed-llm")
+            elif "mindspeed_mm" in line:
+                self.label("mindspeed-mm")
+
+    def _read_checkpoint(self, line: str) -> None:
+        if found := _LOADED.search(line, max(line.rfind("successfully loaded"), 0)):
+            self.resumes(int(found[1]))
+        elif "will start from random" in line:
+            self.resumes(0)
+        elif found := _SAVED.search(line):
+            self.launch.add_extra({metrics.CHECKPOINT: 1.0}, int(found[1] or found[2]))
+
+    def _read_validation(self, line: str) -> None:
+        for before, head, body in split_before(_VALIDATION, line):
+            where = head[1] or f"iteration {head[2]}"
+            section = "test" if re.search(r"test (?:set|data)", where) else "eval"
+            values = {}
+            for cell in body.split("|")[:-1]:
+                label, _, text = cell.partition(":")
+                if (value := number(text)) is None:
+                    break
+                name = re.sub(r"^(?:lm[ -]|validation )| value$", "", label.strip()).replace("loss PPL", "ppl")
+                values[section + "/" + metrics.key_for(name).partition("/")[2]] = value
+            step = re.search(r"iteration +(\d{1,14})", where)
+            self.launch.add_extra(values, int(step[1]) if step else None, clock_in(before) if head[2] else None)
+
+    @staticmethod
+    def derive(run: Derivation) -> None:
+        if elapsed := run.series.pop(_MILLISECONDS, None):
+            run.put(metrics.STEP_TIME, elapsed.with_values(elapsed.values / 1000))
+        if batch := run.get(metrics.BATCH_SIZE):
+            if "global_batch_size" not in run.flags and np.isfinite(batch.values[-1]):
+                run.facts["global_batch_size"] = int(batch.values[-1])
+        run.alias(metrics.PEAK_MEMORY, _MEMORY_GB)
+        if "fsdp2" in run.launch.traits:
+            _unmask_zeros(run)
+            _devices_from_batches(run)
+        _mark_missing_losses(run)
+        run.samples_from_batch()
+        _derive_tokens(run)
+
+
+def _unmask_zeros(run: Derivation) -> None:
+    """MindSpeed-LLM's FSDP2 trainer prints a NaN or infinite loss or gradient norm as 0."""
+    for key in (metrics.LOSS, metrics.GRAD_NORM):
+        points = run.get(key)
+        if (points.values == 0).any():
+            run.put(key, points.with_values(np.where(points.values == 0, np.nan, points.values)))
+            run.notices.append(f"{key} was printed as 0, which is how this trainer prints NaN; it counts as non-finite")
+
+
+def _devices_from_batches(run: Derivation) -> None:
+    """Without model parallelism every device takes its own share of the global batch."""
+    facts, steps = run.facts, run.config.get("gradient_accumulation_steps")
+    if facts.get("tensor_parallel") == facts.get("context_parallel") == 1 and isinstance(steps, int):
+        share = facts.get("micro_batch_size", 0) * steps
+        batch = run.get(metrics.BATCH_SIZE)
+        if share > 0 and len(batch) and batch.values[-1] % share == 0:
+            facts.setdefault("devices", int(batch.values[-1] // share))
+
+
+def _mark_missing_losses(run: Derivation) -> None:
+    """The classic trainer leaves out the loss cell when the loss is NaN or every step overflowed."""
+    counts = run.get(_NAN_COUNT)
+    losses = [metrics.LOSS] if metrics.LOSS in run.series else [k for k in run.series if re.match("train/.*loss$", k)]
+    printed = np.zeros(len(counts), bool)
+    for key in losses:
+        printed |= ~np.isnan(run.series[key].at(counts.steps))
+    run.mark_nonfinite(counts.take(~printed | (counts.values > 0)))
+
+
+def _derive_tokens(run: Derivation) -> None:
+    steps = run.step_time.steps
+    if _TOKENS_PER_SAMPLE in run.series:
+        if run.has(metrics.TOKENS_PER_S, "global_batch_size"):
+            tokens = run.series[_TOKENS_PER_SAMPLE].at(steps) * run.batch_size(steps)
+            run.tokens_from_count(tokens, "tokens per sample x global batch size / (devices x step time)")
+    elif _CONSUMED_TOKENS in run.series:
+        run.tokens_from_count(_counted_tokens(run).at(steps), "consumed tokens per step / (devices x step time)")
+    elif run.launch.format != "mindspeed-mm":
+        run.tokens_from_length()
+
+
+def _counted_tokens(run: Derivation) -> Series:
+    """Tokens per step. A resumed launch's first row has no difference, but its own cells may tell."""
+    consumed, time = run.series[_CONSUMED_TOKENS], run.step_time
+    sources = [run.per_step(consumed)]
+    sources.append(time.with_values(run.get("perf/job_tokens_per_s").at(time.steps) * time.values).finite())
+    with np.errstate(divide="ignore", invalid="ignore"):
+        length = consumed.values / run.get("train/consumed_samples").at(consumed.steps)
+    if (length == np.round(length[0])).all() and metrics.BATCH_SIZE in run.series:
+        sources.append(consumed.with_values(length * run.series[metrics.BATCH_SIZE].at(consumed.steps)))
+    return Series.join(sources)

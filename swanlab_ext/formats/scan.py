@@ -1,0 +1,93 @@
+"""Pieces of log lines that many formats share: numbers, clocks and launchers' prefixes."""
+
+import re
+from datetime import datetime, timezone
+from functools import lru_cache
+
+# Ends a line whose own end is missing, so that its last number may be incomplete.
+CUT = "\0"
+
+NUMBER = r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?(?:[eE][-+]?\d{1,4})?|\.\d{1,40}|[nN][aA][nN]|[iI][nN][fF](?:inity)?)"
+
+_WRAPPED = re.compile(rf"(?:[\w.]{{1,30}}\(|\[ ?)({NUMBER})(?:,[^()]{{0,80}})?[)\]]")
+_BARE = re.compile(NUMBER)
+_YEAR_GLUED = re.compile(rf"({NUMBER}?)20\d\d-\d\d-\d\d[ T]")
+_CLOCK = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d):(\d\d)(?:[.,](\d{1,6}))?")
+_CONSTANTS = {"True": 1.0, "False": 0.0}
+
+_LAUNCHER = re.compile(
+    r"(?:\[(?:default|rank)\d+\]: ?"  # torchrun
+    r"|\([\w.]{1,80} pid=\d+(?:, ip=[\d.]+)?\) ?"  # Ray
+    r"|\[\d+,\d+\]<std(?:out|err)>:"  # mpirun
+    r"|\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+) "  # container runtimes
+    r"| {0,6}\d{1,6}: "  # srun
+    r"){0,4}"
+)
+_HOST = re.compile(r"[A-Za-z0-9][\w.-]{0,80}: ")
+_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+")
+
+
+def number(text: str) -> float | None:
+    """The whole of `text` as a number: bare, `[1.5]`, `np.float64(1.5)`, `tensor(1.5, device=...)` or a boolean."""
+    text = text.strip()
+    if _BARE.fullmatch(text):
+        return float(text)
+    wrapped = _WRAPPED.fullmatch(text)
+    return float(wrapped[1]) if wrapped else _CONSTANTS.get(text)
+
+
+def last_number(text: str) -> float | None:
+    """The number that ends a line, to which other output may be glued. None if it may be incomplete."""
+    text = text.lstrip()
+    if found := _WRAPPED.match(text):
+        return float(found[1])
+    if (found := _YEAR_GLUED.match(text)) and "." in found[1]:
+        return float(found[1])
+    found = _BARE.match(text)
+    if not found:
+        return None
+    rest = text[found.end() :]
+    if re.match(r"(?:[eE][-+]?)?[\0\ufffd]|[-.\d]|[eE][-+]?(?![A-Za-z])|[A-Za-z]\d", rest):
+        return None
+    return float(found[0])
+
+
+def clock_in(text: str) -> float | None:
+    """The last date and time in `text`, in seconds, as if it were UTC. The log's zone is applied later."""
+    found = _CLOCK.findall(text)
+    if not found:
+        return None
+    minute, second, fraction = found[-1]
+    start = _minute_start(minute)
+    return None if start is None else start + int(second) + (float("0." + fraction) if fraction else 0.0)
+
+
+@lru_cache(maxsize=64)
+def _minute_start(text: str) -> float | None:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=timezone.utc).timestamp() if 1971 <= moment.year <= 2200 else None
+
+
+def without_launcher(line: str) -> str:
+    found = _LAUNCHER.match(line)
+    return line[found.end() :] if found else line
+
+
+class Speaker:
+    """The process that printed a line, known by its launcher's prefix. Tells its later lines from other ranks'."""
+
+    def __init__(self, before: str) -> None:
+        """`before` is what precedes the framework's own text."""
+        rest = without_launcher(before)
+        host = _HOST.match(rest) if rest == before else None
+        if host:
+            rest = without_launcher(before[host.end() :])
+        prefix = before[: len(before) - len(rest)]
+        self._pattern = re.compile(_STAMP.pattern.join(map(re.escape, _STAMP.split(prefix))))
+
+    def said(self, line: str) -> str | None:
+        found = self._pattern.match(line)
+        return line[found.end() :] if found else None

@@ -1,0 +1,25 @@
+"""Bounds on what is read and stored. docs/formats.md lists them for users."""
+
+MIB = 2**20
+
+LINE_CHARS = 1 * MIB
+CONFIG_CHARS = 2 * MIB
+CONFIG_DEPTH = 32
+CONFIG_VALUES = 100_000
+JSON_DOCUMENT_CHARS = 256 * MIB
+DETECTION_CHARS = 64 * MIB
+LAUNCHES_PER_FILE = 1_000
+KEYS_PER_LAUNCH = 10_000
+IMAGE_BYTES = 10 * MIB
+CONSOLE_END_LINES = 5_000
+
+# SwanLab's own. Where its SDK and its documentation disagree, the smaller.
+STEP = 2**48
+ADVISED_POINTS = 50_000
+CONSOLE_LINE_CHARS = 4_096
+KEY_CHARS = 512
+NAME_CHARS = 250
+ID_CHARS = 64
+DESCRIPTION_CHARS = 1_024
+TAGS = 30
+TAG_CHARS = 20

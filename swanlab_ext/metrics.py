@@ -1,0 +1,79 @@
+"""Metric names and throughput formulas, shared by live and backfilled runs."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from swanlab_ext import limits
+
+LOSS = "train/loss"
+LEARNING_RATE = "train/learning_rate"
+GRAD_NORM = "train/grad_norm"
+EPOCH = "train/epoch"
+REWARD = "train/reward"
+TOTAL_TOKENS = "train/total_tokens"
+BATCH_SIZE = "train/global_batch_size"
+EVAL_LOSS = "eval/loss"
+TEST_LOSS = "test/loss"
+STEP_TIME = "perf/step_time_s"
+SAMPLES_PER_S = "perf/samples_per_s"
+TOKENS_PER_S = "perf/tokens_per_s_per_device"
+TFLOPS = "perf/tflops_per_device"
+MFU = "perf/mfu"
+PADDING_SHARE = "perf/padding_share"
+PEAK_MEMORY = "perf/peak_memory_gb"
+NONFINITE = "health/nonfinite"
+RESTART = "events/restart"
+CHECKPOINT = "events/checkpoint"
+
+LENGTH_FORMULA = "global batch size x sequence length / (devices x step time)"
+
+SYSTEM_PREFIX = "__swanlab__."
+EVALUATION_PREFIXES = ("eval/", "test/", "val/", "val-core/", "val-aux/")
+
+_WHOLE_RUN = {"train_runtime", "train_samples_per_second", "train_steps_per_second", "train_loss", "total_flos"}
+_ABOUT_SPEED = re.compile(r"time|per_s|flops|mfu|mem|energy|power|throughput|tps")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+
+
+def samples_per_second(batch_size: Any, step_time: Any) -> Any:
+    return batch_size / step_time
+
+
+def tokens_per_second_per_device(tokens: Any, seconds: Any, devices: float) -> Any:
+    return tokens / (seconds * devices)
+
+
+def is_loss_or_norm(key: str) -> bool:
+    """Whether a non-finite value under this key sets `health/nonfinite`."""
+    return key.endswith(("loss", "grad_norm"))
+
+
+def valid_key(key: str) -> str:
+    """The nearest key that SwanLab accepts."""
+    return _CONTROL.sub("_", key)[: limits.KEY_CHARS].strip("./ ") or "unnamed"
+
+
+def key_for(label: str) -> str:
+    """The key of a logged number that has no common name."""
+    slug = re.sub(r"[^\w@]+", "_", label.lower().replace("/", " per ").replace("%", "percent")).strip("_")
+    return valid_key(("perf/" if _ABOUT_SPEED.search(slug) else "train/") + slug)
+
+
+def trainer_key(name: str) -> str:
+    """The key that SwanLab's own callbacks give to an entry of a Trainer's log."""
+    if name in _WHOLE_RUN:
+        return f"single_value/{name}"
+    for section in ("eval", "test"):
+        if name.startswith(f"{section}_"):
+            return valid_key(f"{section}/{name[len(section) + 1 :]}")
+    return valid_key(f"train/{name}")
+
+
+def repeat_keys(values: Mapping[str, float], taken: set[str]) -> dict[str, float]:
+    """Rename a second evaluation at one step to `eval/loss_2` and so on: SwanLab keeps only a step's first value."""
+    number, suffix = 1, ""
+    while any(key + suffix in taken for key in values):
+        number += 1
+        suffix = f"_{number}"
+    return {key + suffix: value for key, value in values.items()}

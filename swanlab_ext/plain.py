@@ -1,0 +1,67 @@
+"""Turn settings of any kind into the plain data that a config may hold."""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from swanlab_ext import limits
+from swanlab_ext.errors import LimitError
+
+
+def plain(value: Any) -> Any:
+    """A copy made of JSON's types only. NaN and dates become text, because they stall SwanLab's upload."""
+    remaining = limits.CONFIG_VALUES
+
+    def convert(item: Any, depth: int) -> Any:
+        nonlocal remaining
+        remaining -= 1 + (len(item) // 256 if isinstance(item, str) else 0)
+        if remaining < 0 or depth > limits.CONFIG_DEPTH:
+            raise LimitError(f"it has over {limits.CONFIG_VALUES:,} values or over {limits.CONFIG_DEPTH} levels")
+        if isinstance(item, enum.Enum):
+            return convert(item.value, depth + 1)
+        if item is None or isinstance(item, bool):
+            return item
+        if isinstance(item, int):
+            return int(item) if item.bit_length() < 256 else hex(item)
+        if isinstance(item, float):
+            return float(item) if math.isfinite(item) else str(item)
+        if dataclasses.is_dataclass(item) and not isinstance(item, type):
+            item = {field.name: getattr(item, field.name, None) for field in dataclasses.fields(item)}
+        if isinstance(item, Mapping):
+            return {encodable(str(key)): convert(inner, depth + 1) for key, inner in item.items()}
+        if isinstance(item, set | frozenset):
+            item = sorted(item, key=str)
+        if isinstance(item, list | tuple):
+            return [convert(inner, depth + 1) for inner in item]
+        if getattr(item, "shape", None) == () and hasattr(item, "item"):
+            return convert(item.item(), depth + 1)
+        return encodable(str(item))
+
+    return convert(value, 0)
+
+
+def encodable(text: str) -> str:
+    """Text that UTF-8 can hold. File names in another encoding, and JSON escapes, can give text that it can't."""
+    if text.isascii():
+        return text
+    try:
+        return text.encode().decode()
+    except UnicodeError:
+        pass
+    try:
+        return text.encode(errors="surrogateescape").decode("gbk")
+    except UnicodeError:
+        return text.encode(errors="replace").decode()
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as dotted keys, which SwanLab's table can show and sort."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping) and value:
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

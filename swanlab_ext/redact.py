@@ -1,0 +1,77 @@
+"""Keep secrets out of configs and console text."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+MASK = "***"
+
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(?:token|secret|pass(?:wd|phrase)?|pwd|credentials?|authorization|auth|cookie|ak|sk"
+    r"|(?:api|access|secret|private|account|auth|license|wandb|swanlab|openai)_?key(?:s|_id)?)$"
+    r"|(?:password|apikey|secret|(?:access|auth|api|hub|hf)token)$"
+)
+# A tokenizer's special tokens, and settings that count tokens, only look like access tokens.
+_VOCABULARY = re.compile(
+    r"(?:^|_)(?:[be]os|eo[dtm]|pad|unk|sep|cls|mask|image|img|video|audio|vision|start|end|stop|special|placeholder"
+    r"|per|next|first|last|each|by|max|min|num|ignore|prefix|suffix|middle|think|reward|step|new|prompt)_token$"
+)
+_HINT = re.compile(r"token|secret|pass|pwd|credential|auth|cookie|key|bearer|://|hf_|\b[as]k\b|_[as]k\b|gh[pos]_|akia")
+# A name and what joins it to its value: `a=b`, `a: b`, `'a': b`, `--a b`, `a ..... b` or `a     b`.
+_NAME = re.compile(r"(?<![\w.-])[\w.-]{2,200}(?![\w.-])")
+_JOINT = re.compile(r"""\\?["']?(?:[ \t]{0,200}[:=][ \t]{0,200}| \.{1,200} |[ \t]{2,200})""")
+_SPACE = re.compile(" ")
+_VALUE = re.compile(r"""\\?"[^"]{0,4096}"|'[^']{0,4096}'|(?:Bearer |Basic )?[^\s"']{1,4096}""")
+_SHAPES = (
+    (re.compile(r"(?<=://)[^\s/@:]{0,256}:[^\s/]{1,512}(?=@)"), MASK),
+    (re.compile(r"(?<=://)[^\s/@:]{12,512}(?=@)"), MASK),
+    (
+        re.compile(r"(?i)([?&](?:[\w-]{0,40}(?:signature|credential|token)|sig|key|accesskeyid)=)[^\s&'\"]+"),
+        rf"\1{MASK}",
+    ),
+    (re.compile(r"(Bearer )[\w.~+/=-]{8,}"), rf"\1{MASK}"),
+    (re.compile(r"((?:wandb|swanlab) login (?:--relogin |-k )?)[\w-]{16,}"), rf"\1{MASK}"),
+    (re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pos]_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16})"), MASK),
+)
+_BLANKS = {"", "none", "null", "true", "false", MASK}
+_SHORTEST_SEARCHED = 6  # a shorter secret would match ordinary words and numbers
+
+
+def is_secret_name(name: str) -> bool:
+    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name[-200:]).lower()).strip("_")
+    return bool(_SECRET_NAME.search(words)) and not _VOCABULARY.search(words)
+
+
+def redact_config(config: Any, found: set[str] | None = None, secret: bool = False) -> Any:
+    """A copy of plain data without its secrets. They are added to `found`, to be searched for in other text."""
+    if isinstance(config, dict):
+        return {key: redact_config(value, found, secret or is_secret_name(key)) for key, value in config.items()}
+    if isinstance(config, list):
+        flags = [isinstance(item, str) and item.startswith("--") and is_secret_name(item) for item in config]
+        return [redact_config(v, found, secret or flag) for v, flag in zip(config, [False, *flags], strict=False)]
+    if secret and str(config).lower() not in _BLANKS:
+        if found is not None and len(str(config)) >= _SHORTEST_SEARCHED:
+            found.add(str(config))
+        return MASK
+    return redact_text(config) if isinstance(config, str) else config
+
+
+def redact_text(text: str, known: Iterable[str] = ()) -> str:
+    """Mask known secrets, values that follow a secret's name, credentials in URLs and well-known key shapes."""
+    for secret in known:
+        text = text.replace(secret, MASK)
+    lowered = text.lower()
+    if not _HINT.search(lowered) and " login " not in lowered:
+        return text
+    for shape, replacement in _SHAPES:
+        text = shape.sub(replacement, text)
+    pieces, done = [], 0
+    for name in _NAME.finditer(text):
+        if name.start() < done or not _HINT.search(name[0].lower()) or not is_secret_name(name[0]):
+            continue
+        joint = _JOINT.match(text, name.end()) or (name[0].startswith("--") and _SPACE.match(text, name.end()))
+        value = joint and _VALUE.match(text, joint.end())
+        if value and value[0].strip("\\\"',)}").lower() not in _BLANKS and not value[0].startswith("--"):
+            pieces += [text[done : value.start()], MASK]
+            done = value.end()
+    return "".join(pieces) + text[done:]

@@ -1,0 +1,1 @@
+"""The only package that touches SwanLab's non-public parts."""

@@ -1,0 +1,32 @@
+"""Our own small JSON files. Each carries a version, and is replaced whole or not at all."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from swanlab_ext.errors import SwanLabExtError
+
+VERSION = 1
+
+
+def load(path: Path) -> dict[str, Any] | None:
+    """None if the file is missing or damaged: whatever it recorded is then worked out again."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(content, dict) or not isinstance(version := content.pop("version", None), int):
+        return None
+    if version > VERSION:
+        raise SwanLabExtError(f"{path} was written by a newer swanlab-ext (format {version}); upgrade to go on.")
+    return content
+
+
+def save(path: Path, content: dict[str, Any]) -> None:
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        unfinished.write_text(json.dumps({"version": VERSION, **content}))
+        os.replace(unfinished, path)
+    finally:
+        unfinished.unlink(missing_ok=True)
