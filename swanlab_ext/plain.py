@@ -1,8 +1,10 @@
 """Turn settings of any kind into the plain data that a config may hold."""
 
+import argparse
 import dataclasses
 import enum
 import math
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,6 +31,8 @@ def plain(value: Any) -> Any:
             return float(item) if math.isfinite(item) else str(item)
         if dataclasses.is_dataclass(item) and not isinstance(item, type):
             item = {field.name: getattr(item, field.name, None) for field in dataclasses.fields(item)}
+        if isinstance(item, argparse.Namespace | types.SimpleNamespace):
+            item = vars(item)
         if isinstance(item, Mapping):
             return {encodable(str(key)): convert(inner, depth + 1) for key, inner in item.items()}
         if isinstance(item, set | frozenset):

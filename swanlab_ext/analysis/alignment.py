@@ -103,7 +103,7 @@ def compare(baseline: Run, candidate: Run, rule: str, metric: str | None, overri
         both_rl = all(metrics.REWARD in run.series and metrics.LOSS not in run.series for run in (baseline, candidate))
         metric = metrics.REWARD if both_rl else metrics.LOSS
     logged = [_logged_steps(run, metric) for run in (baseline, candidate)]
-    if not len(np.intersect1d(*logged)):
+    if not len(np.intersect1d(logged[0], logged[1])):
         ranges = " and ".join(step_range(int(steps[0]), int(steps[-1])) for steps in logged)
         raise SwanLabExtError(
             f"The runs have no step of {metric} in common (they log steps {ranges}); nothing was compared."
@@ -163,7 +163,7 @@ def _logged_steps(run: Run, metric: str) -> Ints:
 def _finite_check(baseline: Run, candidate: Run, key: str, matched: Ints) -> Check:
     lost = {side: _lost_steps(run, key) for side, run in (("baseline", baseline), ("candidate", candidate))}
     # Both runs may skip the same steps while an fp16 loss scale settles, if they go on afterwards.
-    shared = np.intersect1d(*lost.values())
+    shared = np.intersect1d(lost["baseline"], lost["candidate"])
     shared = shared[shared < (matched[-1] if len(matched) else -1)]
     lost = {side: np.setdiff1d(steps, shared) for side, steps in lost.items()}
     found = [f"the {side} is not finite at {len(s):,} steps, first at {s[0]:,}" for side, s in lost.items() if len(s)]
@@ -198,7 +198,7 @@ def _norm_checks(baseline: Run, candidate: Run, errors: Errors | None, limit: fl
     finite = _finite_check(baseline, candidate, metrics.GRAD_NORM, matched)
     if errors is None and finite.passed:
         raise SwanLabExtError(
-            "The rule needs both runs' gradient norms, and they have none in common; --grad-norm-rel inf judges the loss alone."
+            "The rule needs gradient norms, and the runs share none; --grad-norm-rel inf judges the loss alone."
         )
     return [finite] + ([_within("every gradient norm", errors.max_rel, None, limit)] if errors else [])
 

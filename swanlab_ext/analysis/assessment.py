@@ -100,9 +100,7 @@ def batch_notes(runs: list[Run]) -> list[str]:
     if len(sizes) < 2:
         return []
     listed = ", ".join(f"{size:,}" for size in sizes)
-    return [
-        f"Global batch sizes differ ({listed}), so a step is not the same work: throughput is compared, step time is not."
-    ]
+    return [f"Global batch sizes differ ({listed}), so steps differ in work: throughput is compared, step time is not."]
 
 
 def _report(run: Run, goals: Goals) -> RunReport:

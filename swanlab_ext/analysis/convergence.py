@@ -70,7 +70,8 @@ def loss_spikes(run: Run) -> list[Finding]:
     flags, level = _spike_flags(loss.values)
     size = 10
     while len(loss) // size >= 2 * FEWEST_ROWS:  # a spike too wide for one window shows in the medians of blocks
-        wide, wide_level = (np.repeat(part, size) for part in _spike_flags(robust.block_medians(loss.values, size)))
+        block_flags, block_level = _spike_flags(robust.block_medians(loss.values, size))
+        wide, wide_level = np.repeat(block_flags, size), np.repeat(block_level, size)
         flags[: len(wide)] |= wide
         level[: len(wide)][wide] = wide_level[wide]
         size *= 10

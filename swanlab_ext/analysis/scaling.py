@@ -73,7 +73,7 @@ def model_is_known(one: Run, other: Run) -> bool:
 
 def same_configuration(one: Run, other: Run) -> bool:
     stated = all(run.fact(name) for run in (one, other) for name in _LAYOUT[:2])
-    return stated and same_model(one, other) and not _differ(one, other, _LAYOUT)
+    return stated and one.format == other.format and same_model(one, other) and not _differ(one, other, _LAYOUT)
 
 
 def per_device(*measured: tuple[Run, Throughput]) -> tuple[str, list[float]] | None:

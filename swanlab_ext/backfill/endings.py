@@ -32,7 +32,7 @@ def ending(last: Start, other_logs: list[Source]) -> tuple[State, str]:
 
 def _is_older(witness: Launch, launch: Launch) -> bool:
     """An `error.log` is appended to, so its last error may be an earlier launch's."""
-    seen = witness.times[-1] if witness.clocked else witness.started
+    seen = witness.error_time or (witness.times[-1] if witness.clocked else witness.started)
     if seen is None or not launch.clocked:
         return False
     # A rank that prints no steps shows its last clock while it starts up.

@@ -64,7 +64,7 @@ def _import_run(run: Run, plan: ImportPlan) -> RunOutcome:
         run.config[f"{PREFIX}thinned_to"] = plan.max_points
     elif longest > limits.ADVISED_POINTS:
         run.notices.append(
-            f"A metric has {longest:,} points, and SwanLab advises under {limits.ADVISED_POINTS:,}; --max-points thins them"
+            f"A metric has {longest:,} points; SwanLab advises under {limits.ADVISED_POINTS:,} (see --max-points)"
         )
     run.config = {**outcome.summary(), **{key: run.config[key] for key in sorted(run.config, key=_facts_first)}}
     run.config[f"{PREFIX}notices"] = list(run.notices)

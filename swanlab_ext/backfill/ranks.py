@@ -98,7 +98,8 @@ def _same_launch(one: Part, other: Part) -> bool:
     together = clocked and abs(a.times[in_a[-1]] - b.times[in_b[-1]]) < _CLOCK_SKEW_S
     if one.source.rank_is_certain and one.source.family == other.source.family and together:
         return True  # data-parallel ranks may each print their own loss
-    outcomes, timings = [], []
+    outcomes: list[bool] = []
+    timings: list[bool] = []
     for key in a.series.keys() & b.series.keys():
         left, right = a.series[key].at(common), b.series[key].at(common)
         both = ~np.isnan(left) & ~np.isnan(right)

@@ -17,7 +17,8 @@ def newest_states(parts: list[Part]) -> tuple[list[Part], list[Part]]:
     runs: dict[str, list[Part]] = {}
     for part in parts:
         runs.setdefault(part.launch.first_row, []).append(part)
-    newest, copies = [], []
+    newest: list[Part] = []
+    copies: list[Part] = []
     for group in runs.values():
         *older, best = sorted(group, key=lambda part: (part.launch.finished, part.launch.steps[-1]))
         newest.append(best)

@@ -55,6 +55,10 @@ class Derivation:
             return int(self.facts["global_batch_size"])
         return self.series[metrics.BATCH_SIZE].at(steps)
 
+    def batch_size_as_logged(self) -> None:
+        if (batch := self.get(metrics.BATCH_SIZE).finite()) and "global_batch_size" not in self.flags:
+            self.facts["global_batch_size"] = int(batch.values[-1])
+
     def samples_from_batch(self) -> None:
         time = self.step_time
         if len(time) and self.has(metrics.SAMPLES_PER_S, "global_batch_size"):

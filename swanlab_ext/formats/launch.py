@@ -49,6 +49,7 @@ class Launch:
     utc: bool = False
     finished: bool = False
     error: str = ""
+    error_time: float | None = None
     cancelled: bool = False  # the error is a stop from outside, not a failure
     notices: list[str] = field(default_factory=list)
     console: Console = field(default_factory=Console)

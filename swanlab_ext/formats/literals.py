@@ -16,7 +16,7 @@ from swanlab_ext.plain import plain
 _STRING = r"""'(?:[^'\\\n]|\\.)*'?|"(?:[^"\\\n]|\\.)*"?"""
 _STRINGS = re.compile(_STRING)
 _OBJECT = re.compile(rf"({_STRING})|<([\w.]{{1,200}})[^<>\n]{{0,400}}(?:<[^<>\n]{{0,200}}>[^<>\n]{{0,200}})?>")
-_CONTINUES = re.compile(r"""\s+(?:['"(\[{}\]<\d-]|[\w.]+[(,\]])|\}""")
+_CONTINUES = re.compile(r"""\s+(?:['"(\[{}\]<]|[\w.+-]+(?:[(,)\]}]|$)|-?\d+: )|\}""")
 _WORDS = {"None": None, "True": True, "False": False, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,30})")
 _DECIMAL = re.compile(r"-?\d{1,30}(?:\.\d{1,30}(?:e[-+]?\d{1,2})?|e[-+]\d\d)")

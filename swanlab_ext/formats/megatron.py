@@ -21,6 +21,7 @@ _GLOBAL_STEP = re.compile(r"Global step = (\d{1,14})(?![\d\0])")
 _SAVED = re.compile(r"saving checkpoint at iteration +(\d{1,14}) |saved checkpoint \w+ iteration +(\d{1,14}) ")
 _MEMORY = re.compile(rf"memory \(MB\) \| allocated: {NUMBER} \| max allocated: ([\d.]{{1,40}}) \|")
 _PARAMETERS = re.compile(r"Total number of parameters in billions: (\d{1,6}\.\d\d)")
+_MM_CELL = re.compile(r"\| (?:tokens per sample|loss|generator +loss|discriminator loss):")
 _LLM_SIGNS = ("MindSpeed-LLM Arguments", "mindspeed_llm", "Running training (FSDP2)")
 
 _MILLISECONDS = "perf/elapsed_ms"  # until derive() turns it into seconds
@@ -132,9 +133,8 @@ class Megatron(LogFormat):
         if before.rstrip().endswith(">>") or ("max_memory_allocated(GB)" in body and " lm loss:" in body):
             self.launch.traits.add("fsdp2")
             self.label("mindspeed-llm")
-        elif self.launch.format == "megatron" and "lm loss:" not in body and "lm-loss:" not in body:
-            if "mindspeed_mm" in before or re.search(r"\| (?:tokens per sample|(?:\w+ +)?loss):", body):
-                self.label("mindspeed-mm")
+        elif self.launch.format == "megatron" and not re.search("lm[ -]loss:", body) and _MM_CELL.search(body):
+            self.label("mindspeed-mm")
 
     def read_other(self, line: str) -> None:
         self._settings.feed(line)
@@ -186,9 +186,7 @@ class Megatron(LogFormat):
     def derive(run: Derivation) -> None:
         if elapsed := run.series.pop(_MILLISECONDS, None):
             run.put(metrics.STEP_TIME, elapsed.with_values(elapsed.values / 1000))
-        if batch := run.get(metrics.BATCH_SIZE):
-            if "global_batch_size" not in run.flags and np.isfinite(batch.values[-1]):
-                run.facts["global_batch_size"] = int(batch.values[-1])
+        run.batch_size_as_logged()
         run.alias(metrics.PEAK_MEMORY, _MEMORY_GB)
         if "fsdp2" in run.launch.traits:
             _unmask_zeros(run)

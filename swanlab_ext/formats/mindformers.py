@@ -28,6 +28,7 @@ _COUNTS = {
 }
 _MODEL = re.compile(r"Now Running Task is: \w*, Model is: ([\w.-]{1,200})")
 _PARAMETERS = re.compile(r"Network Parameters: (\d{1,15})( M)?\.")
+_HOST_ONLY = re.compile(r"(?:[\w.-]+: )?")
 _RESUME_SIGNS = ("Start load resume context", "Start resume training from checkpoint")
 
 _MILLISECONDS = "perf/per_step_time_ms"  # until derive() turns it into seconds
@@ -125,8 +126,9 @@ class MindFormers(LogFormat):
                         values["train/mean_loss"] = float(found[2])
                 elif text.strip().startswith(_NOT_PRINTED):
                     continue
-                elif place == len(cells) or body.endswith(CUT) and not key:
-                    value = last_number(text)
+                elif not any(later.partition(":")[0] in _KEYS for later in cells[place:]):
+                    value = last_number(text)  # the line ends here, with other output glued on
+                    del cells[place:]
             if key and value is not None:
                 values[key] = value
             elif cell.endswith(CUT):
@@ -191,17 +193,15 @@ class MindFormers(LogFormat):
         elif before.endswith("Current config: "):
             self.header()
             self.collect_dump(line, start)
-        elif line.startswith("{'", start) and not self.launch.steps:
-            if re.fullmatch(r"(?:[\w.-]+: )?", without_launcher(before)):
-                self.collect_dump(line, start, lambda settings: "runner_config" in settings or "model" in settings)
+        elif line.startswith("{'", start) and not self.launch.steps and _HOST_ONLY.fullmatch(without_launcher(before)):
+            self.collect_dump(line, start, lambda settings: "runner_config" in settings or "model" in settings)
 
     @staticmethod
     def derive(run: Derivation) -> None:
         if elapsed := run.series.pop(_MILLISECONDS, None):
             run.put(metrics.STEP_TIME, elapsed.with_values(elapsed.values / 1000))
         _drop_what_a_stage_lacks(run)
-        if (batch := run.get(metrics.BATCH_SIZE).finite()) and "global_batch_size" not in run.flags:
-            run.facts["global_batch_size"] = int(batch.values[-1])
+        run.batch_size_as_logged()
         rate = run.get(_RATE_KEY)
         if rate and "global_batch_size" not in run.facts and "devices" in run.facts:
             run.put(metrics.SAMPLES_PER_S, rate.with_values(rate.values * run.facts["devices"]))

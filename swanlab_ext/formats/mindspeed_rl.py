@@ -11,6 +11,7 @@ _STEP = re.compile(r"iteration: *(\d{1,14}) */ *(\d{1,14}) *\|")
 _START = re.compile(r"start \w{1,20} training at iteration: (\d{1,14})/(\d{1,14}) ")
 _END = re.compile(r"after \w{1,20} training is done|training process successfully!")
 _UTC_CLOCK = re.compile(r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\] *$")
+_THROUGHPUT = re.compile(r"(?:e2e_tps|tokens/p/s) :")
 _NAME = re.compile(r"[\w/@.()-]{1,400}")
 _DECIMALS = re.compile(r" *-?\d+\.(?:\d{4}|\d{6}e[-+]\d\d)\0")
 
@@ -24,7 +25,8 @@ class MindSpeedRL(LogFormat):
         pieces = split_before(_STEP, line)
         for before, head, body in pieces:
             values = self._cells(body)
-            if not values:
+            # Which cell is the reward can't be told from half of a first line.
+            if not values or (body.endswith(CUT) and not self.launch.steps and not _THROUGHPUT.search(body)):
                 self.unreadable(line)
             elif self.row(int(head[1]), clock_in(before), tuple(values), values.values()):
                 self.launch.facts["total_steps"] = int(head[2])

@@ -77,7 +77,7 @@ def _overview(assessment: Assessment, runs: list[Run]) -> list[Block]:
             ]
             for row in assessment.linearity
         ]
-        rule = f"Steady-state throughput per device over that of the model's smallest run. {GOOD_LINEARITY} or more is good."
+        rule = f"Throughput per device over that of the model's smallest run. {GOOD_LINEARITY} or more is good."
         columns = ["Run", "Cards", "Throughput", "Linearity", "Verdict", "Against"]
         blocks += [Heading("Cluster linearity"), Table(columns, rows), Paragraph(rule, "note")]
     return blocks

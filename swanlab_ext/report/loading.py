@@ -81,10 +81,9 @@ def _apply_flags(run: Run, options: ReadOptions) -> None:
     times = run.get(metrics.STEP_TIME)
     if not options.facts:
         return
-    if metrics.TOKENS_PER_S in run.series:
-        if any(run.fact(name) not in (None, value) for name, value in options.facts.items()):
-            run.notices.append("The flags differ from the stored run's own values, which its throughput keeps")
-            return
+    if metrics.TOKENS_PER_S in run.series and any(run.fact(n) not in (None, v) for n, v in options.facts.items()):
+        run.notices.append("The flags differ from the stored run's own values, which its throughput keeps")
+        return
     run.config.update(as_config(options.facts))
     times = times.take(times.values > 0)
     if (batch := run.fact("global_batch_size")) and len(times):

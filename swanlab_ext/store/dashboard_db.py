@@ -17,7 +17,7 @@ from swanlab_ext import metrics
 from swanlab_ext.run import Run
 from swanlab_ext.store.dashboard_files import chart_order, iso
 from swanlab_ext.store.sdk import internal
-from swanlab_ext.store.writer import colour_of, description_of, section_of
+from swanlab_ext.store.writer import COLOURS, description_of, section_of
 
 _FILE = "runs.swanlab"
 _BUSY_S = 120
@@ -123,7 +123,7 @@ class _Index:
             self._next_sort("experiment", "project_id", _PROJECT), (self._one("SELECT sum FROM project") or 0) + 1
         )
         self._execute("UPDATE project SET sum = ? WHERE id = ?", (sort, _PROJECT))
-        colour = colour_of(run)
+        colour = COLOURS[(sort - 1) % len(COLOURS)]  # in turn, so that neighbours in a chart differ
         identity = {"project_id": _PROJECT, "run_id": folder_name, "name": run.name, "sort": sort}
         return self._insert("experiment", **identity, show=1, light=colour, dark=colour, **shared, **row)
 

@@ -57,10 +57,10 @@ class LogDir:
             lineage = Lineage.of(run)
             folder, earlier = self._find(run, lineage)
             source = str(run.files[0])
-            if earlier and earlier.source != source and lineage.progress < earlier.lineage.progress:
-                if os.path.exists(earlier.source) and self.holds(folder, earlier.digest):
-                    run.notices.append(f"This is an older copy of {earlier.source}, which is imported already")
-                    return Stored(UP_TO_DATE, folder, earlier)
+            behind = earlier and earlier.source != source and lineage.progress < earlier.lineage.progress
+            if earlier and behind and os.path.exists(earlier.source) and self.holds(folder, earlier.digest):
+                run.notices.append(f"This is an older copy of {earlier.source}, which is imported already")
+                return Stored(UP_TO_DATE, folder, earlier)
             run.name = earlier.name if earlier and not rename else self._reserve_name(run, folder)
             if earlier and run.clock == earlier.clock == "file":
                 _shift(run, earlier.started_at - run.started_at)

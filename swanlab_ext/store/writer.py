@@ -15,7 +15,7 @@ from swanlab_ext.store.sdk import record_class
 
 START_NUMBER, FINISH_NUMBER, CONFIG_NUMBER = -1, -2, -3  # the SDK's reserved record numbers
 
-_COLOURS = (
+COLOURS = (
     "#528d59",
     "#587ad2",
     "#c24d46",
@@ -47,8 +47,8 @@ class Placement:
     tags: tuple[str, ...] = ()
 
 
-def colour_of(run: Run) -> str:
-    return _COLOURS[hashlib.sha256(run.id.encode()).digest()[0] % len(_COLOURS)]
+def _colour_of(run: Run) -> str:
+    return COLOURS[hashlib.sha256(run.id.encode()).digest()[0] % len(COLOURS)]
 
 
 def description_of(run: Run) -> str:
@@ -113,7 +113,7 @@ def _start(run: Run, placement: Placement) -> dict[str, Any]:
         "group": placement.group,
         "tags": placement.tags,
         "description": description_of(run),
-        "color": colour_of(run),
+        "color": _colour_of(run),
         "started_at": timestamp(run.started_at),
     }
 

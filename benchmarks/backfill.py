@@ -1,0 +1,143 @@
+"""Time whole `swanlab-ext backfill` processes against the baseline, on generated logs. Needs the dashboard extra."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "examples"))
+
+import make_logs  # noqa: E402
+import synthetic  # noqa: E402
+from synthetic import Job, write  # noqa: E402
+
+
+@dataclass
+class Timing:
+    seconds: float
+    megabytes: float
+    points: int
+
+    @property
+    def rate(self):
+        return self.points / self.seconds
+
+
+def timed(*command):
+    with tempfile.TemporaryFile() as output:
+        started = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *map(str, command)], stdout=output, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if status:
+            raise SystemExit(f"{command} failed")
+        output.seek(0)
+        return seconds, usage.ru_maxrss / 1024, output.read().decode()
+
+
+def ours(path, *flags, mode="offline", again=False, repeats=3):
+    runs = []
+    for _ in range(repeats):
+        if not again:
+            shutil.rmtree("out", ignore_errors=True)
+        runs.append(timed("-m", "swanlab_ext", "backfill", path, "--mode", mode, "--log-dir", "out", "--json", *flags))
+    points = sum(run["points"] for run in json.loads(runs[0][2])["runs"])
+    return Timing(statistics.median(run[0] for run in runs), max(run[1] for run in runs), points)
+
+
+def baseline(format, path, mode="offline"):
+    seconds, megabytes, output = timed(HERE / "baseline.py", format, path, mode, f"baseline-{mode}")
+    return Timing(seconds, megabytes, int(output.split()[-1]))
+
+
+def generated(format, steps):
+    path = Path(f"{format}-{steps}.log")
+    return path if path.exists() else write(path, getattr(synthetic, format)(Job(steps)))
+
+
+def row(measure, result):
+    print(f"| {measure} | {result} |", flush=True)
+
+
+def against_baseline(measure, mine, theirs):
+    row(
+        measure,
+        f"{mine.rate / theirs.rate:.1f}x: {mine.points:,} points in {mine.seconds:.2f} s, baseline {theirs.points:,} in {theirs.seconds:.1f} s",
+    )
+
+
+def offline():
+    for format in ("megatron", "verl", "mindformers"):
+        path = generated(format, 100_000)
+        mine, theirs = ours(path), baseline(format, path)
+        if mine.points != theirs.points:
+            raise SystemExit(f"{format}: the baseline stored {theirs.points} points, and we {mine.points}")
+        against_baseline(f"offline, {format}, 100,000 steps", mine, theirs)
+
+
+def local():
+    mine = ours(generated("megatron", 100_000), mode="local")
+    against_baseline("local dashboard", mine, baseline("megatron", generated("megatron", 5000), "local"))
+
+
+def million():
+    small, large = ours(generated("megatron", 100_000)), ours(generated("megatron", 1_000_000), repeats=1)
+    row(
+        "1,000,000 steps",
+        f"{large.seconds / small.seconds:.1f}x the time of 100,000 ({large.seconds:.1f} s); peak {large.megabytes:.0f} MB",
+    )
+
+
+def many():
+    for seed in range(200):
+        write(Path("many", f"job{seed}", "train.log"), synthetic.megatron(Job(100, seed=seed)))
+    row("200 runs of 100 steps", f"{ours('many').seconds:.2f} s; one of them alone {ours('many/job0').seconds:.2f} s")
+    for seed in range(8):
+        write(Path("large", f"job{seed}", "train.log"), synthetic.megatron(Job(100_000, seed=seed)))
+    one, two = ours("large", "--jobs", 1), ours("large", "--jobs", 2)
+    row(
+        "`--jobs 2`, 8 runs of 100,000 steps",
+        f"{one.seconds / two.seconds:.2f}x: {two.seconds:.1f} s against {one.seconds:.1f} s",
+    )
+
+
+def ranks():
+    for devices in (2, 64):
+        make_logs.mindformers(Path(f"ranks{devices}"), Job(10_000, devices=devices), stages=2)
+    few, all_ranks = ours("ranks2"), ours("ranks64")
+    row(
+        "64 ranks, 10,000 steps",
+        f"{all_ranks.seconds / few.seconds:.2f}x the time of 2 ranks ({all_ranks.seconds:.2f} s)",
+    )
+
+
+def repeat():
+    path, tiny = generated("megatron", 100_000), generated("megatron", 2)
+    first, again = ours(path), ours(path, again=True, repeats=9)
+    start_up, idle = ours(tiny), ours(tiny, again=True, repeats=9)
+    net, first_net = again.seconds - idle.seconds, first.seconds - start_up.seconds
+    row("re-import, start-up aside", f"{net:+.3f} s against {first_net:.2f} s ({again.seconds:.2f} s with start-up)")
+
+
+def main():
+    parts = {part.__name__: part for part in (offline, local, million, many, ranks, repeat)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of {', '.join(parts)}; default: all")
+    chosen = parser.parse_args().parts or parts
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        print("| Measure | Result |\n|---|---|")
+        for name in chosen:
+            parts[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+"""Tracking never kills training: what goes wrong becomes one warning."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from swanlab_ext.redact import redact_text
+
+_logger = logging.getLogger("swanlab_ext")
+
+
+class Warnings:
+    """Each topic is warned of once. These are log messages, since `-W error` would turn a warning into a crash."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            _logger.warning("swanlab-ext: %s.", redact_text(message))
+
+    @contextmanager
+    def guard(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            topic = "disk" if isinstance(error, OSError) else doing
+            self.once(topic, f"could not {doing} ({type(error).__name__}: {error}); training goes on")

@@ -1,0 +1,119 @@
+"""SwanLab callbacks for the Hugging Face `Trainer`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+try:
+    import torch
+    from transformers import Trainer, TrainerCallback
+except ImportError as error:
+    raise ImportError(f"This callback needs transformers: pip install 'swanlab-ext[transformers]' ({error})") from error
+
+from swanlab_ext.integration.callback import TrackingCallback
+from swanlab_ext.integration.framework import Framework, Layout
+from swanlab_ext.integration.predictions import PredictingCallback
+
+__all__ = ["PredictionCallback", "SwanLabCallback"]
+
+
+class _Transformers(Framework):
+    name = "transformers"
+    packages = ("transformers", "torch", "torch_npu", "accelerate", "peft", "trl", "deepspeed")
+    trainer_class = Trainer
+
+    def layout(self, args: Any, model: Any) -> Layout:
+        ranks, sizes = args.world_size, getattr(args, "parallelism_config", None)
+        deepspeed = getattr(getattr(args, "hf_deepspeed_config", None), "config", {})
+        stated = (
+            getattr(model, "_tp_size", 1),
+            getattr(sizes, "tp_size", 1),
+            deepspeed.get("tensor_parallel", {}).get("autotp_size"),
+        )
+        tensor = max(size or 1 for size in stated)
+        context = (getattr(sizes, "cp_size", 1) or 1) * (getattr(sizes, "sp_size", 1) or 1)
+        spread = {device for device in getattr(model, "hf_device_map", {}).values() if device not in ("cpu", "disk")}
+        replicas = max(args.n_gpu, 1) if len(spread) < 2 else 1
+        return Layout(
+            device_type=_device_name(args.device),
+            ranks=ranks,
+            devices=ranks * replicas * max(len(spread), 1),
+            nodes=max(ranks // int(os.environ["LOCAL_WORLD_SIZE"]), 1)
+            if "LOCAL_WORLD_SIZE" in os.environ
+            else 1
+            if ranks == 1
+            else None,
+            data_parallel=max(ranks * replicas // (tensor * context), 1),
+            tensor_parallel=tensor,
+            context_parallel=context,
+            counting_ranks=ranks,
+            token_copies=tensor,
+            sample_copies=tensor * context,
+        )
+
+    def parameters(self, model: Any) -> Iterator[tuple[str, int, bool]]:
+        for name, parameter in model.named_parameters():
+            size = getattr(parameter, "ds_numel", None) or parameter.numel()  # ZeRO-3 leaves a stub
+            if type(parameter).__name__ == "Params4bit":
+                size *= 2 * parameter.element_size()
+            yield name, size, parameter.requires_grad
+
+    def integers(self, tensor: Any) -> Any:
+        return tensor.long()
+
+    def key_value_store(self) -> Any:
+        return torch.distributed.distributed_c10d._get_default_store()
+
+    def peak_memory_bytes(self, args: Any) -> int | None:
+        read = getattr(getattr(torch, args.device.type, None), "max_memory_allocated", None)
+        return read(args.device) if read else None
+
+    @contextmanager
+    def generating(self, model: Any) -> Iterator[None]:
+        modes = {module: module.training for module in model.modules()}
+        device = next(model.parameters()).device
+        devices = {"devices": []} if device.type == "cpu" else {"devices": [device], "device_type": device.type}
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(torch.random.fork_rng(**devices))
+                stack.enter_context(torch.no_grad())
+                if type(model).__name__ == "FullyShardedDataParallel":  # `generate` goes around the wrapper's forward
+                    stack.enter_context(model.summon_full_params(model, recurse=False, writeback=False))
+                model.eval()
+                yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
+                if hasattr(module, "reshard"):  # FSDP2 keeps the root gathered after a forward pass
+                    module.reshard()
+
+    def generate(self, model: Any, tokenizer: Any, prompt: str, options: dict[str, Any]) -> str:
+        templated = bool(getattr(tokenizer, "chat_template", None))
+        if templated:
+            prompt = tokenizer.apply_chat_template(
+                [{"role": "user", "content": prompt}], tokenize=False, add_generation_prompt=True
+            )
+        encoded = tokenizer(
+            text=prompt, return_tensors="pt", add_special_tokens=not templated, return_token_type_ids=False
+        )
+        text_tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
+        pad_id = text_tokenizer.eos_token_id if text_tokenizer.pad_token_id is None else text_tokenizer.pad_token_id
+        encoded = encoded.to(next(model.parameters()).device)
+        ids = model.generate(**encoded, **{"do_sample": False, "pad_token_id": pad_id, **options})[0]
+        skipped = 0 if model.config.is_encoder_decoder else encoded["input_ids"].shape[1]
+        return tokenizer.decode(ids[skipped:], skip_special_tokens=True)
+
+
+def _device_name(device: Any) -> str:
+    name = getattr(getattr(torch, device.type, None), "get_device_name", None)
+    return f"{device.type} ({name(device)})" if name else device.type
+
+
+class SwanLabCallback(TrackingCallback, TrainerCallback):
+    __doc__ = TrackingCallback.__doc__
+    _framework = _Transformers()
+
+
+class PredictionCallback(PredictingCallback, SwanLabCallback):
+    __doc__ = PredictingCallback.__doc__

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from support.server import KEY, StandIn
+from swanlab.sdk.internal.settings import global_settings
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees this machine's SwanLab login, and none can fall into the default mode, which goes online."""
+    for name in [name for name in os.environ if name.startswith("SWANLAB_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SWANLAB_ROOT", str(tmp_path / ".home"))
+    monkeypatch.setenv("SWANLAB_MODE", "offline")
+    monkeypatch.setenv("SWANLAB_LOG_DIR", str(tmp_path / "swanlog"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(global_settings, "global_instance", None)  # a login freezes all settings there
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with StandIn() as stand_in:
+        monkeypatch.setenv("SWANLAB_API_HOST", stand_in.url)
+        monkeypatch.setenv("SWANLAB_API_KEY", KEY)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield stand_in

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import synthetic as log
+from support.browser import api, dashboard, open_page, wait_until_drawn
+from support.commands import FIXTURES, cli
+from synthetic import Job, write
+
+
+def test_a_run_with_a_nan_is_drawn_in_sections():
+    lines = list(log.megatron(Job(21_000)))
+    lines[100] = lines[100].replace("lm loss: ", "lm loss: INF | unused: ")
+    write(Path("job/train.log"), lines)
+    cli("backfill", "job", "--mode", "local", "--name", "<b>bold</b>")
+    cli("backfill", FIXTURES / "layout-llamafactory", "--mode", "local")
+    with dashboard() as address, open_page() as page:
+        sections = [section["name"] for section in api(address, "experiment/1/chart")["namespaces"]]
+        assert sections == ["train", "perf", "health"]
+        assert api(address, "experiment/1/tag/train/loss")["sum"] == 20_999
+        assert [point["data"] for point in api(address, "experiment/1/tag/health/nonfinite")["list"]] == [1]
+        assert (
+            api(address, "project/summaries")["summaries"]["<b>bold</b>"]["train/loss"]
+            == list(Job(21_000).steps())[-1].loss
+        )
+        for path in ("experiment/1/chart", "charts"):
+            page.goto(f"{address}/{path}")
+            assert wait_until_drawn(page, "train/loss")
+        assert page.get_by_text("<b>bold</b>").first.is_visible()
+        page.goto(f"{address}/experiment/2/chart")
+        page.wait_for_function("[...document.images].some(image => image.naturalWidth == 240)")

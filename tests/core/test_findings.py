@@ -1,0 +1,111 @@
+"""Seeded synthetic runs: planted events must be found, and healthy noise must not be."""
+
+import numpy as np
+import pytest
+
+from swanlab_ext import Run, Series
+from swanlab_ext.analysis.findings import find_all
+from swanlab_ext.analysis.throughput import steady_throughput
+
+LOSS, TIME, MEMORY = "train/loss", "perf/step_time_s", "perf/peak_memory_gb"
+
+
+def healthy(seed):
+    """200 to 5,000 rows. Loss noise of 1 to 8%, white, skewed or correlated; step-time noise of 0.5 to 4%."""
+    random = np.random.default_rng(seed)
+    count = int(random.choice([200, 500, 1000, 5000]))
+    steps = np.arange(1, count + 1)
+    scatter = random.normal(0, random.uniform(0.01, 0.08), count)
+    if seed % 3 == 1:
+        scatter = np.expm1(scatter)
+    elif seed % 3 == 2:
+        scatter = np.convolve(scatter, [0.8, 0.5, 0.3], "same")
+    loss = (1.5 + 8 * np.exp(-steps / (count * random.uniform(0.02, 0.4)))) * (1 + scatter)
+    time = 2 * np.exp(random.normal(0, random.uniform(0.005, 0.04), count))
+    time[:3] *= [30, 3, 1.5]
+    memory = np.maximum.accumulate(50 + random.normal(0, 0.5, count))
+    return random, steps, {LOSS: loss, TIME: time, MEMORY: memory}
+
+
+def as_run(steps, columns, **marks):
+    times = np.cumsum(columns[TIME])
+    series = {key: Series.of(steps, values, times) for key, values in columns.items()}
+    series |= {key: Series.of(at, np.ones(len(at)), np.interp(at, steps, times)) for key, at in marks.items()}
+    return Run("run", "test", series=series)
+
+
+def planted(kind, seed):
+    random, steps, columns = healthy(seed)
+    at = int(random.uniform(0.3, 0.7) * len(steps))
+    ramp = np.linspace(0, 1, len(steps) - at)
+    if kind == "loss_spike":
+        columns[LOSS][at : at + random.integers(1, 6)] *= random.uniform(1.7, 4)
+    elif kind == "divergence":
+        columns[LOSS][at:] += ramp * columns[LOSS][at] * random.uniform(1, 3)
+    elif kind == "slow_steps":
+        columns[TIME][at : at + random.integers(1, 4)] *= random.uniform(1.4, 5)
+    elif kind == "slowdown":
+        columns[TIME][at:] *= random.uniform(1.12, 1.6)
+    else:
+        columns[MEMORY][at:] += ramp * random.uniform(4, 12)
+    return as_run(steps, columns), at + 1, len(steps)
+
+
+@pytest.mark.parametrize("kind", ["loss_spike", "divergence", "slow_steps", "slowdown", "memory_growth"])
+def test_planted_events_are_found_once_and_in_place(kind):
+    found = extras = 0
+    for seed in range(100):
+        run, step, count = planted(kind, seed)
+        slack = {"divergence": count // 5, "memory_growth": count // 8, "slowdown": 20}.get(kind, 0)
+        findings = find_all(run)
+        hits = [f for f in findings if f.kind == kind and abs(f.first_step - step) <= slack]
+        found, extras = found + len(hits), extras + len(findings) - len(hits)
+    print(f"{kind}: {found} of 100 found, {extras} other findings")
+    assert found >= 95 and extras <= 10
+
+
+def test_healthy_runs_get_next_to_none():
+    false = [finding for seed in range(1000, 1300) for finding in find_all(as_run(*healthy(seed)[1:]))]
+    print(f"{len(false)} findings in 300 healthy runs")
+    assert len(false) <= 30
+
+
+@pytest.mark.parametrize(
+    ("marks", "pattern"),
+    [
+        ({}, "periodic"),
+        ({"events/checkpoint": range(49, 200, 50)}, "checkpoint"),
+        ({"eval/loss": range(50, 201, 50)}, "evaluation"),
+    ],
+)
+def test_regular_slow_steps_are_one_finding_that_names_the_pattern(marks, pattern):
+    steps, time = np.arange(1, 201), np.ones(200)
+    time[49::50], time[122] = 3, 2
+    findings = find_all(as_run(steps, {TIME: time}, **{key: list(at) for key, at in marks.items()}))
+    assert [(f.pattern, f.period, f.first_step, f.last_step) for f in findings] == [
+        (pattern, 50, 50, 200),
+        ("random", None, 123, 123),
+    ]
+
+
+def test_longer_responses_are_no_slowdown():
+    time = np.linspace(1, 3, 300)
+    assert find_all(as_run(np.arange(300), {TIME: time, "perf/tokens_per_s_per_device": np.full(300, 500.0)})) == []
+
+
+def test_a_collapsing_reward_and_a_long_spike():
+    random, steps = np.random.default_rng(0), np.arange(2000)
+    reward = np.where(steps < 1500, 0.8, 0.1) + random.normal(0, 0.03, 2000)
+    loss = np.where((steps >= 900) & (steps < 1000), 4, 2) + random.normal(0, 0.03, 2000)
+    for key, values, expected in (("train/reward", reward, ("divergence", 1500)), (LOSS, loss, ("loss_spike", 900))):
+        (finding,) = find_all(as_run(steps, {TIME: np.ones(2000), key: values}))
+        assert (finding.kind, finding.first_step) == (expected[0], pytest.approx(expected[1], abs=15))
+
+
+def test_steady_state_is_total_over_total_without_warm_up_after_each_start():
+    time = np.array([90, 9, *[1, 2] * 14, 80, *[1, 2] * 15], float)
+    columns = {TIME: time, "perf/tokens_per_s_per_device": 600 / time}
+    run = as_run(np.arange(1, 62), columns, **{"events/restart": [31], "health/nonfinite": [40, 41]})
+    speed = steady_throughput(run)
+    assert (speed.tokens_per_s_per_device, speed.warm_up_steps) == (pytest.approx(400), [(1, 2), (31, 31)])
+    assert [(f.kind, f.first_step, f.last_step) for f in find_all(run)] == [("nonfinite", 40, 41), ("restart", 31, 31)]

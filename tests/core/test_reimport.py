@@ -1,0 +1,179 @@
+import json
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import synthetic as log
+from support.commands import COMMAND, FIXTURES, cli, cli_json, run, wait_for
+from support.stored import stored_run, stored_runs
+from synthetic import Job, write
+
+JOB = Job(40)
+LOG = Path("job/train.log")
+
+
+def backfill(*arguments):
+    return [run["status"] for run in cli_json("backfill", "--mode", "local", *(arguments or ["job"]))["runs"]]
+
+
+def files():
+    return {file: file.stat().st_mtime_ns for file in Path("swanlog").rglob("*") if file.is_file()}
+
+
+def listed():
+    with closing(sqlite3.connect("swanlog/runs.swanlab")) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert database.execute("PRAGMA foreign_key_check").fetchall() == []
+        return sorted(name for (name,) in database.execute("SELECT run_id FROM experiment"))
+
+
+def test_the_same_logs_write_nothing():
+    write(LOG, log.megatron(JOB))
+    assert backfill() == ["imported"]
+    before = files()
+    assert "up to date" in cli("backfill", "job", "--mode", "local").stdout
+    assert files() == before
+
+
+@pytest.mark.parametrize("case", ["layout-mindspeed-llm", "layout-llamafactory", "verl-file", "resume-verl"])
+def test_moved_and_copied_logs_are_the_same_experiment(case):
+    assert backfill(FIXTURES / case) == ["imported"]
+    shutil.copytree(FIXTURES / case, "elsewhere/renamed", copy_function=shutil.copy)
+    assert backfill("elsewhere") == ["up to date"]
+    assert stored_run().name == case
+
+
+@pytest.mark.parametrize("lines", [log.megatron, log.verl_file, log.mindformers, log.llamafactory, log.paddlenlp])
+def test_a_log_that_grew_extends_its_experiment(lines):
+    whole = write(LOG, lines(JOB)).read_bytes()
+    LOG.write_bytes(whole[: len(whole) // 2])
+    os.utime(LOG, (1.7e9, 1.7e9))
+    backfill()
+    before = stored_run()
+    LOG.write_bytes(whole)
+    assert backfill() == ["extended"]
+    after, key = stored_run(), "train/learning_rate"
+    assert (after.id, after.folder, len(after.values[key])) == (before.id, before.folder, 40)
+    assert after.times[key][2] == before.times[key][2]
+    assert listed() == [after.folder.name]
+
+
+def test_a_rollback_or_other_flags_replace_it_in_place():
+    write(LOG, log.megatron(replace(JOB, last=30)))
+    backfill()
+    first = stored_run()
+    write(LOG, log.megatron(JOB.resumed(20, last=25)), mode="a")
+    assert backfill() == ["replaced"]
+    assert (stored_run().id, max(stored_run().values["train/loss"])) == (first.id, 25)
+    assert backfill("job", "--devices", "8") == ["replaced"]
+    key = "perf/tokens_per_s_per_device"
+    assert stored_run().values[key][2] == 2 * first.values[key][2]
+    assert listed() == [first.folder.name]
+
+
+def test_an_older_copy_never_replaces_the_longer_log():
+    write(Path("jobs/a/train.log"), log.megatron(JOB))
+    write(Path("jobs/b/train.log"), log.megatron(replace(JOB, last=10)))
+    assert backfill("jobs") == ["imported", "up to date"]
+    assert len(stored_run().values["train/loss"]) == 40
+
+
+def test_two_runs_with_one_first_row_stay_two_as_they_grow():
+    def state(name, losses):
+        history = [{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)]
+        write(Path("jobs", name, "trainer_state.json"), [json.dumps({"log_history": history})])
+
+    state("a", [3.0, 2.0])
+    state("b", [3.0, 2.5])
+    assert backfill("jobs") == ["imported", "imported"]
+    state("b", [3.0, 2.5, 2.4])
+    assert backfill("jobs") == ["up to date", "extended"]
+    assert {run.name: len(run.values["train/loss"]) for run in stored_runs()} == {"a": 2, "b": 3}
+
+
+def test_a_damaged_or_unlisted_run_is_written_again():
+    write(LOG, log.megatron(JOB))
+    cli("backfill", "job", "--mode", "offline")
+    assert backfill() == ["updated"]
+    os.truncate(next(Path("swanlog").glob("*/run-*.swanlab")), 100)
+    assert backfill() == ["updated"]
+    Path("swanlog/runs.swanlab").unlink()
+    assert backfill() == ["updated"]
+    assert (stored_run().state, len(listed())) == ("finished", 1)
+
+
+def test_state_of_a_newer_format_is_refused():
+    write(LOG, log.megatron(JOB))
+    backfill()
+    (stored_run().folder / "swanlab-ext.json").write_text('{"version": 99}')
+    assert "newer swanlab-ext" in cli("backfill", "job", status=1).stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("moment", ["unfinished", "logs"])
+def test_an_interrupted_import_leaves_no_half_run(number, moment):
+    write(LOG, log.megatron(Job(30_000, last=10)))
+    backfill()
+    write(LOG, log.megatron(Job(30_000)))
+    with subprocess.Popen([*COMMAND, "backfill", "job", "--mode", "local"], stderr=subprocess.PIPE) as process:
+        wait_for(lambda: list(Path("swanlog/.swanlab-ext/staging").glob(f"*/{moment}")))
+        process.send_signal(number)
+        assert b"Traceback" not in process.stderr.read()
+    assert len(stored_run().values["train/loss"]) in (10, 30_000)
+    assert len(listed()) == 1
+    backfill()
+    assert stored_run().state == "finished"
+    assert not list(Path("swanlog/.swanlab-ext/staging").iterdir())
+
+
+def test_a_full_disk_keeps_the_earlier_run():
+    write(LOG, log.megatron(Job(3000, last=10)))
+    backfill()
+    write(LOG, log.megatron(Job(3000)))
+    done = run(
+        *COMMAND,
+        "backfill",
+        "job",
+        status=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000,) * 2),
+    )
+    assert "Cannot write to" in done.stderr and "Traceback" not in done.stderr
+    assert len(stored_run().values["train/loss"]) == 10
+    assert backfill() == ["extended"]
+
+
+def test_imports_at_once_and_in_parallel_do_no_harm():
+    for seed in range(12):
+        write(Path("flat", f"job{seed}.log"), log.megatron(Job(300, seed=seed)))
+    command = [*COMMAND, "backfill", "flat", "--mode", "local", "--jobs", "2"]
+    processes = [subprocess.Popen(command) for _ in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]
+    runs = stored_runs()
+    assert {run.name for run in runs} == {f"job{seed}" for seed in range(12)}
+    assert listed() == sorted(run.folder.name for run in runs)
+
+
+def test_thinning_keeps_ends_extremes_and_nonfinite_steps():
+    lines = list(log.megatron(Job(5000, spike_at=3333)))
+    lines[1000] = lines[1000].replace("grad norm: ", "grad norm: nan | unused: ")
+    write(LOG, lines)
+    exact = cli_json("backfill", "job", "--dry-run")["runs"][0]["tokens_per_s_per_device"]
+    backfill("job", "--max-points", "100")
+    thinned = stored_run()
+    (marked,) = thinned.values["health/nonfinite"]
+    assert len(thinned.values["train/loss"]) <= 100
+    assert {1, 3333, 5000, marked} <= set(thinned.values["train/loss"])
+    assert thinned.config["summary/tokens_per_s_per_device"] == exact
+
+
+def test_more_points_than_swanlab_advises_are_kept_with_a_warning():
+    write(LOG, (f"step:{step} - train/loss:1.5" for step in range(50_001)))
+    assert "--max-points" in cli("backfill", "job").stderr
+    assert len(stored_run().values["train/loss"]) == 50_001

@@ -1,0 +1,113 @@
+"""A training in a process of its own: `train_job.py FRAMEWORK SCENARIO`."""
+
+import ctypes
+import os
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+import swanlab
+
+from support.kits import KITS, samples
+
+kit, scenario = KITS[sys.argv[1]](), sys.argv[2]
+rank = int(os.environ.get("RANK") or os.environ.get("PADDLE_TRAINER_ID") or 0)
+
+
+def at_step(step, action):
+    return kit.hook(on_log=lambda state, **_: state.global_step == step and action())
+
+
+def stop_for_a_signal():
+    Path("ready").touch()
+    if scenario == "hang":
+        mutex = ctypes.create_string_buffer(64)
+        for _ in range(2):  # the second call never returns, as a hung collective doesn't
+            ctypes.CDLL(None).pthread_mutex_lock(mutex)
+    while not Path("handled").exists():
+        time.sleep(0.01)
+
+
+def earlier_handler(number, frame):
+    Path("handled").touch()
+    if scenario == "handler exits":
+        os._exit(7)
+
+
+def signalled():
+    if scenario.startswith("handler"):
+        signal.signal(signal.SIGTERM, earlier_handler)
+    kit.trainer(kit.Callback(), at_step(5, stop_for_a_signal)).train()
+
+
+def first_launch():
+    kit.trainer(kit.Callback(name="first"), at_step(7, lambda: 1 / 0), save_steps=4).train()
+
+
+def second_launch():
+    kit.trainer(kit.Callback(), output_dir="elsewhere").train(resume_from_checkpoint="moved")
+
+
+def full_disk():
+    def fill():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+
+    slow = kit.hook(on_step_end=lambda state, **_: time.sleep(0.3))
+    print("trained", kit.trainer(kit.Callback(), at_step(2, fill), slow).train().global_step)
+
+
+def early_init():
+    swanlab.init(config={"api_key": "made-up-1"})
+    callback = kit.Callback()
+    secret = {"wandb_api_key": "made-up-2"} if kit.name == "paddlenlp" else {"hub_token": "made-up-2"}
+    trainer = kit.trainer(callback, max_steps=2, **secret)
+    print("the key is made-up-2, and HF_TOKEN=made-up-3")
+    trainer.train()
+
+
+def secret_in_command():
+    kit.trainer(kit.Callback(), max_steps=1).train()
+
+
+class FromTheGuide(kit.PredictionCallback):
+    def on_epoch_begin(self, args, state, control, **kwargs):
+        swanlab.log({"Guide": [swanlab.Text(f"rank {rank}")]}, step=state.global_step)
+
+
+def distributed():
+    settings = {}
+    if scenario == "unguarded init":
+        swanlab.init()
+    elif scenario == "tensor parallel":
+        import accelerate
+        import transformers
+
+        accelerate.ParallelismConfig._validate_accelerator = lambda *_: None  # it refuses CPUs, where TP does work
+        kit.model().save_pretrained(f"model{rank}")
+        kit.torch.distributed.init_process_group("gloo")
+        settings["model"] = transformers.AutoModelForCausalLM.from_pretrained(f"model{rank}", tp_plan="auto")
+        settings["max_grad_norm"] = 0
+    callback = kit.Callback() if scenario != "data parallel" else FromTheGuide(["hi"], max_new_tokens=2)
+    callbacks = [] if scenario == "rank 0 only" and rank else [callback]
+    kit.trainer(*callbacks, data=samples(32), logging_steps=2, **settings).train()
+
+
+def sharded():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    trainer = kit.trainer(kit.PredictionCallback(["hi"], every_n_steps=2, max_new_tokens=3), max_grad_norm=0)
+    mesh = init_device_mesh("cpu", (2,))
+    for module in (*trainer.model.model.layers, trainer.model):
+        fully_shard(module, mesh=mesh)
+    trainer.accelerator.prepare_model = lambda model, **_: model  # Accelerate shards on accelerators only
+    trainer.train()
+
+
+SCENARIOS = {
+    **dict.fromkeys(["signal", "hang", "handler exits", "handler returns"], signalled),
+    **dict.fromkeys(["data parallel", "rank 0 only", "unguarded init", "tensor parallel"], distributed),
+}
+SCENARIOS.get(scenario, globals().get(scenario))()

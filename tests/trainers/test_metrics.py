@@ -1,0 +1,177 @@
+import importlib
+
+import numpy as np
+import pytest
+import swanlab
+from support.kits import LENGTH, real_tokens, samples
+from support.stored import stored_run, stored_runs
+
+from swanlab_ext.integration import meter
+
+TOKENS = "perf/tokens_per_s_per_device"
+
+
+def finished():
+    swanlab.finish()
+    return stored_run()
+
+
+def test_losses_and_norms_equal_those_computed_by_hand(kit, warned):
+    rows, expected = samples(4), {}
+
+    def by_hand(state, model, **_):
+        copy = kit.model()
+        (copy.load_state_dict if kit.name == "transformers" else copy.set_state_dict)(model.state_dict())
+        loss = kit.loss(copy, rows)
+        loss.backward()
+        norm = sum(float((parameter.grad**2).sum()) for parameter in copy.parameters()) ** 0.5
+        expected[state.global_step + 1] = (loss.item(), norm)
+
+    kit.trainer(kit.Callback(), kit.hook(on_step_begin=by_hand), data=rows, num_train_epochs=3).train()
+    values = finished().values
+    assert values["train/loss"] == pytest.approx({step: loss for step, (loss, _) in expected.items()}, abs=1e-4)
+    assert values["train/grad_norm"] == pytest.approx({step: norm for step, (_, norm) in expected.items()}, rel=1e-3)
+    assert values["train/epoch"] == {1: 1, 2: 2, 3: 3}
+    assert len(values["train/learning_rate"]) == 3
+    assert warned() == []
+
+
+@pytest.mark.parametrize("with_mask", [True, False])
+def test_tokens_are_counted_exactly_under_accumulation(kit, with_mask):
+    rows = [{key: value for key, value in row.items() if with_mask or key != "attention_mask"} for row in samples()]
+    kit.trainer(
+        kit.Callback(), data=rows, gradient_accumulation_steps=2, logging_steps=4, num_train_epochs=2, eval_steps=3
+    ).train()
+    values, tokens = finished().values, real_tokens(rows)
+    assert values["train/total_tokens"] == {4: tokens, 8: 2 * tokens}
+    for step in (4, 8):
+        seconds = 4 * values["perf/step_time_s"][step]
+        assert values[TOKENS][step] * seconds == pytest.approx(tokens)
+        assert values["perf/samples_per_s"][step] * seconds == pytest.approx(32)
+        assert values["perf/padding_share"][step] == pytest.approx(1 - tokens / (32 * LENGTH))
+
+
+def test_evaluation_saving_and_slow_hooks_are_not_training_time(kit, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(meter, "perf_counter", lambda: now[0])
+
+    def takes(seconds):
+        return lambda *args, **kwargs: now.__setitem__(0, now[0] + seconds)
+
+    class Slow(kit.Callback):
+        on_epoch_end = on_step_end = takes(100)  # neither calls super()
+
+    others = kit.hook(
+        on_substep_end=takes(2), on_prediction_step=takes(100), on_save=takes(100), on_epoch_end=takes(100)
+    )
+    settings = {
+        "gradient_accumulation_steps": 2,
+        "logging_steps": 3,
+        "num_train_epochs": 2,
+        "eval_steps": 2,
+        "save_steps": 5,
+    }
+    kit.trainer(others, Slow(), **settings).train()
+    assert finished().values["perf/step_time_s"] == {3: 2, 6: 2, 8: 2}
+
+
+def test_the_device_is_waited_for_only_at_a_log(kit, monkeypatch):
+    tensor, reads = type(kit.tensor(1)), []
+    for name in ("item", "tolist", "numpy", "__int__", "__float__", "__bool__"):
+        original = getattr(tensor, name)
+        monkeypatch.setattr(
+            tensor, name, lambda self, *a, _read=original, **k: (reads.append(1), _read(self, *a, **k))[1]
+        )
+
+    def count(*callbacks):
+        counts = {}
+        kit.trainer(
+            *callbacks,
+            kit.hook(on_step_end=lambda state, **_: counts.update({state.global_step: len(reads)})),
+            logging_steps=8,
+        ).train()
+        return counts[7] - counts[1]
+
+    assert count(kit.Callback()) == count()
+
+
+def test_flops_and_mfu_follow_the_documented_formula(kit):
+    model, rows = kit.model(), samples()
+    weights = sum(int(np.prod(p.shape)) for name, p in model.named_parameters() if "embed_tokens" not in name)
+    kit.trainer(kit.Callback(peak_tflops=0.5), model=model, logging_steps=8).train()
+    values = finished().values
+    per_token = 6 * weights + 12 * 2 * 32 * real_tokens(rows) / len(rows)
+    assert values["perf/tflops_per_device"][8] == pytest.approx(values[TOKENS][8] * per_token / 1e12)
+    assert values["perf/mfu"][8] == pytest.approx(2 * values["perf/tflops_per_device"][8])
+
+
+def test_a_model_without_tokens_gets_samples_and_step_time(kit, warned):
+    rows = [{"x": np.ones(2, "float32"), "labels": np.ones(1, "float32")}] * 10
+    kit.trainer(kit.Callback(), model=kit.regression(), data=rows, logging_steps=3).train()
+    values = finished().values
+    assert values["perf/samples_per_s"][3] * values["perf/step_time_s"][3] * 3 == pytest.approx(10)
+    assert (TOKENS in values, warned()) == (False, [])
+
+
+def test_every_key_of_swanlabs_own_callback_is_kept(kit):
+    stock = importlib.import_module(f"swanlab.integration.{kit.name}").SwanLabCallback
+    for callback_class in (stock, kit.Callback):
+        callback = callback_class(project="p", experiment_name="e", description="d", mode="offline", tags=["t"])
+        callback.update_config({"early": 1})
+        kit.trainer(callback, eval_steps=4, save_steps=8).train()
+        swanlab.finish()
+    theirs, ours = stored_runs()
+    assert {key for key in theirs.values if not key.startswith("__")} <= set(ours.values)
+    assert set(theirs.config) <= set(ours.config)
+    assert ours.values["train/loss"] == theirs.values["train/loss"]
+    assert (ours.name, ours.start.description, ours.start.tags) == ("e", "d", theirs.start.tags)
+
+
+def test_no_evaluation_is_lost(kit, warned):
+    callback, held_out = kit.Callback(), kit.dataset(samples(4, seed=2))
+    sets = {"eval_dataset": {"a": kit.dataset(samples(4, seed=1)), "b": held_out}}
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "b_loss", "greater_is_better": False}
+    trainer = kit.trainer(callback, trainer_options=sets, eval_steps=4, save_steps=4, learning_rate=0.05, **best)
+    trainer.train()
+    again = trainer.evaluate(held_out, metric_key_prefix="eval_b")["eval_b_loss"]
+    custom = trainer.evaluate(held_out, metric_key_prefix="holdout")["holdout_loss"]
+    on_train = trainer.evaluate(kit.dataset(samples(4)), metric_key_prefix="train")["train_loss"]
+    prediction = trainer.predict(kit.dataset(samples(4, seed=3)))
+    callback.log_prediction(trainer, prediction)
+    run = finished()
+    assert list(run.values["eval/a_loss"]) == list(run.values["eval/b_loss"]) == [4, 8]
+    later = {
+        key: points[8] for key, points in run.values.items() if key.endswith(("loss", "loss_2")) and "single" not in key
+    }
+    assert {key: value for key, value in later.items() if key not in ("train/loss", "eval/a_loss", "eval/b_loss")} == {
+        "eval/b_loss_2": again,
+        "eval/holdout_loss": custom,
+        "eval/train_loss": on_train,
+        "test/loss": prediction.metrics["test_loss"],
+    }
+    assert run.values["single_value/best_metric"] == {8: trainer.state.best_metric}
+    assert (run.config["best_model_checkpoint"], warned()) == (trainer.state.best_model_checkpoint, [])
+
+
+def test_a_nan_run_looks_like_one(kit, warned):
+    poison = kit.hook(on_step_end=lambda state, model, **_: state.global_step == 2 and kit.poison(model))
+    trainer = kit.trainer(kit.Callback(mode="local"), poison)
+    if kit.name == "paddlenlp":
+        with pytest.raises(ValueError, match="nan"):
+            trainer.train()
+    else:
+        trainer.train()
+    run = finished()
+    assert list(run.values["train/loss"]) == [1, 2]
+    assert min(run.values["health/nonfinite"]) == 3
+    assert "single_value/train_loss" not in run.values
+    assert ["not finite at step 3" in message for message in warned()] == [True]
+    assert not [file for file in run.folder.glob("logs/*/*.log") if "NaN" in file.read_text()]
+
+
+def test_odd_values_give_one_warning(kit, warned):
+    trainer = kit.trainer(kit.Callback(), max_steps=2)
+    trainer.train()
+    trainer.log({"text": "abc", "list": [1, 2], "infinite": float("inf"), "fine": kit.tensor(2.0)})
+    assert finished().values["train/fine"] == {2: 2.0}
+    assert len(warned()) == 1

@@ -1,0 +1,89 @@
+"""What only one of the two Trainers has."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+import swanlab
+import texts
+from support.browser import api, dashboard, open_page, wait_until_drawn
+from support.commands import EXAMPLES, run
+from support.stored import stored_run, stored_runs
+
+from swanlab_ext.integration.totals import Counts, JobTotals
+
+
+@pytest.mark.transformers
+def test_each_trial_is_an_experiment_in_one_group(kit):
+    trainer = kit.trainer(
+        kit.Callback(), run_name="sweep", max_steps=2, eval_steps=2, trainer_options={"model_init": lambda: kit.model()}
+    )
+    trainer.hyperparameter_search(
+        lambda trial: {"learning_rate": trial.suggest_float("learning_rate", 1e-4, 1e-2)}, n_trials=3, backend="optuna"
+    )
+    swanlab.finish()
+    runs = stored_runs()
+    assert [(run.name, run.state, len(run.values["train/loss"])) for run in runs] == [
+        (f"sweep-trial-{n}", "finished", 2) for n in range(3)
+    ]
+    assert (len({run.start.group for run in runs} - {""}), len({run.config["learning_rate"] for run in runs})) == (1, 3)
+
+
+@pytest.mark.transformers
+def test_report_to_does_not_log_twice(kit, warned):
+    kit.trainer(kit.Callback(), report_to="swanlab", max_steps=2).train()
+    swanlab.finish()
+    assert list(stored_run().values["train/loss"]) == [1, 2]
+    assert ["a second time" in message for message in warned()] == [True]
+
+
+@pytest.mark.transformers
+def test_unnamed_runs_get_different_names_despite_the_seed(kit):
+    for _ in range(3):
+        trainer = kit.trainer(kit.Callback(), max_steps=1)
+        trainer.args.run_name = None
+        trainer.train()
+    swanlab.finish()
+    assert len({run.name for run in stored_runs()}) > 1
+
+
+@pytest.mark.transformers
+def test_the_transformers_example(kit):
+    run(sys.executable, EXAMPLES / "train_transformers.py", "--tiny")
+    stored = stored_run()
+    assert stored.values["train/loss"][64] < stored.values["train/loss"][2] / 2
+    assert (list(stored.media["Prediction"]), list(stored.values["eval/loss"])) == ([32, 64], [32, 64])
+    assert not [key for key in stored.values if key.endswith("_2")]
+
+
+@pytest.mark.paddlenlp
+def test_the_demo_shows_a_live_and_backfilled_runs_in_one_chart(kit):
+    with dashboard(EXAMPLES / "demo.py") as address, open_page() as page:
+        chart = next(chart for chart in api(address, "project/charts")["charts"] if chart["name"] == "train/loss")
+        assert {"paddlenlp-live", "qwen3-8b-16npu", "mindformers-llama3"} <= set(chart["source"])
+        page.goto(f"{address}/experiment/{chart['source_map']['paddlenlp-live']}/chart")
+        assert wait_until_drawn(page, "train/loss")
+        assert "[Reference]" in page.get_by_text("[Prompt] 2 plus 3 is").inner_text()
+    live = stored_runs()[-1]
+    assert live.values["train/total_tokens"][192] == 3 * sum(map(len, texts.sums(512)))
+    assert len(live.values["train/grad_norm"]) == 96
+
+
+@pytest.mark.paddlenlp
+def test_only_the_first_stage_and_tensor_rank_of_a_paddle_job_counts(kit):
+    """Paddle's tensor and pipeline parallelism do not run on CPUs, so this checks the arithmetic for 2 x 2 x 2 ranks."""
+    shared = {}
+
+    def add(key, count):
+        shared[key] = shared.get(key, 0) + count
+        return shared[key]
+
+    for replica, stage, shard in [(r, p, t) for r in (1, 0) for p in (1, 0) for t in (1, 0)]:
+        sizes = {"world_size": 8, "dataset_world_size": 2, "tensor_parallel_degree": 2, "pipeline_parallel_degree": 2}
+        layout = kit.Callback._framework.layout(
+            SimpleNamespace(**sizes, tensor_parallel_rank=shard, pipeline_parallel_rank=stage), None
+        )
+        totals = JobTotals(layout, SimpleNamespace(add=add), pytest.fail)
+        totals._prefix = "one job/"
+        totals.report(Counts(4, 100 + 60 * replica, 200) if layout.counts_here else Counts())
+    assert (totals.read(), layout.devices) == (Counts(8, 260, 400), 8)
