@@ -121,9 +121,10 @@ def ranks():
 
 def repeat():
     path, tiny = generated("megatron", 100_000), generated("megatron", 2)
-    first, again = ours(path), ours(path, again=True, repeats=9)
-    start_up, idle = ours(tiny), ours(tiny, again=True, repeats=9)
-    net, first_net = again.seconds - idle.seconds, first.seconds - start_up.seconds
+    first_net = ours(path).seconds - ours(tiny).seconds
+    ours(path, again=True, repeats=1)
+    pairs = [(ours(path, again=True, repeats=1), ours(tiny, again=True, repeats=1)) for _ in range(9)]
+    net, again = statistics.median(large.seconds - idle.seconds for large, idle in pairs), pairs[-1][0]
     row("re-import, start-up aside", f"{net:+.3f} s against {first_net:.2f} s ({again.seconds:.2f} s with start-up)")
 
 

@@ -33,6 +33,7 @@ _SHAPES = (
     (re.compile(r"((?:wandb|swanlab) login (?:--relogin |-k )?)[\w-]{16,}"), rf"\1{MASK}"),
     (re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pos]_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16})"), MASK),
 )
+_NO_CREDENTIAL = re.compile(r"<[^<>]{1,60}>|-?\d{1,6}(?:\.\d+)?(?:e[-+]?\d+)?")
 _BLANKS = {"", "none", "null", "true", "false", MASK}
 _SHORTEST_SEARCHED = 6  # a shorter secret would match ordinary words and numbers
 
@@ -42,14 +43,27 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _VOCABULARY.search(words)
 
 
-def redact_config(config: Any, found: set[str] | None = None, secret: bool = False) -> Any:
-    """A copy of plain data without its secrets. They are added to `found`, to be searched for in other text."""
+def _could_be_secret(name: str, value: str) -> bool:
+    """`<think>` is a tokenizer's token and `0.5` a metric, whatever their names end in. A password may be either."""
+    if value.lower() in _BLANKS:
+        return False
+    return bool(re.search(r"(?i)passw|pwd|secret|key", name)) or not _NO_CREDENTIAL.fullmatch(value)
+
+
+def redact_config(config: Any, found: set[str] | None = None, secret: str = "") -> Any:
+    """A copy of plain data without its secrets. They are added to `found`, to be searched for in other text.
+
+    `secret` is the secret name that this value is under, if any.
+    """
     if isinstance(config, dict):
-        return {key: redact_config(value, found, secret or is_secret_name(key)) for key, value in config.items()}
+        return {
+            key: redact_config(value, found, secret or (key if is_secret_name(key) else ""))
+            for key, value in config.items()
+        }
     if isinstance(config, list):
-        flags = [isinstance(item, str) and item.startswith("--") and is_secret_name(item) for item in config]
-        return [redact_config(v, found, secret or flag) for v, flag in zip(config, [False, *flags], strict=False)]
-    if secret and str(config).lower() not in _BLANKS:
+        flags = [item if isinstance(item, str) and item[:2] == "--" and is_secret_name(item) else "" for item in config]
+        return [redact_config(v, found, secret or flag) for v, flag in zip(config, ["", *flags], strict=False)]
+    if secret and _could_be_secret(secret, str(config)):
         if found is not None and len(str(config)) >= _SHORTEST_SEARCHED:
             found.add(str(config))
         return MASK
@@ -71,7 +85,7 @@ def redact_text(text: str, known: Iterable[str] = ()) -> str:
             continue
         joint = _JOINT.match(text, name.end()) or (name[0].startswith("--") and _SPACE.match(text, name.end()))
         value = joint and _VALUE.match(text, joint.end())
-        if value and value[0].strip("\\\"',)}").lower() not in _BLANKS and not value[0].startswith("--"):
+        if value and _could_be_secret(name[0], value[0].strip("\\\"',)}")) and not value[0].startswith("--"):
             pieces += [text[done : value.start()], MASK]
             done = value.end()
     return "".join(pieces) + text[done:]

@@ -71,6 +71,8 @@ def loss_spikes(run: Run) -> list[Finding]:
     size = 10
     while len(loss) // size >= 2 * FEWEST_ROWS:  # a spike too wide for one window shows in the medians of blocks
         block_flags, block_level = _spike_flags(robust.block_medians(loss.values, size))
+        for first, last in robust.stretches(block_flags, gap=1):
+            block_flags[first : last + 1] = last - first >= 2  # narrower ones were found, and placed better, before
         wide, wide_level = np.repeat(block_flags, size), np.repeat(block_level, size)
         flags[: len(wide)] |= wide
         level[: len(wide)][wide] = wide_level[wide]

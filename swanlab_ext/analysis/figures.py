@@ -47,7 +47,7 @@ def performance_figures(run: Run, speed: Throughput, peak_tflops: float | None) 
             speed.tokens_per_s_per_device,
             "tokens/s/device",
             f"total tokens / total time / devices, from each step's {per_step}",
-            ", ".join([*used, total]),
+            "; ".join([*used, total]),
             _supply(run, *_FLAGS)
             if run.format not in ("llamafactory", "mindspeed-mm")
             else "the log counts no tokens, or give --devices",

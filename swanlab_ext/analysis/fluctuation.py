@@ -42,9 +42,9 @@ def _slowdowns(times: Series, measures: list[Floats], levels: list[Floats]) -> l
     for measure, level in zip(measures, levels, strict=True):
         doubt = 1.25 * robust.noise(measure) * (1 / opening + 1 / _WINDOW) ** 0.5
         slow &= level - np.median(measure[:opening]) > max(np.log(_SLOWDOWN), 4.5 * doubt)
-    findings, before = [], float(np.median(times.values[:opening]))
+    findings, before = [], robust.trimmed_mean(times.values[:opening])
     for first, last in robust.stretches(slow, gap=max(_WINDOW, len(times) // 50)):
-        during = float(np.median(times.values[first : last + 1]))
+        during = robust.trimmed_mean(times.values[first : last + 1])
         if last - first + 1 >= FEWEST_ROWS and during > before * _SLOWDOWN:
             ending = "to the end" if last == len(times) - 1 else "and then recovered"
             evidence = (
@@ -69,7 +69,7 @@ def _slow_steps(times: Series, measures: list[Floats], levels: list[Floats]) -> 
     findings = []
     for first, last in robust.stretches(slow, gap=2):
         worst, usual = float(times.values[first : last + 1].max()), float(np.exp(levels[0][first]))
-        evidence = f"a step took {worst:.4g} s, {worst / usual:.1f}x the {usual:.4g} s around it"
+        evidence = f"a step took {worst:,.5g} s, {worst / usual:.1f}x the {usual:.4g} s around it"
         findings.append(Finding("slow_steps", int(times.steps[first]), int(times.steps[last]), evidence, worst / usual))
     return findings
 
@@ -87,8 +87,12 @@ def _by_pattern(run: Run, times: Series, events: list[Finding]) -> list[Finding]
         if len(moments) > len(times) / 3:
             continue  # so frequent that any slow step would fall on one
         on_them = [event for event in events if _touches(event, times.steps, moments)]
-        if on_them:
-            period = _period(on_them)[0]
+        periodic = _period(events)[1]
+        by_chance = len(on_them) < len(moments) / 4 or (
+            len(periodic) > 2 * len(on_them) and not _without(on_them, periodic)
+        )
+        if on_them and not by_chance:
+            period = _period(on_them)[0] if len(on_them) > len(moments) * 0.7 else None
             lead = (
                 f"Slow steps fall on {noun} ({len(on_them):,} of {len(moments):,})"
                 + f", every {period} steps" * bool(period)

@@ -38,6 +38,7 @@ def memory_growth(run: Run) -> list[Finding]:
         late = levels[-1] - levels[_BLOCKS // 2]
         if growth > max(_GROWTH * levels[0], 5 * doubt) and len(clear) >= 5 and late > growth / 3:
             evidence = f"{name} kept rising, from {levels[0]:.4g} to {levels[-1]:.4g} GiB"
-            first = int(points.steps[blocks[clear[0]][0]])
+            sag = np.linspace(levels[0], levels[-1], _BLOCKS) - levels  # deepest where a flat start bends upwards
+            first = int(points.steps[blocks[sag.argmax() if sag.max() > growth / 10 else clear[0]][0]])
             findings.append(Finding("memory_growth", first, int(points.steps[-1]), evidence, float(growth)))
     return sorted(findings, key=lambda finding: -finding.size)[:1]

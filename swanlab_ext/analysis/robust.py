@@ -20,6 +20,12 @@ def noise(values: Floats) -> float:
     return sigma(np.diff(values)) / 2**0.5
 
 
+def trimmed_mean(values: Floats) -> float:
+    """Unlike the median, it does not jump where two kinds of step alternate."""
+    cut = len(values) // 10
+    return float(np.sort(values)[cut : len(values) - cut].mean())
+
+
 def rolling_median(values: Floats, window: int) -> Floats:
     """Centred. The start is held level, so that a steep first descent is followed exactly."""
     half = min(window, len(values)) // 2

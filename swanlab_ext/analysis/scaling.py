@@ -64,7 +64,10 @@ def same_model(one: Run, other: Run) -> bool:
     names = {_model_name(one), _model_name(other)} - {None}
     if _shape_known(one, other) or len(names) > 1:
         return _shape_known(one, other)
-    return model_is_known(one, other) or one.format == other.format
+    # With no word of the model on either side, the same framework and sequence length must do.
+    anonymous = not names and bool(one.fact("layers")) == bool(other.fact("layers"))
+    alike = one.format == other.format and all(run.fact("seq_length") for run in (one, other))
+    return model_is_known(one, other) or (anonymous and alike)
 
 
 def model_is_known(one: Run, other: Run) -> bool:

@@ -18,7 +18,7 @@ from swanlab_ext.backfill.unused import why_unused
 from swanlab_ext.facts import facts_in
 from swanlab_ext.formats import FORMATS, LlamaFactory, TrainerConsole, TrainerState
 from swanlab_ext.redact import redact_text
-from swanlab_ext.run import Run
+from swanlab_ext.run import Run, iso_date
 
 
 @dataclass
@@ -97,7 +97,10 @@ def _other_ranks(chain: Chain, chains: list[Chain], spare: list[Source]) -> list
 def _name(job: Job, run: Run, source: Source, alone: bool) -> str:
     if alone and not source.named:
         return job.name
-    return source.title or (None if alone else run.fact("job_name")) or job.name
+    if source.title or alone:
+        return source.title or job.name
+    date = "" if run.clock == "file" else "-" + iso_date(run.started_at)[:10]
+    return (run.fact("job_name") or job.name) + date
 
 
 def make_names_unique(runs: list[Run]) -> None:

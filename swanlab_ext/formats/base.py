@@ -56,14 +56,16 @@ class LogFormat:
 
     def feed(self, path: Path, lines: Iterable[tuple[int, str]]) -> None:
         self.path = path
+        keep_console = self._keep_console and not self.whole_document
         for self._line_number, line in lines:
             if len(line) > limits.LINE_CHARS and not self.whole_document:
                 self.problem(f"over {limits.LINE_CHARS:,} characters long, and passed over")
                 continue
             if not self.read_step(line):
                 self._read_context(line)
-            if self._keep_console and not self.whole_document:
-                self.launch.console.add(len(self.launch.steps), line)
+            if keep_console:
+                launch = self.launch
+                launch.console.add(len(launch.steps), line)
 
     def _read_context(self, line: str) -> None:
         if self._dump and self._dump.open:

@@ -10,7 +10,7 @@ from swanlab_ext import metrics
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.derive import Derivation
-from swanlab_ext.formats.literals import json_numbers, python_literal
+from swanlab_ext.formats.literals import json_numbers, python_literal, whole_number
 from swanlab_ext.formats.scan import CUT
 from swanlab_ext.plain import flatten, plain
 
@@ -86,7 +86,7 @@ class TrainerState(LogFormat):
         history = state.pop("log_history")
         self.launch.config.update(flatten(plain({k: v for k, v in state.items() if k != "stateful_callbacks"})))
         for row in history:
-            if not isinstance(row, dict) or not isinstance(step := row.get("step"), int):
+            if not isinstance(row, dict) or (step := whole_number(row.get("step"))) is None:
                 self.problem("of log_history had no step")
                 continue
             values = {metrics.trainer_key(name): value for name, value in json_numbers(row).items() if name != "step"}

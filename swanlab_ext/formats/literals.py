@@ -17,6 +17,7 @@ _STRING = r"""'(?:[^'\\\n]|\\.)*'?|"(?:[^"\\\n]|\\.)*"?"""
 _STRINGS = re.compile(_STRING)
 _OBJECT = re.compile(rf"({_STRING})|<([\w.]{{1,200}})[^<>\n]{{0,400}}(?:<[^<>\n]{{0,200}}>[^<>\n]{{0,200}})?>")
 _CONTINUES = re.compile(r"""\s+(?:['"(\[{}\]<]|[\w.+-]+(?:[(,)\]}]|$)|-?\d+: )|\}""")
+_MOST_REPAIRS = 20
 _WORDS = {"None": None, "True": True, "False": False, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,30})")
 _DECIMAL = re.compile(r"-?\d{1,30}(?:\.\d{1,30}(?:e[-+]?\d{1,2})?|e[-+]\d\d)")
@@ -40,12 +41,30 @@ def python_literal(text: str) -> Any:
     if len(text) > limits.CONFIG_CHARS:
         return None
     text = _OBJECT.sub(lambda found: found[1] or repr(found[2]), text.strip())
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about escapes in the log's strings
-            return plain(_data(ast.parse(text, mode="eval").body))
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, LimitError):
-        return None
+    lines = text.split("\n")
+    for _ in range(_MOST_REPAIRS):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about escapes in the log's strings
+                return plain(_data(ast.parse("\n".join(lines), mode="eval").body))
+        except SyntaxError as error:
+            if not _quote_value(lines, (error.lineno or 0) - 1):
+                break
+        except (ValueError, TypeError, RecursionError, MemoryError, LimitError):
+            break
+    return None
+
+
+def _quote_value(lines: list[str], place: int) -> bool:
+    """One object with a `repr` of its own, like `Cell<>`, must not cost the whole dump: keep it as text."""
+    if len(lines) < 2 or not 0 <= place < len(lines):
+        return False
+    key, colon, rest = lines[place].rpartition("': ")
+    value = rest.rstrip(",}")
+    if not colon or value.startswith(("'", '"')):
+        return False
+    lines[place] = key + colon + repr(value) + rest[len(value) :]
+    return True
 
 
 def _data(node: ast.expr) -> Any:
@@ -78,6 +97,11 @@ def json_object(line: str, start: int) -> dict[str, Any] | None:
 
 
 _DECODER = json.JSONDecoder()
+
+
+def whole_number(value: Any) -> int | None:
+    """A step, also as the `12.0` that a pass through a data frame makes of it."""
+    return int(value) if type(value) is int or (type(value) is float and value.is_integer()) else None
 
 
 def json_numbers(row: dict[str, Any]) -> dict[str, float]:

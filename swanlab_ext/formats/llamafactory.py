@@ -7,7 +7,7 @@ from swanlab_ext import metrics
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.hf_trainer import unmask_filtered_losses
-from swanlab_ext.formats.literals import json_numbers, json_object
+from swanlab_ext.formats.literals import json_numbers, json_object, whole_number
 
 ELAPSED = "perf/elapsed_time_s"
 
@@ -47,8 +47,8 @@ class LlamaFactory(LogFormat):
 
     def _read_row(self, row: dict[str, object]) -> None:
         numbers = json_numbers(row)
-        step, total = row.get("current_steps", row.get("step")), row["total_steps"]
-        if not isinstance(step, int) or (row.get("loss") is not None and "loss" not in numbers):
+        step, total = whole_number(row.get("current_steps", row.get("step"))), whole_number(row["total_steps"])
+        if step is None or (row.get("loss") is not None and "loss" not in numbers):
             self.unreadable()
             return
         for name in ("current_steps", "step", "total_steps"):
@@ -65,7 +65,10 @@ class LlamaFactory(LogFormat):
             self._elapsed = values[ELAPSED]
         if metrics.LOSS in values:
             self._read_training(step, values)
-            if isinstance(total, int):
+            if self.launch.finished:
+                self.launch.finished = False
+                self.launch.traits.add("empty rows")
+            if total:
                 self.launch.facts["total_steps"] = total
         elif self.launch.steps:
             self._read_pause(step, total, values)
@@ -93,7 +96,7 @@ class LlamaFactory(LogFormat):
                 values[_TOKENS_PER_STEP] = tokens / steps
         self._since = now
 
-    def _read_pause(self, step: int, total: object, values: dict[str, float]) -> None:
+    def _read_pause(self, step: int, total: int | None, values: dict[str, float]) -> None:
         """An evaluation, or the row without a loss that ends a run."""
         scores = {key: value for key, value in values.items() if key.startswith(("eval/", "test/"))}
         if scores:
@@ -102,7 +105,7 @@ class LlamaFactory(LogFormat):
                 self._since = (step, values[ELAPSED], self._since[2])
         elif metrics.EPOCH in values and total == self.launch.facts.get("total_steps"):
             # Evaluations of several data sets also give rows without a loss, in the middle of a run.
-            self.launch.finished = isinstance(total, int) and step >= 0.99 * total
+            self.launch.finished = "empty rows" not in self.launch.traits or step >= 0.99 * (total or 0)
 
     @staticmethod
     def derive(run: Derivation) -> None:

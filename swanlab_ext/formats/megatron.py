@@ -107,9 +107,12 @@ class Megatron(LogFormat):
         else:
             self._closes_with_pipe |= not tail.strip()
         labels, values = [], []
-        for cell in cells:
+        last_known = max((n for n, cell in enumerate(cells) if cell.partition(":")[0].strip() in _KEYS), default=0)
+        for place, cell in enumerate(cells):
             label, colon, text = cell.strip().partition(":")
             if not colon or not _LABEL.fullmatch(label):
+                if place < last_known and "loss: " in body:
+                    continue  # a fork's own cell
                 tail = cell  # other output, glued on
                 break
             if (value := number(text)) is not None:

@@ -62,12 +62,13 @@ class MindFormers(LogFormat):
     def __init__(self, path: Path, label: str | None = None, keep_console: bool = True) -> None:
         super().__init__(path, label, keep_console)
         self._awaits_second_record = False
+        self._shapes: dict[Keys, Keys] = {}
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line) if "step:[" in line else []
         for before, head, body in pieces:
             self._read_record(before, int(head[1]), int(head[2]), body)
-        if "samples/s/p" in line and (found := _RATE.search(line)):
+        if "samples/s/p" in line and (found := _RATE.search(line, line.index("samples/s/p") - 44)):
             self._second_record((_RATE_KEY,), float(found[1]))
             return True
         if "Per sink_size" in line and (found := _SINK.search(line)):
@@ -81,7 +82,7 @@ class MindFormers(LogFormat):
     def _read_record(self, before: str, step: int, length: int, body: str) -> None:
         self._awaits_second_record = False
         epoch = _EPOCH.search(before, max(len(before) - 40, 0))
-        values = self._cells(body) if length and (epoch or before.endswith("{ ")) else None
+        values = self._read_cells(body) if length and (epoch or before.endswith("{ ")) else None
         if not values:
             self.unreadable(body)
             return
@@ -103,9 +104,23 @@ class MindFormers(LogFormat):
         elif self.row(step, clock_in(before), tuple(values), values.values()):
             self._awaits_second_record = True
             self.launch.facts["total_steps"] = total
-            self.launch.traits.add("graph" if epoch else "pynative")
+            if not epoch:
+                self.launch.traits.add("pynative")
         if metrics.LOSS not in values:
             self.launch.traits.add("stage without loss")
+
+    def _read_cells(self, body: str) -> dict[str, float] | None:
+        """The quick way, for a line whose cells are all plain numbers under names that were seen before."""
+        bare = body.replace("ms,", ",").replace("False", "0").replace("[", "").replace("]", "").rstrip("T }")
+        parts = bare.replace(",", ":").split(":")
+        names = tuple(parts[::2])
+        try:
+            return dict(zip(self._shapes[names], map(float, parts[1::2]), strict=True))
+        except (KeyError, ValueError):
+            values = self._cells(body)
+        if values and tuple(values) == tuple(map(_key, names)) and len(self._shapes) < 1000:
+            self._shapes[names] = tuple(values)
+        return values
 
     def _cells(self, body: str) -> dict[str, float] | None:
         values: dict[str, float] = {}
@@ -128,15 +143,17 @@ class MindFormers(LogFormat):
                     continue
                 elif not any(later.partition(":")[0] in _KEYS for later in cells[place:]):
                     value = last_number(text)  # the line ends here, with other output glued on
-                    del cells[place:]
+                    del cells[len(cells) if value is None else place :]
             if key and value is not None:
                 values[key] = value
             elif cell.endswith(CUT):
                 if metrics.LOSS not in values:
                     return None
                 self.unreadable(cell)
-            elif name.strip() in _KEYS:
+            elif key == metrics.LOSS:
                 return None
+            elif name.strip() in _KEYS:
+                self.problem(f"had a value of {name.strip()} that could not be read")
             elif not key:
                 break
         return values

@@ -12,7 +12,7 @@ NUMBER = r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?(?:[eE][-+]?\d{1,4})?|\.\d{1,40}|[nN][
 _WRAPPED = re.compile(rf"(?:[\w.]{{1,30}}\(|\[ ?)({NUMBER})(?:,[^()]{{0,80}})?[)\]]")
 _BARE = re.compile(NUMBER)
 _YEAR_GLUED = re.compile(rf"({NUMBER}?)20\d\d-\d\d-\d\d[ T]")
-_CLOCK = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d):(\d\d)(?:[.,](\d{1,6}))?")
+_CLOCK = re.compile(r"(2\d{3}-\d\d-\d\d \d\d:\d\d):(\d\d)(?:[.,](\d{1,6}))?")
 _CONSTANTS = {"True": 1.0, "False": 0.0}
 
 _LAUNCHER = re.compile(
@@ -68,7 +68,7 @@ def _minute_start(text: str) -> float | None:
         moment = datetime.fromisoformat(text)
     except ValueError:
         return None
-    return moment.replace(tzinfo=timezone.utc).timestamp() if 1971 <= moment.year <= 2200 else None
+    return moment.replace(tzinfo=timezone.utc).timestamp() if moment.year <= 2200 else None
 
 
 def without_launcher(line: str) -> str:

@@ -9,11 +9,11 @@ from swanlab_ext import metrics
 from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import Keys
-from swanlab_ext.formats.literals import json_numbers, json_object
+from swanlab_ext.formats.literals import json_numbers, json_object, whole_number
 from swanlab_ext.formats.scan import CUT, last_number, number
 
 _STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
-_JSON_ROW = re.compile(r'\{"step": ?\d{1,14}, ?"data": ?\{')
+_JSON_ROW = re.compile(r'\{"step": ?\d{1,14}(?:\.0)?, ?"data": ?\{|\{"data": ?\{"[\w-]{1,80}/')
 _DUMP = re.compile(r"\{'(?:actor_rollout_ref|data|model)': ")
 _RESUME = re.compile(r"(?:Setting global step to |Resuming from .{0,1000}?global_step_)(\d{1,14})(?![\d\0])")
 _TOTAL = re.compile(r"(?:Total training steps:|total number of steps) (\d{1,14})(?![\d\0])")
@@ -28,7 +28,7 @@ _ROUNDED = "three decimals"
 class Verl(LogFormat):
     names = ("verl",)
     in_time_order = False
-    step_mark = re.compile(rf"step:\d{{1,14}} - [^\s:]{{1,400}}/[^\s:]{{1,400}}:|{_JSON_ROW.pattern}")
+    step_mark = re.compile(rf"step:\d{{1,14}} - [^\s:/]{{1,400}}/[^\s:]{{1,400}}:|{_JSON_ROW.pattern}")
     header_mark = re.compile(r"\{'actor_rollout_ref': |-m verl\.trainer\.")
 
     def __init__(self, path: Path, label: str | None = None, keep_console: bool = True) -> None:
@@ -37,7 +37,7 @@ class Verl(LogFormat):
         self._row_keys: Keys = ()
 
     def read_step(self, line: str) -> bool:
-        if '"step"' in line and (starts := [found.start() for found in _JSON_ROW.finditer(line)]):
+        if '"data"' in line and (starts := [found.start() for found in _JSON_ROW.finditer(line)]):
             for start, end in zip(starts, [*starts[1:], len(line)], strict=True):
                 self._read_json(line[start:end])
             return True
@@ -54,11 +54,11 @@ class Verl(LogFormat):
 
     def _read_json(self, text: str) -> None:
         row = json_object(text, 0)
-        if row is None:
+        if row is None or (step := whole_number(row.get("step"))) is None or not isinstance(row["data"], dict):
             self.unreadable(text)
         elif values := json_numbers(row["data"]):
             self.launch.traits.add("data file")
-            self._add(row["step"], tuple(values), list(values.values()))
+            self._add(step, tuple(values), list(values.values()))
 
     def _cells(self, body: str) -> tuple[Keys, list[float]] | None:
         parts = body.replace(" - ", ":").split(":")
@@ -84,6 +84,8 @@ class Verl(LogFormat):
             whole = _ROUNDED in self.launch.traits and _THREE_DECIMALS.fullmatch(text[:-1]) and text.endswith(CUT)
             value = number(text[:-1]) if whole else last_number(text)
             more_follow = place < len(cells) and re.fullmatch(r"[^\s:]+/[^\s:]+:\S+", cells[place].strip())
+            if more_follow and not re.match(r"[-+.\d]", text):
+                continue  # a list or a word, which some forks print
             if more_follow or (value is None and not cell.endswith(CUT)):
                 return None
             if value is not None:

@@ -35,7 +35,6 @@ class TrackingCallback(swanlab.Callback):
         if peak_tflops is not None and not (isinstance(peak_tflops, int | float) and 0 < peak_tflops < math.inf):
             raise ValueError(f"peak_tflops must be a positive number, not {peak_tflops!r}.")
         self._tracker = Tracker(self._framework, init_arguments(init_kwargs), log_config, peak_tflops)
-        self._evaluating = False
         self._evaluated: Mapping[str, Any] | None = None
         with self._tracker.warnings.guard("keep secrets out of the console log"):
             live.redact_captured_text()
@@ -99,13 +98,11 @@ class TrackingCallback(swanlab.Callback):
         elif (training := tracker.training) and tracker.leads:
             training.observe(event, state, control)
         if event in ("on_prediction_step", "on_step_begin", "on_train_begin"):
-            self._evaluating, self._evaluated = event == "on_prediction_step", None
+            self._evaluated = None
 
     def _after(self, event: str, args: Any, state: Any) -> None:
         tracker = self._tracker
-        if event in ("on_evaluate", "on_predict"):
-            self._evaluating = False
-        elif event in ("on_save", "on_train_end") and tracker.leads and tracker.experiment:
+        if event in ("on_save", "on_train_end") and tracker.leads and tracker.experiment:
             experiment = tracker.experiment
             if event == "on_train_end" and (training := tracker.training):
                 experiment.trainer_mark = tracker.trainer_mark
@@ -175,9 +172,8 @@ class TrackingCallback(swanlab.Callback):
 
     def _is_evaluation(self, logs: Mapping[str, Any]) -> bool:
         """The keys don't tell: `metric_key_prefix="train"` gives those of the summary that ends a training."""
-        if "train_runtime" in logs and self._tracker.training:
-            return getattr(self._framework.trainer(), "is_in_train", False)
-        return self._evaluating and any(str(name).endswith("_runtime") for name in logs)
+        timed = any(str(name).endswith("_runtime") for name in logs)
+        return timed and any("metric_key_prefix" in variables for variables in self._framework.trainer_frames())
 
     def _row(self, values: dict[str, Any], state: Any) -> dict[str, Any]:
         return {**values, "train/global_step": state.global_step}

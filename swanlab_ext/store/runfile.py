@@ -109,9 +109,12 @@ def _varint(number: int) -> bytes:
 
 
 def _side_by_side(count: int, *columns: bytes | Bytes) -> Bytes:
-    return np.hstack(
-        [np.broadcast_to(np.frombuffer(c, np.uint8), (count, len(c))) if isinstance(c, bytes) else c for c in columns]
-    ).copy(order="C")
+    blocks = [np.frombuffer(column, np.uint8) if isinstance(column, bytes) else column for column in columns]
+    rows, start = np.empty((count, sum(block.shape[-1] for block in blocks)), np.uint8), 0
+    for block in blocks:
+        rows[:, start : start + block.shape[-1]] = block
+        start += block.shape[-1]
+    return rows
 
 
 def read_records(path: Path) -> Iterator[bytes]:

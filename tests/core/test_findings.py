@@ -74,6 +74,7 @@ def test_healthy_runs_get_next_to_none():
     ("marks", "pattern"),
     [
         ({}, "periodic"),
+        ({"eval/loss": [75, 200]}, "periodic"),
         ({"events/checkpoint": range(49, 200, 50)}, "checkpoint"),
         ({"eval/loss": range(50, 201, 50)}, "evaluation"),
     ],

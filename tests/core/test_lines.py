@@ -199,3 +199,30 @@ def test_dual_chip_tables_keep_each_chip_and_their_times():
         24,
         48,
     ]
+
+
+def test_a_forks_odd_cells_do_not_cost_the_step():
+    assert points(read_lines([classic(1, "[tag] x | eta: 1:02:03 | lm loss: 2.0 |")]), "train/loss") == {1: 2.0}
+    assert points(read_lines(["step:1 - a/b:[1, 2] - critic/score/mean:0.5"]), "train/reward") == {1: 0.5}
+    run = read_lines(["{ Epoch:[1/1], step:[2/4], loss: 1.5, lr: [1e-05 2e-05], overflow cond: True, loss_scale: 8.0"])
+    assert (points(run, "train/loss_scale"), noticed(run, "value of lr")) == ({2: 8}, True)
+
+
+def test_an_object_with_a_repr_of_its_own_does_not_cost_the_dump():
+    dump = ["{'model': {'seq_length': 128},", " 'runner_wrapper': {'scale_sense': DynamicLossScaleUpdateCell<>}}"]
+    run = read_lines(
+        dump, ["{ Epoch:[1/1], step:[2/4], loss: 1.5, per_step_time: 500ms", " 50.0% | | 2.00000 samples/s/p"]
+    )
+    assert (points(run, TOKENS), run.config["runner_wrapper.scale_sense"]) == ({2: 256}, "DynamicLossScaleUpdateCell<>")
+
+
+def test_json_rows_survive_sorted_keys_and_decimal_steps():
+    row = json.dumps({"step": 3.0, "data": {"critic/score/mean": 0.5}}, sort_keys=True)
+    assert points(read_lines([row], name="a.jsonl"), "train/reward") == {3: 0.5}
+    assert points(read_lines([factory_row(3.0, 1)], name="b.jsonl"), "train/loss") == {3: 1.0}
+
+
+@pytest.mark.parametrize(("steps", "state"), [((10, 20, -20), "finished"), ((10, -10, 20, -20), "aborted")])
+def test_a_llamafactory_row_without_loss_ends_a_run_unless_it_is_an_evaluations(steps, state):
+    rows = [factory_row(abs(step), abs(step), epoch=1, loss=1.0 if step > 0 else None) for step in steps]
+    assert read_lines(rows, name="trainer_log.jsonl").state == state

@@ -60,3 +60,8 @@ def test_look_alikes_are_kept(name):
 )
 def test_credentials_in_text(text, masked):
     assert redact_text(text) == masked
+
+
+def test_a_value_can_show_that_a_token_is_no_secret():
+    config = {"tool_token": "<tool>", "chi2_token": 1.5, "password": 1234}
+    assert redact_config(config) == config | {"password": "***"}

@@ -167,3 +167,9 @@ def test_export_has_one_row_a_step_and_no_formula():
         ["2", "1.25", "", "", "3.5", "3.5"],
     ]
     assert "holds 2 runs" in cli("export", FIXTURES / "fresh-restart", status=2).stderr
+
+
+def test_runs_that_may_be_of_different_models_get_no_linearity():
+    job_log("runs/known")
+    write(Path("runs/unknown/train.log"), log.llm_fsdp2(replace(JOB, devices=8)))
+    assert cli_json("report", "runs")["linearity"] == []
