@@ -38,6 +38,7 @@ class TrackingCallback(swanlab.Callback):
         self._evaluated: Mapping[str, Any] | None = None
         with self._tracker.warnings.guard("keep secrets out of the console log"):
             live.redact_captured_text()
+            live.speed_up_console_capture()
         # The bookkeeping goes around each hook, so that a subclass need not call super(), and may be slow.
         for event in _EVENTS:
             if hook := getattr(self, event, None):

@@ -1,10 +1,11 @@
 """Repairs to a live SwanLab run that the SDK offers no switch for. Each is tried apart: callers guard them."""
 
+import queue
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from importlib import import_module
 from typing import Any
 
@@ -38,6 +39,14 @@ def redact_captured_text() -> None:
         setattr(module, name, _redacting(getattr(module, name)))
 
 
+@cache
+def speed_up_console_capture() -> None:
+    """The capture copies a styled cell for each character, 0.5 ms a line, and then reads only the characters."""
+    cell = internal(f"{_INTERNAL}.run.components.terminal.emulator", "Char")
+    unstyled = lru_cache(maxsize=4096)(cell)
+    cell.copy = staticmethod(unstyled)
+
+
 def _redacting(read: Callable[[], str | None]) -> Callable[[], str | None]:
     @wraps(read)
     def redacted() -> str | None:
@@ -55,12 +64,50 @@ def identity_of(run: Any) -> dict[str, Any]:
 
 def set_config(run: Any, config: dict[str, Any]) -> None:
     """As `run.config.update`, which would store None as `{}`."""
-    run.config.update(config)
-    nones = [key for key, value in config.items() if value is None]
-    if nones and run.mode != "disabled":
-        with suppress(AttributeError):
-            run.config._config.update(dict.fromkeys(nones))
-            run.config._flush()
+    held = run.config
+    if not all(hasattr(held, name) for name in ("_config", "_set_value", "_flush")):
+        held.update(config)
+        return
+    for key, value in config.items():
+        held._set_value(key, None)  # gives the key its place
+        held._config[key] = value
+    if run.mode != "disabled":
+        held._flush()
+
+
+class _Bursts:
+    """SwanLab's event queue as its writing thread sees it: emptied once a second.
+
+    Waking for each event costs training three times as much. And the thread writes only when the queue runs dry or
+    a hundred records wait, so that a steady trickle would stay in memory for long.
+    """
+
+    def __init__(self, events: "queue.Queue[Any]", flush: Callable[[], None]) -> None:
+        self._events, self._flush = events, flush
+        self._wake, self._idle = threading.Event(), threading.Event()
+        self._ran_dry = False
+
+    def put(self, event: Any) -> None:
+        """Only the order to stop comes this way."""
+        self._events.put(event)
+        self._wake.set()
+
+    def get(self, timeout: float) -> Any:
+        if self._ran_dry:  # and the thread has written what it held
+            self._flush()
+            self._idle.set()
+            self._wake.wait(_FLUSH_S)
+            self._wake.clear()
+        self._ran_dry = self._events.empty()
+        if self._ran_dry:
+            raise queue.Empty
+        return self._events.get_nowait()
+
+    def drain(self) -> None:
+        for _ in range(2):  # the burst under way may have looked before the last event came
+            self._idle.clear()
+            self._wake.set()
+            self._idle.wait(5)
 
 
 class RunFile:
@@ -76,8 +123,7 @@ class RunFile:
         self._store.write = self._write_guarded
         close = self._store.close
         self._store.close = lambda: self._guarded(close, even_if_broken=True)
-        run._components.consumer._batch_size = 1  # else a steady trickle waits for a hundred records
-        threading.Thread(target=self._keep_flushing, name="swanlab-ext flush", daemon=True).start()
+        self._events = run._components.consumer._queue = _Bursts(run._components.emitter.queue, self._flush)
 
     def _guarded(self, action: Callable[..., None], *args: Any, even_if_broken: bool = False) -> None:
         with self._lock:
@@ -101,17 +147,9 @@ class RunFile:
         with suppress(AssertionError, ValueError):  # it was closed meanwhile
             self._guarded(self._store.ensure_flushed)
 
-    def _keep_flushing(self) -> None:
-        while self._run.alive:
-            self._flush()
-            time.sleep(_FLUSH_S)
-
     def mark_aborted(self, reason: str) -> None:
         """Store all that was logged, and the final state, but leave the run open: its process may or may not go on."""
-        waiting, deadline = self._run._components.emitter.queue, time.monotonic() + 10
-        while not waiting.empty() and time.monotonic() < deadline:
-            time.sleep(0.01)
-        time.sleep(0.2)  # for the last event, which has left the queue but not yet reached the file
+        self._events.drain()
         finish = {"state": "RUN_STATE_ABORTED", "error": reason, "finished_at": timestamp(time.time())}
         self._write_guarded(record_class()(num=FINISH_NUMBER, finish=finish).SerializeToString())
         self._flush()
