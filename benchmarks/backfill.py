@@ -70,7 +70,8 @@ def row(measure, result):
 def against_baseline(measure, mine, theirs):
     row(
         measure,
-        f"{mine.rate / theirs.rate:.1f}x: {mine.points:,} points in {mine.seconds:.2f} s, baseline {theirs.points:,} in {theirs.seconds:.1f} s",
+        f"{mine.rate / theirs.rate:.1f}x: {mine.points:,} points in {mine.seconds:.2f} s,"
+        f" baseline {theirs.points:,} in {theirs.seconds:.1f} s",
     )
 
 
@@ -92,7 +93,8 @@ def million():
     small, large = ours(generated("megatron", 100_000)), ours(generated("megatron", 1_000_000), repeats=1)
     row(
         "1,000,000 steps",
-        f"{large.seconds / small.seconds:.1f}x the time of 100,000 ({large.seconds:.1f} s); peak {large.megabytes:.0f} MB",
+        f"{large.seconds / small.seconds:.1f}x the time of 100,000 ({large.seconds:.1f} s); peak"
+        f" {large.megabytes:.0f} MB",
     )
 
 

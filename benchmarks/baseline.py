@@ -13,10 +13,18 @@ MEGATRON = re.compile(
     r"iteration +(\d+)/.*samples: +(\d+) .*\(ms\): (\S+) .*GPU\): (\S+) .*rate: (\S+) .*size: +(\d+) .*lm loss: (\S+) "
     r".*scale: (\S+) .*norm: (\S+) .*skipped iterations: +(\d+) .*nan iterations: +(\d+)"
 )
-MEGATRON_KEYS = (
-    "train/consumed_samples perf/step_time_s perf/tflops_per_device train/learning_rate train/global_batch_size "
-    "train/loss train/loss_scale train/grad_norm train/number_of_skipped_iterations train/number_of_nan_iterations"
-).split()
+MEGATRON_KEYS = [
+    "train/consumed_samples",
+    "perf/step_time_s",
+    "perf/tflops_per_device",
+    "train/learning_rate",
+    "train/global_batch_size",
+    "train/loss",
+    "train/loss_scale",
+    "train/grad_norm",
+    "train/number_of_skipped_iterations",
+    "train/number_of_nan_iterations",
+]
 VERL_NAMES = {
     "train/reward": "critic/score/mean",
     "train/grad_norm": "actor/grad_norm",

@@ -67,7 +67,8 @@ def main():
         added = [run.step / plain.step - 1 for run, plain in pairs]
         step, start = median(run.step for run in runs), median(run.start - plain.start for run, plain in pairs)
         print(
-            f"| {name} | {1000 * step:.1f} | {median(added):+.1%} ({min(added):+.1%} to {max(added):+.1%}) | {start:.2f} s |"
+            f"| {name} | {1000 * step:.1f} | {median(added):+.1%} ({min(added):+.1%} to"
+            f" {max(added):+.1%}) | {start:.2f} s |"
         )
 
 

@@ -121,12 +121,17 @@ def megatron_steps(job, loss_cell="lm loss", eval_every=0):
         )
         if eval_every and s.number % eval_every == 0:
             loss = s.loss + 0.1
-            yield f" validation loss at iteration {s.number} | lm loss value: {loss:.6E} | lm loss PPL: {math.exp(loss):.6E} | "
+            yield (
+                f" validation loss at iteration {s.number} | lm loss value: {loss:.6E} | lm loss"
+                f" PPL: {math.exp(loss):.6E} | "
+            )
 
 
 def megatron_end(job):
     if job.finishes:
-        yield f"[after training is done] datetime: {job.start + timedelta(milliseconds=job.ms * (job.total + 9)):%F %T} "
+        yield (
+            f"[after training is done] datetime: {job.start + timedelta(milliseconds=job.ms * (job.total + 9)):%F %T} "
+        )
 
 
 def megatron(job, **settings):
@@ -151,7 +156,8 @@ def llm_fsdp2(job):
     yield f"INFO [{job.start}] >> ***** Running training (FSDP2) *****"
     for s in job.steps():
         yield (
-            f"INFO [{s.clock}] >>  iteration {s.number:8d}/{job.total:8d} | consumed samples: {s.number * job.batch:10d} |"
+            f"INFO [{s.clock}] >>  iteration {s.number:8d}/{job.total:8d} | consumed samples:"
+            f" {s.number * job.batch:10d} |"
             f" consumed tokens: {s.number * job.batch * job.length:10d} | elapsed time per iteration (ms): {s.ms:.2f} |"
             f" learning rate: {s.lr:.6E} | global batch size: {job.batch:5d} | lm loss: {s.loss:.6E} |"
             f" grad norm: {s.grad_norm:.3f} | max_memory_allocated(GB): 20.10 | max_memory_reserved(GB): 24.50 |"
@@ -169,12 +175,18 @@ def mm_fsdp2(job):
             f" elapsed time per iteration (ms): {s.ms:.1f} | learning rate: {s.lr:.6E} |"
             f" global batch size: {job.batch:5d} | loss: {s.loss:.6E} | grad norm: {s.grad_norm:.3f} |"
         )
-    yield f"{prefix} ** validation after iteration {s.number} ** | validation steps: 4 | validation loss: {s.loss + 0.1:.6E} |"
+    yield (
+        f"{prefix} ** validation after iteration {s.number} ** | validation steps: 4 | validation"
+        f" loss: {s.loss + 0.1:.6E} |"
+    )
 
 
 def mindspeed_rl(job, prefix=True, old=False):
     if prefix:
-        yield f"(train pid=71) {job.start},000 - INFO - [{job.start}] sync start grpo training at iteration: {job.first - 1}/{job.total} ..."
+        yield (
+            f"(train pid=71) {job.start},000 - INFO - [{job.start}] sync start grpo training at"
+            f" iteration: {job.first - 1}/{job.total} ..."
+        )
     for s in job.steps():
         rate = job.tokens_per_device(s)
         cells = {"timing/all": s.seconds, "actor/grad_norm": s.grad_norm, "grpo/score/mean": s.reward / 2}
@@ -274,7 +286,8 @@ def mindformers(job, rank=0, stages=1, info_log=False, shape="graph"):
         if shape == "old":
             yield record(
                 s.time,
-                f"{where}, loss:[{loss:.3f}/2.000], time:{s.ms:.3f} ms, lr:[{s.lr}], overflow cond: False, loss_scale: 1.0",
+                f"{where}, loss:[{loss:.3f}/2.000], time:{s.ms:.3f} ms, lr:[{s.lr}], overflow"
+                " cond: False, loss_scale: 1.0",
             )
             yield record(
                 s.time, f"Per sink_size step time: {s.ms:.3f} ms, per step time: {s.ms:.3f} ms, avg loss: 2.000"
@@ -317,7 +330,10 @@ def llamafactory(job):
 
 
 def trainer_console(job, rows=True):
-    yield f"[INFO|{job.start}] llamafactory.hparams.parser:406 >> Process rank: 0, world size: {job.devices}, device: npu:0"
+    yield (
+        f"[INFO|{job.start}] llamafactory.hparams.parser:406 >> Process rank: 0, world size:"
+        f" {job.devices}, device: npu:0"
+    )
     banner = ["***** Running training *****", f"  Total optimization steps = {job.total}"]
     banner.append(f"  Total train batch size (w. parallel, distributed & accumulation) = {job.batch}")
     yield from (f"[INFO|trainer.py:2414] {job.start},000 >> {line}" for line in banner)
@@ -368,9 +384,13 @@ def npu_smi(job, samples=3, cards=2, chips=1, times=True):
                 power, physical = "-" if chip else f"{300.5 + card}", card * chips + chip if chips > 1 else ""
                 yield from (
                     rule,
-                    f"| {card:<5} {'910B3':<19} | OK            | {power:<11} {55 + sample % 5:<17} 0    / 0             |",
+                    f"| {card:<5} {'910B3':<19} | OK            | {power:<11}"
+                    f" {55 + sample % 5:<17} 0    / 0             |",
                 )
-                yield f"| {chip:<5} {physical:<19} | 0000:81:00.0  | {70 + sample % 7:<11} 0    / 0          {51200 + chip}/ 65536         |"
+                yield (
+                    f"| {chip:<5} {physical:<19} | 0000:81:00.0  | {70 + sample % 7:<11} 0    / 0"
+                    f"          {51200 + chip}/ 65536         |"
+                )
         yield "| NPU     Chip              | Process id    | Process name             | Process memory(MB)      |"
         yield "| 0       0                 | 99071         | python                   | 7746                    |"
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from swanlab_ext import limits
@@ -60,6 +61,7 @@ def key_for(label: str) -> str:
     return valid_key(("perf/" if _ABOUT_SPEED.search(slug) else "train/") + slug)
 
 
+@lru_cache(maxsize=4096)
 def trainer_key(name: str) -> str:
     """The key that SwanLab's own callbacks give to an entry of a Trainer's log."""
     if name in _WHOLE_RUN:

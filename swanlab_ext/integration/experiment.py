@@ -122,7 +122,7 @@ class Experiment:
             return
         if step != self.step:
             self.step, self.keys_at_step = step, set()
-        usable = self._usable(flatten(values), step)
+        usable = self._usable(flatten(values) if any(type(v) is dict for v in values.values()) else values, step)
         once = {self.prefix + key: usable.pop(key) for key in _BOOKKEEPING if key in usable}
         row = {key: value for key, value in once.items() if key not in self.keys_at_step}
         row = metrics.repeat_keys({self.prefix + key: value for key, value in usable.items()}, self.keys_at_step) | row
@@ -130,7 +130,7 @@ class Experiment:
         if row:
             self.run.log(row, step=step)
 
-    def _usable(self, values: dict[str, Any], step: int) -> dict[str, Any]:
+    def _usable(self, values: Mapping[str, Any], step: int) -> dict[str, Any]:
         usable: dict[str, Any] = {}
         for key, value in values.items():
             try:

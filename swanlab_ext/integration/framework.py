@@ -46,6 +46,9 @@ class Framework(ABC):
     def integers(self, tensor: Any) -> Any: ...
 
     @abstractmethod
+    def count_nonzero(self, tensor: Any) -> Any: ...
+
+    @abstractmethod
     def key_value_store(self) -> Any:
         """The store through which the job's processes found one another."""
 

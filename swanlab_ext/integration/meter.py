@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Mapping
 from functools import wraps
 from time import perf_counter
 from typing import Any
@@ -35,6 +36,11 @@ class Stopwatch:
         self._undecided = 0.0
 
 
+def _add(total: Any, more: Any) -> Any:
+    """Adding a tensor to 0 would cost an operation on the device."""
+    return more if isinstance(total, int) and not total else total + more
+
+
 class Meter:
     def __init__(
         self, layout: Layout, counter: BatchCounter, totals: JobTotals, size: ModelSize, warnings: Warnings
@@ -43,7 +49,7 @@ class Meter:
         self.tokens_before: float | None = 0  # in earlier launches; None if unknown
         self._layout, self._counter, self._totals, self._size, self._warnings = layout, counter, totals, size, warnings
         self._pending: list[Any] = [0, 0, 0]
-        self._loss: Any = 0.0
+        self._loss: Any = 0  # a sum since the last report: only whether it is finite matters
         self._steps = self._unreported_steps = 0
         self._countable = True
         self._window_start = Counts()
@@ -56,11 +62,12 @@ class Meter:
 
         @wraps(step)
         def counted_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._layout.counts_here and self._countable:
-                self._count(inputs)
+            batch = dict(inputs) if isinstance(inputs, Mapping) else inputs  # the step may take the labels out
             loss = step(model, inputs, *args, **kwargs)
+            if self._layout.counts_here and self._countable:
+                self._count(batch)
             with self._warnings.guard("check the loss"):
-                self._loss = self._loss + (loss.detach() if hasattr(loss, "detach") else loss) * 0
+                self._loss = _add(self._loss, loss if getattr(loss, "grad_fn", None) is None else loss.detach())
             return loss
 
         self._replaced = vars(trainer).get("training_step")
@@ -83,7 +90,7 @@ class Meter:
                 "count a batch", "the batches hold no tensors to count, so only the step time is logged"
             )
         else:
-            self._pending = [total + count for total, count in zip(self._pending, counts, strict=True)]
+            self._pending = list(map(_add, self._pending, counts))
 
     def end_step(self) -> None:
         self._steps += 1
@@ -92,7 +99,7 @@ class Meter:
 
     @property
     def saw_nonfinite_loss(self) -> bool:
-        loss = self._loss.sum() if hasattr(self._loss, "sum") else self._loss
+        loss = self._loss.sum() if len(getattr(self._loss, "shape", ())) else self._loss
         return not math.isfinite(float(loss))
 
     def report(self) -> None:
@@ -102,7 +109,7 @@ class Meter:
             samples, tokens, padded_tokens = map(int, self._pending)
             counts = Counts(samples, tokens, padded_tokens, self.saw_nonfinite_loss)
             self.stopwatch.kept += perf_counter() - started  # the device was still training
-            self._pending, self._loss, self._unreported_steps = [0, 0, 0], 0.0, 0
+            self._pending, self._loss, self._unreported_steps = [0, 0, 0], 0, 0
             self._totals.report(counts)
 
     def total_tokens(self) -> float | None:

@@ -61,6 +61,9 @@ class _PaddleNLP(Framework):
     def integers(self, tensor: Any) -> Any:
         return tensor.astype("int64")
 
+    def count_nonzero(self, tensor: Any) -> Any:
+        return tensor.astype("bool").sum()
+
     def key_value_store(self) -> Any:
         return paddle.base.core.create_or_get_global_tcp_store() if paddle.distributed.is_initialized() else None
 
@@ -107,16 +110,21 @@ class SwanLabCallback(TrackingCallback, TrainerCallback):
     __doc__ = TrackingCallback.__doc__
     _framework = _PaddleNLP()
     _squared_norm: Any = None
+    _trained: tuple[Any, ...] = ()  # walking the model for them costs as much as the norm
 
     def _before(self, event: str, args: Any, state: Any, control: Any, kwargs: dict[str, Any]) -> None:
         super()._before(event, args, state, control, kwargs)
-        if event == "on_optimizer_begin" and self._tracker.leads and state.is_world_process_zero:
+        if event == "on_train_begin":
+            self._trained = tuple(p for p in kwargs["model"].parameters() if not p.stop_gradient)
+        elif event == "on_train_end":
+            self._trained = ()
+        elif event == "on_optimizer_begin" and self._tracker.leads and state.is_world_process_zero:
             step, by_steps = state.global_step + 1, args.logging_strategy.value == "steps"
             due = step % args.logging_steps == 0 if by_steps else args.logging_strategy.value == "epoch"
             # Where the gradients are spread over ranks, their norm would need a collective.
             whole = not args.use_hybrid_parallel and not args.sharding
             if whole and (due or (step == 1 and args.logging_first_step)):
-                self._squared_norm = _squared_norm(kwargs["model"], kwargs.get("scaler"))
+                self._squared_norm = _squared_norm(self._trained, kwargs.get("scaler"))
 
     def _row(self, values: dict[str, Any], state: Any) -> dict[str, Any]:
         row = super()._row(values, state)
@@ -128,15 +136,21 @@ class SwanLabCallback(TrackingCallback, TrainerCallback):
         return row
 
 
-def _squared_norm(model: Any, scaler: Any) -> Any:
+def _squared_norm(parameters: tuple[Any, ...], scaler: Any) -> Any:
     """Before clipping, as transformers logs it. PaddleNLP computes none that a callback could read."""
-    gradients = [p.main_grad if getattr(p, "main_grad", None) is not None else p.grad for p in model.parameters()]
-    with paddle.no_grad():
-        squares = [paddle.nn.clip._squared_l2_norm(g) for g in gradients if g is not None and g.is_dense()]
-        if not squares or len(squares) < sum(gradient is not None for gradient in gradients):
-            return None
-        total = paddle.add_n([s if s.dtype == paddle.float32 else s.astype("float32") for s in squares])
-        return total / scaler._scale**2 if scaler is not None else total
+    squares = []
+    for parameter in parameters:
+        gradient = getattr(parameter, "main_grad", None)
+        gradient = parameter._grad_ivar() if gradient is None else gradient
+        if gradient is not None:
+            if not gradient.is_dense():
+                return None
+            full = gradient if gradient.dtype == paddle.float32 else gradient.astype("float32")
+            squares.append(paddle._C_ops.squared_l2_norm(full))
+    if not squares:
+        return None
+    total = paddle._C_ops.add_n(squares)
+    return total / scaler._scale**2 if scaler is not None else total
 
 
 class PredictionCallback(PredictingCallback, SwanLabCallback):

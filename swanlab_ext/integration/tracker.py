@@ -204,9 +204,7 @@ class Tracker:
             with self.warnings.guard("reach the other ranks, so throughput takes rank 0's batches for all ranks'"):
                 store = self.framework.key_value_store()
         totals = JobTotals(layout, store, lambda message: self.warnings.once("ranks", message))
-        meter = Meter(
-            layout, BatchCounter.of(self.framework.integers, model, self.tokenizer), totals, size, self.warnings
-        )
+        meter = Meter(layout, BatchCounter.of(self.framework, model, self.tokenizer), totals, size, self.warnings)
         if state.global_step:
             meter.tokens_before = identity.get("tokens") if identity else None
         if (trainer := self.framework.trainer()) is not None:

@@ -62,6 +62,9 @@ class _Transformers(Framework):
     def integers(self, tensor: Any) -> Any:
         return tensor.long()
 
+    def count_nonzero(self, tensor: Any) -> Any:
+        return tensor.bool().sum()  # every back end has these two
+
     def key_value_store(self) -> Any:
         return torch.distributed.distributed_c10d._get_default_store()
 

@@ -17,7 +17,10 @@ COUNTERS = "number of skipped iterations:   0 | number of nan iterations:   0 |"
 
 
 def classic(step, cells="lm loss: 2.5E+00 | grad norm: 1.0 |", time="(ms): 2000.0", batch=8):
-    return f" iteration {step:8d}/     100 | elapsed time per iteration {time} | global batch size: {batch} | {cells} {COUNTERS}"
+    return (
+        f" iteration {step:8d}/     100 | elapsed time per iteration {time} | global batch size:"
+        f" {batch} | {cells} {COUNTERS}"
+    )
 
 
 def test_a_missing_loss_or_a_nan_norm_marks_the_step():
@@ -127,7 +130,10 @@ def test_a_stage_without_the_loss_gives_none():
 
 
 def test_pynative_nan_on_a_stage_without_loss_is_no_failure():
-    line = "{ step:[ 4/ 9], consumed_samples: None, loss: N/A (non-last PP stage, see the last), per_step_time: 7ms, grad_norm: NaN }"
+    line = (
+        "{ step:[ 4/ 9], consumed_samples: None, loss: N/A (non-last PP stage, see the last),"
+        " per_step_time: 7ms, grad_norm: NaN }"
+    )
     assert set(read_lines([line]).series) == {"perf/step_time_s"}
 
 
@@ -192,8 +198,15 @@ def test_dual_chip_tables_keep_each_chip_and_their_times():
     (run,) = swanlab_ext.read_runs("job", tz="UTC")
     chips = {key.removeprefix("__swanlab__.npu."): s.values[1] for key, s in run.series.items() if "npu" in key}
     assert chips == {
-        **{"0-0.pct": 71, "0-0.power": 300.5, "0-0.temp": 56, "0-0.mem.value": 51200, "0-0.mem.pct": 78.125},
-        **{"0-1.pct": 71, "0-1.temp": 56, "0-1.mem.value": 51201, "0-1.mem.pct": pytest.approx(78.1265, abs=1e-4)},
+        "0-0.pct": 71,
+        "0-0.power": 300.5,
+        "0-0.temp": 56,
+        "0-0.mem.value": 51200,
+        "0-0.mem.pct": 78.125,
+        "0-1.pct": 71,
+        "0-1.temp": 56,
+        "0-1.mem.value": 51201,
+        "0-1.mem.pct": pytest.approx(78.1265, abs=1e-4),
     }
     assert (run.get("__swanlab__.npu.0-0.pct").times - log.START.replace(tzinfo=timezone.utc).timestamp()).tolist() == [
         24,

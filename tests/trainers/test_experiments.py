@@ -166,7 +166,10 @@ def test_an_offline_resume_uploads_and_reports_as_one_experiment(kit, server):
 
 def test_a_checkpoint_of_format_1_is_continued(kit):
     kit.trainer(save_steps=4).train()
-    identity = '{"version": 1, "id": "old-id", "name": "old", "project": "p", "step": 4, "tokens": 1000000, "keys_at_step": []}'
+    identity = (
+        '{"version": 1, "id": "old-id", "name": "old", "project": "p", "step": 4, "tokens":'
+        ' 1000000, "keys_at_step": []}'
+    )
     Path("out/checkpoint-4/swanlab_ext.json").write_text(identity)
     kit.trainer(kit.Callback()).train(resume_from_checkpoint="out/checkpoint-4")
     swanlab.finish()
