@@ -13,7 +13,8 @@ _END = re.compile(r"after \w{1,20} training is done|training process successfull
 _UTC_CLOCK = re.compile(r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\] *$")
 _THROUGHPUT = re.compile(r"(?:e2e_tps|tokens/p/s) :")
 _NAME = re.compile(r"[\w/@.()-]{1,400}")
-_DECIMALS = re.compile(r" *-?\d+\.(?:\d{4}|\d{6}e[-+]\d\d)\0")
+_DECIMALS = re.compile(r" *-?\d+\.\d{4}\0")
+_EXPONENT = re.compile(r" *-?\d\.\d{6}e[-+]\d\d\0")  # for any name with "lr" in it
 
 
 class MindSpeedRL(LogFormat):
@@ -44,7 +45,8 @@ class MindSpeedRL(LogFormat):
             value = number(text)
             last = value is None
             if last:  # this trainer prints a fixed number of decimals, which shows whether the last value is whole
-                value = number(text[:-1]) if _DECIMALS.fullmatch(text) else last_number(text)
+                whole = (_EXPONENT if "lr" in name else _DECIMALS).fullmatch(text)
+                value = number(text[:-1]) if whole else last_number(text)
             if value is not None and _NAME.fullmatch(name):
                 values[metrics.valid_key(name) if "/" in name else metrics.key_for(name)] = value
                 if last:

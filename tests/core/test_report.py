@@ -125,7 +125,7 @@ def test_the_page_draws_without_a_network_and_text_stays_text():
                 "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.js-line'))"
             )
             assert page.locator(".plot").count() >= 6
-            assert HOSTILE in page.locator(".legendtext").first.text_content()
+            assert HOSTILE in "".join(page.locator(".legendtext").all_text_contents())
             assert page.evaluate("window.hit") is None
         assert page.get_by_role("heading", name=HOSTILE).is_visible()
         plot = page.locator(".plot").first

@@ -71,7 +71,7 @@ def test_the_demo_shows_a_live_and_backfilled_runs_in_one_chart(kit):
 
 @pytest.mark.paddlenlp
 def test_only_the_first_stage_and_tensor_rank_of_a_paddle_job_counts(kit):
-    """Paddle's tensor and pipeline parallelism do not run on CPUs, so this checks the" "" " arithmetic for 2 x 2 x 2 ranks."""
+    """Paddle's model parallelism was not run on CPUs: this checks the arithmetic for 2 x 2 x 2 ranks."""
     shared = {}
 
     def add(key, count):
