@@ -32,9 +32,16 @@ def continues_experiments(arguments: dict[str, Any]) -> bool:
 
 
 def name_the_run(
-    arguments: dict[str, Any], run_name: str | None, trial: tuple[str, str] | None, identity: dict[str, Any] | None
+    arguments: dict[str, Any],
+    run_name: str | None,
+    trial: tuple[str, str] | None,
+    identity: dict[str, Any] | None,
+    again: bool,
 ) -> dict[str, Any]:
-    """The arguments win, then SwanLab's settings, the checkpoint, and the Trainer. `trial` is a name and a search."""
+    """The arguments win, then SwanLab's settings, the checkpoint, and the Trainer.
+
+    `trial` is a name and a search. `again` is whether this callback has had a run before.
+    """
     settings, named = resolved_settings(arguments), dict(arguments)
     stated = {"project": settings.project.name, "workspace": settings.project.workspace}
     stated |= {"name": settings.experiment.name, "group": settings.experiment.group}
@@ -44,7 +51,8 @@ def name_the_run(
     if identity and run_id in (None, identity["id"]):
         run_id = identity["id"]
         defaults |= {name: identity[name] for name in _INHERITED if identity.get(name)}
-    elif run_id in _ids_used and not identity:  # a second training must not be spliced into the first
+    elif run_id in _ids_used and not identity and (again or "id" not in arguments):
+        # A second training must not be spliced into the first.
         run_id, named["resume"] = secrets.token_hex(8), "allow"
     named |= {name: defaults[name] for name in _INHERITED if not stated[name] and defaults.get(name)}
     if trial:

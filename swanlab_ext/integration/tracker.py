@@ -136,7 +136,8 @@ class Tracker:
                 swanlab.get_run() if swanlab.has_run() else opening.open_disabled_run(), True, False, self.warnings
             )
         identity = identity if opening.continues_experiments(self._arguments) else None
-        arguments = opening.name_the_run(self._arguments, getattr(args, "run_name", None), self._trial(state), identity)
+        run_name, again = getattr(args, "run_name", None), self.experiment is not None
+        arguments = opening.name_the_run(self._arguments, run_name, self._trial(state), identity, again)
         arguments["callbacks"] = [*arguments.get("callbacks", ()), callback]
         if self.framework.default_tags:
             arguments["tags"] = list(dict.fromkeys([*arguments.get("tags", ()), *self.framework.default_tags]))[:30]

@@ -111,3 +111,6 @@ SCENARIOS = {
     **dict.fromkeys(["data parallel", "rank 0 only", "unguarded init", "tensor parallel"], distributed),
 }
 SCENARIOS.get(scenario, globals().get(scenario))()
+if kit.name == "transformers" and kit.torch.distributed.is_initialized():
+    kit.torch.distributed.barrier()  # gloo may abort a rank that exits while another is still at work
+    kit.torch.distributed.destroy_process_group()

@@ -18,6 +18,8 @@ def finished():
 
 def test_losses_and_norms_equal_those_computed_by_hand(kit, warned):
     rows, expected = samples(4), {}
+    for row in rows:
+        row["labels"][0] = -100  # transformers 4.55 would count it in the mean, though nothing predicts it
 
     def by_hand(state, model, **_):
         copy = kit.model()
