@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 PREFIX = "run/"
+# The facts that a throughput needs, and the flags that supply them.
+FLAGS = {"devices": "--devices", "seq_length": "--seq-length", "global_batch_size": "--global-batch-size"}
 
 # Each fact's names in the frameworks' settings, most trusted first.
 COUNTS = {

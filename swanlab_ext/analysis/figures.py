@@ -6,9 +6,8 @@ from swanlab_ext import metrics
 from swanlab_ext.analysis.finding import step_range
 from swanlab_ext.analysis.memory import memory_series
 from swanlab_ext.analysis.throughput import Throughput, training_share
+from swanlab_ext.facts import FLAGS
 from swanlab_ext.run import Run
-
-_FLAGS = {"devices": "--devices", "seq_length": "--seq-length", "global_batch_size": "--global-batch-size"}
 
 
 @dataclass
@@ -38,7 +37,7 @@ def performance_figures(run: Run, speed: Throughput, peak_tflops: float | None) 
 
     per_step = run.fact("tokens_formula") or metrics.TOKENS_PER_S
     used = [
-        f"{name.replace('_', ' ')} {run.fact(name):,}" for name in _FLAGS if run.fact(name) and _uses(per_step, name)
+        f"{name.replace('_', ' ')} {run.fact(name):,}" for name in FLAGS if run.fact(name) and _uses(per_step, name)
     ]
     tflops, peak = speed.tflops_per_device, peak_tflops or run.fact("peak_tflops")
     return [
@@ -48,7 +47,7 @@ def performance_figures(run: Run, speed: Throughput, peak_tflops: float | None) 
             "tokens/s/device",
             f"total tokens / total time / devices, from each step's {per_step}",
             "; ".join([*used, total]),
-            _supply(run, *_FLAGS)
+            _supply(run, *FLAGS)
             if run.format not in ("llamafactory", "mindspeed-mm")
             else "the log counts no tokens, or give --devices",
         ),
@@ -88,7 +87,7 @@ def _uses(formula: str, fact: str) -> bool:
 
 
 def _supply(run: Run, *facts: str) -> str:
-    flags = [_FLAGS[fact] for fact in facts if not run.fact(fact)]
+    flags = [FLAGS[fact] for fact in facts if not run.fact(fact)]
     return f"give {', '.join(flags)}" if flags else "the log does not hold it"
 
 

@@ -7,6 +7,7 @@ from datetime import timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from swanlab_ext.errors import UsageError
+from swanlab_ext.facts import FLAGS
 from swanlab_ext.formats import BY_NAME
 
 _OFFSET = re.compile(r"(?:UTC|GMT)?([-+])(\d{1,2})(?::?([0-5]\d))?")
@@ -31,8 +32,7 @@ class ReadOptions:
 
     @property
     def facts(self) -> dict[str, int]:
-        names = ("devices", "seq_length", "global_batch_size")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return {name: getattr(self, name) for name in FLAGS if getattr(self, name) is not None}
 
     @property
     def local_zone(self) -> object:

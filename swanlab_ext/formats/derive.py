@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from swanlab_ext import metrics
+from swanlab_ext.facts import FLAGS
 from swanlab_ext.formats.launch import Launch
 from swanlab_ext.run import EMPTY, Floats, Ints, Series
-
-_FLAGS = {"devices": "--devices", "seq_length": "--seq-length", "global_batch_size": "--global-batch-size"}
 
 
 @dataclass
@@ -42,7 +41,7 @@ class Derivation:
         """Whether the facts that `key` needs are known. If not, the user is told which flags supply them."""
         unknown = [fact for fact in facts if not self.facts.get(fact)]
         for fact in unknown:
-            self.missing.setdefault(_FLAGS[fact], set()).add(key)
+            self.missing.setdefault(FLAGS[fact], set()).add(key)
         return not unknown
 
     @property

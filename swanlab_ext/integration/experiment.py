@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,6 @@ class Experiment:
         self.leader: object = None  # the tracker that logs to it
         self.described = False
         self.prefix = ""
-        self.before_finish: Callable[[], str | None] = lambda: None  # returns why the run did not end well
         self.logs = is_main and run.mode != "disabled"
         self.step, self.keys_at_step = -1, set[str]()
         self._our_config: dict[str, Any] = {}
@@ -80,7 +79,7 @@ class Experiment:
             return
         failure = None
         with self.warnings.guard("close the training's record"):
-            failure = self.before_finish()
+            failure = self.training.check_ended() if self.training else None
         if self._terminated:
             state, error = "aborted", _TERMINATED
         elif failure and state == "success":

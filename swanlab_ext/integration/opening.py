@@ -8,6 +8,7 @@ from typing import Any
 
 import swanlab
 
+from swanlab_ext import limits
 from swanlab_ext.integration.arguments import resolved_settings
 from swanlab_ext.integration.safety import Warnings
 from swanlab_ext.store.sdk import without_project_variable
@@ -46,7 +47,7 @@ def name_the_run(
     stated = {"project": settings.project.name, "workspace": settings.project.workspace}
     stated |= {"name": settings.experiment.name, "group": settings.experiment.group}
     with without_project_variable() as project:
-        defaults = {"project": project, "name": run_name and run_name[:250]}
+        defaults = {"project": project, "name": run_name and run_name[: limits.NAME_CHARS]}
     run_id = settings.run.id
     if identity and run_id in (None, identity["id"]):
         run_id = identity["id"]

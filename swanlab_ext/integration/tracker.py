@@ -5,6 +5,7 @@ from typing import Any
 
 import swanlab
 
+from swanlab_ext import limits
 from swanlab_ext.facts import as_config
 from swanlab_ext.integration import checkpoints, hyperparameters, opening
 from swanlab_ext.integration.batches import BatchCounter
@@ -55,12 +56,9 @@ class Tracker:
     def _measure(self, args: Any, model: Any) -> ModelSize:
         if self._size and self._size[0] == id(getattr(model, "_fsdp_wrapped_module", None)):
             return self._size[1]
-        with self.warnings.guard("count the model's parameters"):
-            return (
-                ModelSize.of(self.framework, model, self.framework.layout(args, model).parameter_shards)
-                if model is not None
-                else ModelSize()
-            )
+        if model is not None:
+            with self.warnings.guard("count the model's parameters"):
+                return ModelSize.of(self.framework, model, self.framework.layout(args, model).parameter_shards)
         return ModelSize()
 
     def update_config(self, config: dict[str, Any]) -> None:
@@ -97,8 +95,8 @@ class Tracker:
             with self.warnings.guard("finish the run before"):
                 current.finish()
             current = None
-        elif current and begins:
-            current.before_finish()
+        elif current and current.training and begins:
+            current.training.check_ended()
         experiment = current or self._open(args, state, callback, identity)
         if experiment is not self.experiment and not experiment.owned:
             self._join(experiment, "your swanlab.init", lead=True)
@@ -106,7 +104,7 @@ class Tracker:
             self._join(experiment, None, lead=current is None or begins)
         if begins or experiment.trainer_mark is None or not experiment.owned:
             experiment.trainer_mark = self.trainer_mark
-        if begins or not experiment.trainings:
+        if begins or not experiment.described:
             self._describe(experiment, args, state, model, begins, identity)
 
     def _is_of_this_trainer(self, experiment: Experiment) -> bool:
@@ -140,7 +138,8 @@ class Tracker:
         arguments = opening.name_the_run(self._arguments, run_name, self._trial(state), identity, again)
         arguments["callbacks"] = [*arguments.get("callbacks", ()), callback]
         if self.framework.default_tags:
-            arguments["tags"] = list(dict.fromkeys([*arguments.get("tags", ()), *self.framework.default_tags]))[:30]
+            tags = dict.fromkeys([*arguments.get("tags", ()), *self.framework.default_tags])
+            arguments["tags"] = list(tags)[: limits.TAGS]
         experiment = Experiment(opening.open_run(arguments, self.warnings), True, True, self.warnings)
         if identity and identity["id"] == experiment.run.id:
             experiment.step, experiment.keys_at_step = state.global_step, set(identity.get("keys_at_step", ()))
@@ -173,8 +172,6 @@ class Tracker:
     def _describe(
         self, experiment: Experiment, args: Any, state: Any, model: Any, begins: bool, identity: dict[str, Any] | None
     ) -> None:
-        if experiment.described and not begins:
-            return
         experiment.described = True
         if begins and experiment.trainings and not state.global_step:
             experiment.prefix = f"training_{experiment.trainings + 1}/"

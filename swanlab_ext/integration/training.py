@@ -32,7 +32,6 @@ class Training:
         self._experiment, self._framework, self._peak_tflops = experiment, framework, peak_tflops
         self._resuming = self._restart_unmarked = state.global_step > 0
         self._just_stepped = self._had_nonfinite = False
-        experiment.before_finish = self._check_ended
 
     def observe(self, event: str, state: Any, control: Any) -> None:
         """Decide whether the time since the last hook was spent on training."""
@@ -82,7 +81,8 @@ class Training:
         if self._experiment.logs:
             self._experiment.log(self._window(args), self.state.global_step)
 
-    def _check_ended(self) -> str | None:
+    def check_ended(self) -> str | None:
+        """Stop following the training. Returns why it did not end well, if it didn't."""
         if not self.running:
             return None
         self.running = False

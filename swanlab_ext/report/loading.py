@@ -12,7 +12,7 @@ from swanlab_ext.backfill.options import ReadOptions
 from swanlab_ext.backfill.parse import OnRead
 from swanlab_ext.backfill.reading import read_paths, why_no_run
 from swanlab_ext.errors import SwanLabExtError, UsageError
-from swanlab_ext.facts import as_config
+from swanlab_ext.facts import FLAGS, as_config
 from swanlab_ext.run import Run
 from swanlab_ext.store.reader import find_run_files, join_resumed, read_run_file
 
@@ -41,9 +41,7 @@ def parse_facts(assignments: tuple[str, ...]) -> dict[str, Any]:
 
 
 def load_runs(paths: list[Path], options: ReadOptions, facts: dict[str, Any], on_read: OnRead = None) -> Reading:
-    options = replace(
-        options, console=False, **{n: facts[n] for n in ("devices", "seq_length", "global_batch_size") if n in facts}
-    )
+    options = replace(options, console=False, **{n: facts[n] for n in FLAGS if n in facts})
     run_files = {path: find_run_files(path) for path in paths}
     reading = read_paths([path for path in paths if run_files[path] != [path]], options, on_read)
     from_logs, stored = {run.id for run in reading.runs}, []
