@@ -20,7 +20,7 @@ def install_cpu_torch(session):
     """On Linux, plain `torch` is a CUDA build of several GB. A machine whose pip has a CPU build needs no index."""
     if sys.platform != "linux":
         session.install(TORCH)
-    elif "+cpu" in session.run("python", "-m", "pip", "index", "versions", "torch", silent=True):
+    elif "+cpu" in session.run_install("python", "-m", "pip", "index", "versions", "torch", silent=True):
         session.install(f"{TORCH}+cpu")
     else:
         session.install(f"{TORCH}+cpu", "--extra-index-url", "https://download.pytorch.org/whl/cpu")
