@@ -1,75 +1,158 @@
-"""Time `train()` with no callback, SwanLab's and ours, interleaved, logging at every step of about 50 ms."""
+"""Time the whole of `train()` with no callback, SwanLab's and ours, logging at every step of about 50 ms.
+
+A shared machine's speed drifts by more than 2% within seconds. So the trainings run as processes that take short
+turns, each stopped while another runs, and a training's time is the sum of its turns. A second training without a
+callback shows the error that is left. Needs Linux.
+"""
 
 import argparse
-import contextlib
 import importlib
+import multiprocessing
 import os
+import random
+import signal
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
-os.environ["OMP_NUM_THREADS"] = "1"  # as on an accelerator, the training thread does not fill every core
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests")]
 
-import swanlab  # noqa: E402
 from support.kits import KITS, samples  # noqa: E402
+from support.server import KEY, StandIn  # noqa: E402
 
 STEP_S = 0.05
+MODEL = {"hidden_size": 128, "intermediate_size": 512}
+BASELINE = "None"
+PACKAGES = {BASELINE: None, "None, again": None, "SwanLab's": "swanlab", "Ours": "swanlab_ext"}
 
 
-class Timing(NamedTuple):
-    start: float  # until the first step: this is when a run is opened
-    step: float  # the mean of the rest
-
-
-def train(kit, callback_class, steps, device_seconds):
-    """A tiny model does the host's work, and a sleep stands for the device's. That keeps the noise well below 2%."""
+def train(kit, callbacks, steps, batch):
+    """When `train()` was called, when its first step began, and when it returned."""
     begun = []
-
-    def step_begins(state, **_):
-        begun.append(time.perf_counter())
-        time.sleep(device_seconds)
-
-    callbacks = [callback_class(mode="offline", project="benchmark")] if callback_class else []
-    trainer = kit.trainer(*callbacks, kit.hook(on_step_begin=step_begins), data=samples(4 * steps))
-    started = time.perf_counter()
+    trainer = kit.trainer(
+        *callbacks,
+        kit.hook(on_epoch_begin=lambda state, **_: begun.append(time.monotonic())),
+        model=kit.model(**MODEL),
+        data=samples(batch * steps),
+        per_device_train_batch_size=batch,
+        learning_rate=1e-4,
+    )
+    called = time.monotonic()
     trainer.train()
-    timing = Timing(begun[0] - started, (time.perf_counter() - begun[0]) / steps)
-    if swanlab.has_run():
-        swanlab.finish()
-    return timing
+    return called, begun[0], time.monotonic()
+
+
+def batch_size_for_a_step(kit):
+    batch = 8
+    for _ in range(4):
+        _, begun, returned = train(kit, [], 20, batch)
+        batch = max(round(batch * STEP_S * 20 / (returned - begun)), 1)
+    return batch
+
+
+def stretch_waits(factor):
+    """A thread that wakes once a second must do so once in a second of its process's own turns."""
+    wait = threading.Condition.wait
+    threading.Condition.wait = lambda self, timeout=None: wait(self, timeout and timeout * factor)
+
+
+def work(options, package, pipe):
+    os.setpgid(0, 0)  # so that the programs that it starts stop with it
+    console = os.open(f"{os.getpid()}.log", os.O_WRONLY | os.O_CREAT)
+    os.dup2(console, 1)
+    os.dup2(console, 2)
+    kit = KITS[options.framework]()
+    if options.batch is None:
+        pipe.send(batch_size_for_a_step(kit))
+        return
+    train(kit, [], 3, options.batch)  # the Trainer's own first use
+    callbacks = []
+    if package:
+        module = importlib.import_module(f"{package}.integration.{kit.name}")
+        callbacks = [module.SwanLabCallback(mode=options.mode, project="benchmark", log_dir=f"{os.getpid()}")]
+    stretch_waits(len(PACKAGES))
+    pipe.send("ready")
+    pipe.recv()
+    pipe.send(train(kit, callbacks, options.steps, options.batch))
+
+
+class Contender:
+    def __init__(self, options, package=None):
+        self.pipe, theirs = multiprocessing.Pipe()
+        self.turns = []
+        self._process = multiprocessing.get_context("spawn").Process(target=work, args=(options, package, theirs))
+        self._process.start()
+
+    def answer(self):
+        try:
+            return self.pipe.recv()
+        except EOFError:
+            sys.exit(Path(f"{self._process.pid}.log").read_text()[-4000:])
+
+    def signal(self, number):
+        os.killpg(self._process.pid, number)
+
+    def take_turn(self, seconds):
+        started = time.monotonic()
+        self.signal(signal.SIGCONT)
+        self.pipe.poll(seconds)
+        self.signal(signal.SIGSTOP)
+        self.turns.append((started, time.monotonic()))
+
+    def seconds(self):
+        """Of its own turns: before the first step, and in all."""
+        called, *ends = self.answer()
+        return [sum(max(min(stop, end) - max(start, called), 0) for start, stop in self.turns) for end in ends]
+
+
+def race(options):
+    contenders = {name: Contender(options, package) for name, package in PACKAGES.items()}
+    try:
+        for contender in contenders.values():
+            contender.answer()
+            contender.signal(signal.SIGSTOP)
+            contender.pipe.send("go")
+        while running := [contender for contender in contenders.values() if not contender.pipe.poll()]:
+            for contender in random.sample(running, len(running)):
+                contender.take_turn(options.turn)
+        return {name: contender.seconds() for name, contender in contenders.items()}
+    finally:
+        for process in multiprocessing.active_children():
+            process.kill()
+            process.join()
+
+
+def print_table(rounds, steps):
+    print("| Callback | ms a step | Added to train(), median (range) | Of that, before the first step |")
+    print("|---|---|---|---|")
+    for name in PACKAGES:
+        step = median(times[name][1] - times[name][0] for times in rounds) / steps
+        added = [times[name][1] / times[BASELINE][1] - 1 for times in rounds]
+        opening = median(times[name][0] - times[BASELINE][0] for times in rounds)
+        spread = f"{median(added):+.1%} ({min(added):+.1%} to {max(added):+.1%})"
+        print(f"| {name} | {1000 * step:.1f} | {spread} | {opening:.2f} s |")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("framework", choices=KITS)
-    parser.add_argument("--steps", type=int, default=100)
-    parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--mode", choices=["offline", "local", "online"], default="offline")
+    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--turn", type=float, default=0.1, help="in seconds")
+    parser.add_argument("--threads", default="1", help="for the model's arithmetic")
+    parser.add_argument("--batch", type=int, help="default: what makes a step take 50 ms")
     options = parser.parse_args()
-    kit = KITS[options.framework]()
-    stock = importlib.import_module(f"swanlab.integration.{kit.name}").SwanLabCallback
-    contenders = {"no callback": None, "SwanLab's": stock, "ours": kit.Callback}
-    timings = {name: [] for name in contenders}
-    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as silence, contextlib.redirect_stdout(silence):
+    with tempfile.TemporaryDirectory() as folder, StandIn() as server:
         os.chdir(folder)
-        train(kit, kit.Callback, 5, 0)
-        device_seconds = max(STEP_S - (train(kit, None, 40, 0.03).step - 0.03), 0)
-        for turn in range(options.rounds):
-            for name in [*contenders, *contenders][turn % 3 :][:3]:
-                timings[name].append(train(kit, contenders[name], options.steps, device_seconds))
-    print("| Callback | ms a step | Added a step, median (range) | Added once, at the start |\n|---|---|---|---|")
-    for name, runs in timings.items():
-        pairs = list(zip(runs, timings["no callback"], strict=True))
-        added = [run.step / plain.step - 1 for run, plain in pairs]
-        step, start = median(run.step for run in runs), median(run.start - plain.start for run, plain in pairs)
-        print(
-            f"| {name} | {1000 * step:.1f} | {median(added):+.1%} ({min(added):+.1%} to"
-            f" {max(added):+.1%}) | {start:.2f} s |"
-        )
+        os.environ.update(SWANLAB_ROOT=folder, SWANLAB_API_HOST=server.url, SWANLAB_API_KEY=KEY, no_proxy="127.0.0.1")
+        os.environ["OMP_NUM_THREADS"] = options.threads
+        options.batch = options.batch or Contender(options).answer()
+        print_table([race(options) for _ in range(options.rounds)], options.steps)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,6 @@ class TrackingCallback(swanlab.Callback):
         self._evaluated: Mapping[str, Any] | None = None
         with self._tracker.warnings.guard("keep secrets out of the console log"):
             live.redact_captured_text()
-            live.speed_up_console_capture()
         # The bookkeeping goes around each hook, so that a subclass need not call super(), and may be slow.
         for event in _EVENTS:
             if hook := getattr(self, event, None):
@@ -173,7 +172,7 @@ class TrackingCallback(swanlab.Callback):
 
     def _is_evaluation(self, logs: Mapping[str, Any]) -> bool:
         """The keys don't tell: `metric_key_prefix="train"` gives those of the summary that ends a training."""
-        timed = any(str(name).endswith("_runtime") for name in logs)
+        timed = "loss" not in logs and any(str(name).endswith("_runtime") for name in logs)
         return timed and any("metric_key_prefix" in variables for variables in self._framework.trainer_frames())
 
     def _row(self, values: dict[str, Any], state: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from swanlab_ext.integration.safety import Warnings
 from swanlab_ext.integration.termination import Termination
 from swanlab_ext.plain import flatten, plain
 from swanlab_ext.redact import redact_config, redact_text
-from swanlab_ext.store import live, live_dashboard
+from swanlab_ext.store import live, live_dashboard, shortcuts
 
 _TERMINATED = "The process got SIGTERM."
 _BOOKKEEPING = ("train/global_step", metrics.EPOCH, "train/progress_or_epoch", metrics.NONFINITE, metrics.CHECKPOINT)
@@ -50,6 +50,8 @@ class Experiment:
 
         with self.warnings.guard("make SwanLab write its run file promptly"):
             self._file = live.RunFile(self.run, warn_of_disk)
+        with self.warnings.guard("speed up SwanLab's logging"):
+            shortcuts.take(self.run)
         with self.warnings.guard("watch for SIGTERM"):
             self._termination = Termination(self._finish_terminated, self._mark_terminated)
         if self.run.mode == "local":

@@ -41,6 +41,11 @@ def _add(total: Any, more: Any) -> Any:
     return more if isinstance(total, int) and not total else total + more
 
 
+def _read(number: Any) -> float:
+    """Paddle's `float()` and `int()` go through NumPy, which takes ten times as long."""
+    return number.item() if hasattr(number, "item") else number
+
+
 class Meter:
     def __init__(
         self, layout: Layout, counter: BatchCounter, totals: JobTotals, size: ModelSize, warnings: Warnings
@@ -100,13 +105,13 @@ class Meter:
     @property
     def saw_nonfinite_loss(self) -> bool:
         loss = self._loss.sum() if len(getattr(self._loss, "shape", ())) else self._loss
-        return not math.isfinite(float(loss))
+        return not math.isfinite(_read(loss))
 
     def report(self) -> None:
         """Read the counts off the device. Call it only where the Trainer is about to wait for the device anyway."""
         if self._unreported_steps:
             started = perf_counter()
-            samples, tokens, padded_tokens = map(int, self._pending)
+            samples, tokens, padded_tokens = (int(_read(count)) for count in self._pending)
             counts = Counts(samples, tokens, padded_tokens, self.saw_nonfinite_loss)
             self.stopwatch.kept += perf_counter() - started  # the device was still training
             self._pending, self._loss, self._unreported_steps = [0, 0, 0], 0, 0

@@ -9,8 +9,8 @@ from typing import Any
 import swanlab
 
 from swanlab_ext import limits
-from swanlab_ext.integration.arguments import resolved_settings
 from swanlab_ext.integration.safety import Warnings
+from swanlab_ext.store import shortcuts
 from swanlab_ext.store.sdk import without_project_variable
 
 _INHERITED = ("project", "workspace", "name", "group")
@@ -34,6 +34,7 @@ def continues_experiments(arguments: dict[str, Any]) -> bool:
 
 def name_the_run(
     arguments: dict[str, Any],
+    settings: Any,
     run_name: str | None,
     trial: tuple[str, str] | None,
     identity: dict[str, Any] | None,
@@ -43,7 +44,7 @@ def name_the_run(
 
     `trial` is a name and a search. `again` is whether this callback has had a run before.
     """
-    settings, named = resolved_settings(arguments), dict(arguments)
+    named = dict(arguments)
     stated = {"project": settings.project.name, "workspace": settings.project.workspace}
     stated |= {"name": settings.experiment.name, "group": settings.experiment.group}
     with without_project_variable() as project:
@@ -67,9 +68,9 @@ def name_the_run(
     return named
 
 
-def open_run(arguments: dict[str, Any], warnings: Warnings) -> Any:
+def open_run(arguments: dict[str, Any], wanted: str, warnings: Warnings) -> Any:
     """Online, else offline, else disabled: the user's own `swanlab.log` calls must not fail either."""
-    wanted, run, cause = resolved_settings(arguments).mode, None, "the server cannot be reached"
+    run, cause = None, "the server cannot be reached"
     try:
         run = _init(arguments)
     except Exception as error:
@@ -97,5 +98,5 @@ class Unwanted(BaseException):
 
 
 def _init(arguments: dict[str, Any]) -> Any:
-    with own_random_stream(), without_project_variable():
+    with own_random_stream(), without_project_variable(), shortcuts.while_opening():
         return swanlab.init(**arguments)

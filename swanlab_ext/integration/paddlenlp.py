@@ -15,6 +15,7 @@ except ImportError as error:
 from swanlab_ext import metrics
 from swanlab_ext.integration.callback import TrackingCallback
 from swanlab_ext.integration.framework import Framework, Layout
+from swanlab_ext.integration.paddle_norm import GradientNorm
 from swanlab_ext.integration.predictions import PredictingCallback
 
 __all__ = ["PredictionCallback", "SwanLabCallback"]
@@ -62,7 +63,8 @@ class _PaddleNLP(Framework):
         return tensor.astype("int64")
 
     def count_nonzero(self, tensor: Any) -> Any:
-        return tensor.astype("bool").sum()
+        # The same as `tensor.astype("bool").sum()`, whose wrappers take longer than its kernels.
+        return paddle._C_ops.sum(paddle._C_ops.cast(tensor, paddle.bool), [], paddle.int64, False)
 
     def key_value_store(self) -> Any:
         return paddle.base.core.create_or_get_global_tcp_store() if paddle.distributed.is_initialized() else None
@@ -109,48 +111,36 @@ class _PaddleNLP(Framework):
 class SwanLabCallback(TrackingCallback, TrainerCallback):
     __doc__ = TrackingCallback.__doc__
     _framework = _PaddleNLP()
-    _squared_norm: Any = None
-    _trained: tuple[Any, ...] = ()  # walking the model for them costs as much as the norm
+    _norm: GradientNorm | None = None
 
     def _before(self, event: str, args: Any, state: Any, control: Any, kwargs: dict[str, Any]) -> None:
         super()._before(event, args, state, control, kwargs)
         if event == "on_train_begin":
-            self._trained = tuple(p for p in kwargs["model"].parameters() if not p.stop_gradient)
-        elif event == "on_train_end":
-            self._trained = ()
-        elif event == "on_optimizer_begin" and self._tracker.leads and state.is_world_process_zero:
-            step, by_steps = state.global_step + 1, args.logging_strategy.value == "steps"
-            due = step % args.logging_steps == 0 if by_steps else args.logging_strategy.value == "epoch"
             # Where the gradients are spread over ranks, their norm would need a collective.
             whole = not args.use_hybrid_parallel and not args.sharding
-            if whole and (due or (step == 1 and args.logging_first_step)):
-                self._squared_norm = _squared_norm(self._trained, kwargs.get("scaler"))
+            self._norm = GradientNorm(kwargs["model"]) if whole and state.is_world_process_zero else None
+        elif self._norm is None:
+            return
+        elif event == "on_optimizer_begin" and self._tracker.leads and _may_log(args, state.global_step + 1):
+            self._norm.before_update(kwargs.get("optimizer"), kwargs.get("scaler"))
+        elif event == "on_step_end":
+            self._norm.after_update()
+        elif event == "on_train_end":
+            self._norm = None
 
     def _row(self, values: dict[str, Any], state: Any) -> dict[str, Any]:
         row = super()._row(values, state)
         if "train/progress_or_epoch" in row:
             row.setdefault(metrics.EPOCH, row["train/progress_or_epoch"])
-        if metrics.LOSS in row and self._squared_norm is not None:
-            row.setdefault(metrics.GRAD_NORM, float(self._squared_norm) ** 0.5)
-            self._squared_norm = None
+        if metrics.LOSS in row and self._norm and (norm := self._norm.take()) is not None:
+            row.setdefault(metrics.GRAD_NORM, norm)
         return row
 
 
-def _squared_norm(parameters: tuple[Any, ...], scaler: Any) -> Any:
-    """Before clipping, as transformers logs it. PaddleNLP computes none that a callback could read."""
-    squares = []
-    for parameter in parameters:
-        gradient = getattr(parameter, "main_grad", None)
-        gradient = parameter._grad_ivar() if gradient is None else gradient
-        if gradient is not None:
-            if not gradient.is_dense():
-                return None
-            full = gradient if gradient.dtype == paddle.float32 else gradient.astype("float32")
-            squares.append(paddle._C_ops.squared_l2_norm(full))
-    if not squares:
-        return None
-    total = paddle._C_ops.add_n(squares)
-    return total / scaler._scale**2 if scaler is not None else total
+def _may_log(args: Any, step: int) -> bool:
+    strategy = args.logging_strategy.value
+    due = step % args.logging_steps == 0 if strategy == "steps" else strategy == "epoch"
+    return due or (step == 1 and args.logging_first_step)
 
 
 class PredictionCallback(PredictingCallback, SwanLabCallback):

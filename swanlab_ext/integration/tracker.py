@@ -8,6 +8,7 @@ import swanlab
 from swanlab_ext import limits
 from swanlab_ext.facts import as_config
 from swanlab_ext.integration import checkpoints, hyperparameters, opening
+from swanlab_ext.integration.arguments import resolved_settings
 from swanlab_ext.integration.batches import BatchCounter
 from swanlab_ext.integration.experiment import Experiment
 from swanlab_ext.integration.framework import Framework
@@ -135,12 +136,13 @@ class Tracker:
             )
         identity = identity if opening.continues_experiments(self._arguments) else None
         run_name, again = getattr(args, "run_name", None), self.experiment is not None
-        arguments = opening.name_the_run(self._arguments, run_name, self._trial(state), identity, again)
+        settings = resolved_settings(self._arguments)
+        arguments = opening.name_the_run(self._arguments, settings, run_name, self._trial(state), identity, again)
         arguments["callbacks"] = [*arguments.get("callbacks", ()), callback]
         if self.framework.default_tags:
             tags = dict.fromkeys([*arguments.get("tags", ()), *self.framework.default_tags])
             arguments["tags"] = list(tags)[: limits.TAGS]
-        experiment = Experiment(opening.open_run(arguments, self.warnings), True, True, self.warnings)
+        experiment = Experiment(opening.open_run(arguments, settings.mode, self.warnings), True, True, self.warnings)
         if identity and identity["id"] == experiment.run.id:
             experiment.step, experiment.keys_at_step = state.global_step, set(identity.get("keys_at_step", ()))
             if experiment.run.mode == "local":

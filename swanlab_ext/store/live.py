@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache, wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
@@ -17,7 +17,7 @@ from swanlab_ext.store.writer import FINISH_NUMBER, timestamp
 
 Warn = Callable[[str], None]
 
-_FLUSH_S = 1.0
+_FLUSH_S = 2.0
 _STALL_S = 30.0
 _INTERNAL = "swanlab.sdk.internal"
 
@@ -37,14 +37,6 @@ def redact_captured_text() -> None:
     for module_name, name in (("runtime", "get_command"), ("git", "get_remote_url")):
         module = import_module(f"{_INTERNAL}.probe_python.environment.{module_name}")
         setattr(module, name, _redacting(getattr(module, name)))
-
-
-@cache
-def speed_up_console_capture() -> None:
-    """The capture copies a styled cell for each character, 0.5 ms a line, and then reads only the characters."""
-    cell = internal(f"{_INTERNAL}.run.components.terminal.emulator", "Char")
-    unstyled = lru_cache(maxsize=4096)(cell)
-    cell.copy = staticmethod(unstyled)
 
 
 def _redacting(read: Callable[[], str | None]) -> Callable[[], str | None]:
@@ -76,7 +68,7 @@ def set_config(run: Any, config: dict[str, Any]) -> None:
 
 
 class _Bursts:
-    """SwanLab's event queue as its writing thread sees it: emptied once a second.
+    """SwanLab's event queue as its writing thread sees it: emptied every two seconds.
 
     Waking for each event costs training three times as much. And the thread writes only when the queue runs dry or
     a hundred records wait, so that a steady trickle would stay in memory for long.

@@ -1,9 +1,10 @@
 """Make a live run in local mode look, and last, like a backfilled one in `swanlab watch`."""
 
 import json
+import os
 import shutil
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -19,7 +20,7 @@ from swanlab_ext.store.writer import section_of
 _COLUMN_TYPES = {"line": 1, "image": 2, "audio": 3, "text": 4}
 
 
-def _writer(run: Any) -> Any:
+def dashboard_writer(run: Any) -> Any:
     return next(c for c in run._callbacker.registered_callbacks if c.name == "SwanLabLocalCallbacker")
 
 
@@ -37,7 +38,7 @@ def _use_sections() -> None:
 
 def arrange(run: Any, warn: Callable[[str], None]) -> None:
     _use_sections()
-    writer = _writer(run)
+    writer = dashboard_writer(run)
     if not writer._metrics:
         writer._next_kid = 0  # the project table counts folders from 0, and else shows each value one column off
 
@@ -57,7 +58,7 @@ def arrange(run: Any, warn: Callable[[str], None]) -> None:
 
 def continue_experiment(run: Any, checkpoint: int) -> None:
     """The SDK lists each launch as an experiment of its own. Take over the earlier one's charts, and its place."""
-    writer, folder = _writer(run), Path(run.dir)
+    writer, folder = dashboard_writer(run), Path(run.dir)
     listed = type(writer.exp)
     launches = listed.select().where(listed.run_id.endswith(f"-{run.id}") & (listed.id != writer.exp.id))
     earlier = launches.order_by(listed.id.desc()).first()
@@ -84,13 +85,23 @@ def _copy_chart(writer: Any, tag: Any, source: Path, folder: Path, checkpoint: i
     by_file = defaultdict(list)
     for point in points:
         entry, _, file = chart.add(point["index"], point["data"], point["create_time"], point.get("more"))
-        by_file[file].append(json.dumps(entry) + "\n")
-    (folder / "logs" / chart.kid).mkdir(parents=True, exist_ok=True)
-    (folder / "logs" / chart.kid / "_summary.json").write_text(json.dumps(chart.summary))
-    for file, entries in by_file.items():
-        (folder / "logs" / file).write_text("".join(entries))
+        by_file[file.name].append(json.dumps(entry) + "\n")
+    write_chart_files(writer, chart, by_file)
     if (source / "media" / tag.folder).is_dir():
         shutil.copytree(source / "media" / tag.folder, folder / "media" / chart.kid, dirs_exist_ok=True)
+
+
+def write_chart_files(writer: Any, chart: Any, lines_by_file: Mapping[str, list[str]]) -> None:
+    """Append points that the `chart` has been told of, and write its summary."""
+    folder = os.path.join(writer._swanlog_dir, chart.kid)
+    os.makedirs(folder, exist_ok=True)
+    # Overwritten in place: emptying a file first makes ext4 wait for the disk, and lets the dashboard see it empty.
+    with open(os.open(f"{folder}/_summary.json", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as summary:
+        summary.write(json.dumps(chart.summary).encode())
+        summary.truncate()
+    for name, lines in lines_by_file.items():
+        with open(f"{folder}/{name}", "ab") as file:
+            file.write("".join(lines).encode())
 
 
 def remove_if_empty(folder: Path) -> None:

@@ -1,0 +1,72 @@
+"""The gradient norm before clipping, as transformers logs it. PaddleNLP logs none."""
+
+import math
+import sys
+from collections import deque
+from typing import Any
+
+import paddle
+from paddle.nn import ClipGradByGlobalNorm
+
+_TOLERANCE = 0.02  # the clip may have summed in bfloat16
+
+
+class _TellingClip(ClipGradByGlobalNorm):
+    """The clip keeps the norm in a local variable, and reads this setting right after it has computed it."""
+
+    @property
+    def auto_skip_clip(self) -> bool:
+        self.norms.append(sys._getframe(1).f_locals.get("global_norm_var"))
+        return vars(self)["auto_skip_clip"]
+
+
+class GradientNorm:
+    """Computing it takes an operation for each parameter, so the clip's is used once it has been seen to agree."""
+
+    def __init__(self, model: Any) -> None:
+        self._trained = tuple(parameter for parameter in model.parameters() if not parameter.stop_gradient)
+        self._clip_agrees: bool | None = None
+        self._clip: Any = None
+        self._own_square: Any = None
+        self._told: deque[Any] = deque(maxlen=2)  # a second norm shows that the clip sees the parameters in groups
+
+    def before_update(self, optimizer: Any, scaler: Any) -> None:
+        self._told.clear()
+        clip = getattr(optimizer, "_grad_clip", None)
+        # After an overflow, a scaler skips the clip along with the update.
+        if type(clip) is ClipGradByGlobalNorm and scaler is None and self._clip_agrees is not False:
+            self._clip, clip.norms, clip.__class__ = clip, self._told, _TellingClip
+        self._own_square = None if self._clip and self._clip_agrees else _squared_norm(self._trained, scaler)
+
+    def after_update(self) -> None:
+        if clip := self._clip:
+            self._clip, clip.__class__ = None, ClipGradByGlobalNorm
+            del clip.norms
+
+    def take(self) -> float | None:
+        """The last update's norm, once. This waits for the device."""
+        square, self._own_square, told = self._own_square, None, list(self._told)
+        self._told.clear()
+        clipped = told[0].item() if len(told) == 1 and told[0] is not None else None
+        if square is None:
+            return clipped if self._clip_agrees else None
+        norm = square.item() ** 0.5
+        if self._clip_agrees is None and 0 < norm < math.inf:
+            self._clip_agrees = clipped is not None and math.isclose(clipped, norm, rel_tol=_TOLERANCE)
+        return norm
+
+
+def _squared_norm(parameters: tuple[Any, ...], scaler: Any) -> Any:
+    squares = []
+    for parameter in parameters:
+        gradient = getattr(parameter, "main_grad", None)
+        gradient = parameter._grad_ivar() if gradient is None else gradient
+        if gradient is not None:
+            if not gradient.is_dense():
+                return None
+            full = gradient if gradient.dtype == paddle.float32 else gradient.astype("float32")
+            squares.append(paddle._C_ops.squared_l2_norm(full))
+    if not squares:
+        return None
+    total = paddle._C_ops.add_n(squares)
+    return total / scaler._scale**2 if scaler is not None else total

@@ -1,0 +1,40 @@
+"""Local mode asks its database and writes two files for each point, 1 ms in all. Do that once a chart and batch."""
+
+import math
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+from swanlab_ext.store.live_dashboard import dashboard_writer, write_chart_files
+
+
+def _write_points(writer: Any, records: list[Any], *args: Any, **kwargs: Any) -> None:
+    writer._check_exp_status()
+    lines: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # by key, and then by file
+    moment, time = None, ""
+
+    def write_lines() -> None:
+        while lines:
+            key, by_file = lines.popitem()
+            write_chart_files(writer, writer._metrics[key], by_file)
+
+    for record in records:
+        key, step, value = record.key, record.step, record.value.number
+        chart = writer._metrics.get(key)
+        if key not in writer._created_columns or not chart.scalar or step in chart.steps or not math.isfinite(value):
+            write_lines()
+            writer._handle_metric(record, scalar=True)
+            continue
+        if record.timestamp != moment:
+            moment, time = record.timestamp, writer._record_time(record)
+        chart.steps.add(step)
+        chart._step_epochs[step] = place = len(chart.steps)
+        chart._update_scalar_summary(step, value, overwrite=False)
+        file = f"{math.ceil(place / chart._SLICE_SIZE) * chart._SLICE_SIZE}.log"
+        lines[key][file].append(f'{{"index": {step}, "data": {value!r}, "create_time": "{time}"}}\n')
+    write_lines()
+
+
+def shorten(run: Any) -> None:
+    writer = dashboard_writer(run)
+    writer.on_scalar_flush = partial(_write_points, writer)
