@@ -54,8 +54,9 @@ def base(session):
 @nox.session
 def oldest(session):
     """The store's contract with the oldest swanlab that we support."""
-    session.install("-e", ".[dashboard]", "swanlab==0.10.3", *PYTEST)
-    session.run("pytest", "tests/core/test_store_contract.py", "tests/core/test_upload.py", *session.posargs)
+    session.install("-e", ".[dashboard]", "swanlab==0.10.3", "hypothesis", *PYTEST)
+    tests = (f"tests/core/test_{name}.py" for name in ("store_contract", "shortcuts", "upload"))
+    session.run("pytest", *tests, *session.posargs)
 
 
 @nox.session

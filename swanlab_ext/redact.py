@@ -16,7 +16,9 @@ _VOCABULARY = re.compile(
     r"(?:^|_)(?:[be]os|eo[dtm]|pad|unk|sep|cls|mask|image|img|video|audio|vision|start|end|stop|special|placeholder"
     r"|per|next|first|last|each|by|max|min|num|ignore|prefix|suffix|middle|think|reward|step|new|prompt)_token$"
 )
-_HINT = re.compile(r"token|secret|pass|pwd|credential|auth|cookie|key|bearer|://|hf_|\b[as]k\b|_[as]k\b|gh[pos]_|akia")
+# Text without any of these holds no secret that we could recognise.
+_HINTS = "token secret pass pwd credential auth cookie key bearer :// hf_ ghp_ gho_ ghs_ akia".split()  # noqa: SIM905
+_SHORT_HINT = re.compile(r"k\b(?<=[as]k)(?<![^\W_]..)")  # `ak` or `sk`, as a word
 # A name and what joins it to its value: `a=b`, `a: b`, `'a': b`, `--a b`, `a ..... b` or `a     b`.
 _NAME = re.compile(r"(?<![\w.-])[\w.-]{2,200}(?![\w.-])")
 _JOINT = re.compile(r"""\\?["']?(?:[ \t]{0,200}[:=][ \t]{0,200}| \.{1,200} |[ \t]{2,200})""")
@@ -41,6 +43,10 @@ _SHORTEST_SEARCHED = 6  # a shorter secret would match ordinary words and number
 def is_secret_name(name: str) -> bool:
     words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name[-200:]).lower()).strip("_")
     return bool(_SECRET_NAME.search(words)) and not _VOCABULARY.search(words)
+
+
+def _has_hint(lowered: str) -> bool:
+    return any(map(lowered.__contains__, _HINTS)) or bool(_SHORT_HINT.search(lowered))
 
 
 def _could_be_secret(name: str, value: str) -> bool:
@@ -75,13 +81,13 @@ def redact_text(text: str, known: Iterable[str] = ()) -> str:
     for secret in known:
         text = text.replace(secret, MASK)
     lowered = text.lower()
-    if not _HINT.search(lowered) and " login " not in lowered:
+    if not _has_hint(lowered) and " login " not in lowered:
         return text
     for shape, replacement in _SHAPES:
         text = shape.sub(replacement, text)
     pieces, done = [], 0
     for name in _NAME.finditer(text):
-        if name.start() < done or not _HINT.search(name[0].lower()) or not is_secret_name(name[0]):
+        if name.start() < done or not _has_hint(name[0].lower()) or not is_secret_name(name[0]):
             continue
         joint = _JOINT.match(text, name.end()) or (name[0].startswith("--") and _SPACE.match(text, name.end()))
         value = joint and _VALUE.match(text, joint.end())

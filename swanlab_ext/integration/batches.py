@@ -1,7 +1,7 @@
 """Count what is in a batch. Counts stay tensors on the device, so that nothing waits for it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,17 +27,13 @@ class BatchCounter:
 
     def count(self, batch: Any) -> tuple[Any, Any, int] | None:
         """Samples, tokens that are not padding, and all tokens. None if the batch holds no tensor."""
-        values = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else [batch]
-        first = next((value for value in values if len(getattr(value, "shape", ())) > 0), None)
-        if first is None:
-            return None
         if not isinstance(batch, Mapping):
-            return first.shape[0], 0, 0
+            return _samples_only(batch if isinstance(batch, list | tuple) else [batch])
         ids, mask = batch.get("input_ids"), batch.get("attention_mask")
         source = ids if ids is not None else batch.get("inputs_embeds")
-        if source is None or len(source.shape) < 2:
-            return first.shape[0], 0, 0
-        shape = tuple(source.shape if ids is not None else source.shape[:2])
+        shape = tuple(getattr(source, "shape", ()))[: None if ids is not None else 2]
+        if len(shape) < 2:
+            return _samples_only(batch.values())
         size = math.prod(shape)
         if _has_shape(mask, shape):
             return shape[0], self.framework.count_nonzero(mask), size
@@ -54,6 +50,10 @@ class BatchCounter:
         if not self.pad_is_only_padding and _has_shape(labels, tuple(ids.shape)):
             padding = padding & (labels == _IGNORED_LABEL)
         return self.framework.count_nonzero(padding)
+
+
+def _samples_only(values: Iterable[Any]) -> tuple[int, int, int] | None:
+    return next(((value.shape[0], 0, 0) for value in values if len(getattr(value, "shape", ())) > 0), None)
 
 
 def _has_shape(tensor: Any, shape: tuple[int, ...]) -> bool:

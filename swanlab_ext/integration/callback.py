@@ -50,10 +50,11 @@ class TrackingCallback(swanlab.Callback):
     def setup(self, args: Any, state: Any, model: Any = None) -> None:
         """Open the run, if none is open, and record the config. The hooks call it; so may you, at any time."""
         try:
-            with self._tracker.warnings.guard("set up tracking"):
-                self._tracker.ensure(args, state, model, self)
+            self._tracker.ensure(args, state, model, self)
         except Unwanted as failure:
             raise (failure.__cause__ or failure) from None
+        except Exception as error:
+            self._tracker.warnings.failed("set up tracking", error)
 
     def update_config(self, config: Mapping[str, Any]) -> None:
         """Add to the run's config, now or once it opens. These values win over the recorded ones."""
@@ -72,14 +73,17 @@ class TrackingCallback(swanlab.Callback):
         tracker = self._tracker
         if training := tracker.training:
             training.meter.stopwatch.pause()
-        with tracker.warnings.guard(f"follow {event}"):
+        try:
             self._before(event, args, state, control, kwargs)
+        except Exception as error:
+            tracker.warnings.failed(f"follow {event}", error)
         try:
             result = hook(args, state, control, *more, **kwargs)
             if tracker.training_begins:
                 TrackingCallback.setup(self, args, state, kwargs.get("model"))
-            with tracker.warnings.guard(f"follow {event}"):
-                self._after(event, args, state)
+            if event in ("on_save", "on_train_end") and tracker.leads:
+                with tracker.warnings.guard(f"follow {event}"):
+                    self._after(event, args, state)
             return result
         finally:
             if training := tracker.training:
@@ -102,8 +106,7 @@ class TrackingCallback(swanlab.Callback):
 
     def _after(self, event: str, args: Any, state: Any) -> None:
         tracker = self._tracker
-        if event in ("on_save", "on_train_end") and tracker.leads and tracker.experiment:
-            experiment = tracker.experiment
+        if experiment := tracker.experiment:
             if event == "on_train_end" and (training := tracker.training):
                 experiment.trainer_mark = tracker.trainer_mark
                 training.end(args)
@@ -152,11 +155,13 @@ class TrackingCallback(swanlab.Callback):
         if logs and self._is_evaluation(logs):
             self._log_evaluation(logs, state)
         elif logs and tracker.leads and tracker.experiment and tracker.experiment.logs:
-            with tracker.warnings.guard("log"):
+            try:
                 values = self._row({metrics.trainer_key(str(name)): value for name, value in logs.items()}, state)
                 if training := tracker.training:
                     training.add_measures(values, args)
                 tracker.experiment.log(values, state.global_step)
+            except Exception as error:
+                tracker.warnings.failed("log", error)
 
     def on_evaluate(
         self, args: Any, state: Any, control: Any, metrics: Mapping[str, Any] | None = None, **kwargs: Any

@@ -50,8 +50,9 @@ class Experiment:
 
         with self.warnings.guard("make SwanLab write its run file promptly"):
             self._file = live.RunFile(self.run, warn_of_disk)
-        with self.warnings.guard("speed up SwanLab's logging"):
-            shortcuts.take(self.run)
+        if self._file:
+            with self.warnings.guard("speed up SwanLab's logging"):
+                shortcuts.take(self.run, self._file)
         with self.warnings.guard("watch for SIGTERM"):
             self._termination = Termination(self._finish_terminated, self._mark_terminated)
         if self.run.mode == "local":
@@ -123,10 +124,14 @@ class Experiment:
             return
         if step != self.step:
             self.step, self.keys_at_step = step, set()
-        usable = self._usable(flatten(values) if any(type(v) is dict for v in values.values()) else values, step)
-        once = {self.prefix + key: usable.pop(key) for key in _BOOKKEEPING if key in usable}
-        row = {key: value for key, value in once.items() if key not in self.keys_at_step}
-        row = metrics.repeat_keys({self.prefix + key: value for key, value in usable.items()}, self.keys_at_step) | row
+        row = self._usable(flatten(values) if dict in map(type, values.values()) else values, step)
+        once = {key: row.pop(key) for key in _BOOKKEEPING if key in row}
+        if self.prefix:
+            row, once = ({self.prefix + key: value for key, value in part.items()} for part in (row, once))
+        if self.keys_at_step:
+            row = metrics.repeat_keys(row, self.keys_at_step)
+            once = {key: value for key, value in once.items() if key not in self.keys_at_step}
+        row.update(once)
         self.keys_at_step.update(row)
         if row:
             self.run.log(row, step=step)

@@ -71,8 +71,10 @@ class Meter:
             loss = step(model, inputs, *args, **kwargs)
             if self._layout.counts_here and self._countable:
                 self._count(batch)
-            with self._warnings.guard("check the loss"):
+            try:
                 self._loss = _add(self._loss, loss if getattr(loss, "grad_fn", None) is None else loss.detach())
+            except Exception as error:
+                self._warnings.failed("check the loss", error)
             return loss
 
         self._replaced = vars(trainer).get("training_step")
@@ -86,16 +88,15 @@ class Meter:
                 trainer.training_step, self._replaced = self._replaced, None
 
     def _count(self, inputs: Any) -> None:
-        counts = None
-        with self._warnings.guard("count a batch"):
-            counts = self._counter.count(inputs)
-        if counts is None:
-            self._countable = False
-            self._warnings.once(
-                "count a batch", "the batches hold no tensors to count, so only the step time is logged"
-            )
-        else:
-            self._pending = list(map(_add, self._pending, counts))
+        try:
+            if counts := self._counter.count(inputs):
+                self._pending = list(map(_add, self._pending, counts))
+                return
+            message = "the batches hold no tensors to count, so only the step time is logged"
+            self._warnings.once("count a batch", message)
+        except Exception as error:
+            self._warnings.failed("count a batch", error)
+        self._countable = False
 
     def end_step(self) -> None:
         self._steps += 1
@@ -111,7 +112,7 @@ class Meter:
         """Read the counts off the device. Call it only where the Trainer is about to wait for the device anyway."""
         if self._unreported_steps:
             started = perf_counter()
-            samples, tokens, padded_tokens = (int(_read(count)) for count in self._pending)
+            samples, tokens, padded_tokens = map(_read, self._pending)
             counts = Counts(samples, tokens, padded_tokens, self.saw_nonfinite_loss)
             self.stopwatch.kept += perf_counter() - started  # the device was still training
             self._pending, self._loss, self._unreported_steps = [0, 0, 0], 0, 0
@@ -136,8 +137,8 @@ class Meter:
         if window.padded_tokens and self._countable:
             rate = metrics.tokens_per_second_per_device(window.tokens, seconds, self._layout.devices)
             values |= {metrics.TOKENS_PER_S: rate, metrics.PADDING_SHARE: 1 - window.tokens / window.padded_tokens}
-            if (total := self.total_tokens()) is not None:
-                values[metrics.TOTAL_TOKENS] = total
+            if self.tokens_before is not None:
+                values[metrics.TOTAL_TOKENS] = self.tokens_before + now.tokens
             if flops := self._size.flops_per_token(window.tokens / window.samples):
                 values[metrics.TFLOPS] = rate * flops / 1e12
                 if peak_tflops:

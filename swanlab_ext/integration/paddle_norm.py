@@ -8,8 +8,6 @@ from typing import Any
 import paddle
 from paddle.nn import ClipGradByGlobalNorm
 
-_TOLERANCE = 0.02  # the clip may have summed in bfloat16
-
 
 class _TellingClip(ClipGradByGlobalNorm):
     """The clip keeps the norm in a local variable, and reads this setting right after it has computed it."""
@@ -32,7 +30,7 @@ class GradientNorm:
 
     def before_update(self, optimizer: Any, scaler: Any) -> None:
         self._told.clear()
-        clip = getattr(optimizer, "_grad_clip", None)
+        clip: Any = getattr(optimizer, "_grad_clip", None)
         # After an overflow, a scaler skips the clip along with the update.
         if type(clip) is ClipGradByGlobalNorm and scaler is None and self._clip_agrees is not False:
             self._clip, clip.norms, clip.__class__ = clip, self._told, _TellingClip
@@ -52,7 +50,9 @@ class GradientNorm:
             return clipped if self._clip_agrees else None
         norm = square.item() ** 0.5
         if self._clip_agrees is None and 0 < norm < math.inf:
-            self._clip_agrees = clipped is not None and math.isclose(clipped, norm, rel_tol=_TOLERANCE)
+            # The clip sums in the gradients' own type.
+            tolerance = 1e-4 if all(parameter.dtype == paddle.float32 for parameter in self._trained) else 0.02
+            self._clip_agrees = clipped is not None and math.isclose(clipped, norm, rel_tol=tolerance)
         return norm
 
 

@@ -1,7 +1,8 @@
 """Tracking never kills training: what goes wrong becomes one warning."""
 
 import logging
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from swanlab_ext.redact import redact_text
 
@@ -19,22 +20,14 @@ class Warnings:
             self._said.add(topic)
             _logger.warning("swanlab-ext: %s.", redact_text(message))
 
-    def guard(self, doing: str) -> "_Guard":
-        return _Guard(self, doing)
+    def failed(self, doing: str, error: Exception) -> None:
+        topic = "disk" if isinstance(error, OSError) else doing
+        self.once(topic, f"could not {doing} ({type(error).__name__}: {error}); training goes on")
 
-
-class _Guard:
-    """A class, since several run in each step, and a generator is slow to make."""
-
-    def __init__(self, warnings: Warnings, doing: str) -> None:
-        self._warnings, self._doing = warnings, doing
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
-        if not isinstance(error, Exception):
-            return False
-        topic = "disk" if isinstance(error, OSError) else self._doing
-        self._warnings.once(topic, f"could not {self._doing} ({type(error).__name__}: {error}); training goes on")
-        return True
+    @contextmanager
+    def guard(self, doing: str) -> Iterator[None]:
+        """Code that runs in every step calls `failed` from a plain `except`, which costs nothing."""
+        try:
+            yield
+        except Exception as error:
+            self.failed(doing, error)

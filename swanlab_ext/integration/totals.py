@@ -22,7 +22,12 @@ class Counts(NamedTuple):
     nonfinite: float = 0  # reports of a loss that was not finite
 
     def plus(self, other: "Counts", times: float = 1) -> "Counts":
-        return Counts(*(own + times * theirs for own, theirs in zip(self, other, strict=True)))
+        return Counts(
+            self.samples + times * other.samples,
+            self.tokens + times * other.tokens,
+            self.padded_tokens + times * other.padded_tokens,
+            self.nonfinite + times * other.nonfinite,
+        )
 
 
 class JobTotals:

@@ -70,9 +70,11 @@ class Training:
     def _window(self, args: Any) -> Mapping[str, float]:
         values = self.meter.close_window(self._peak_tflops)
         self._had_nonfinite |= metrics.NONFINITE in values
-        with self._experiment.warnings.guard("read the device's memory"):
+        try:
             if values and (peak := self._framework.peak_memory_bytes(args)):
                 values[metrics.PEAK_MEMORY] = peak / _GIB
+        except Exception as error:
+            self._experiment.warnings.failed("read the device's memory", error)
         return values
 
     def end(self, args: Any) -> None:

@@ -114,10 +114,11 @@ class RunFile:
         self._lock = threading.Lock()
         self._store.write = self._write_guarded
         close = self._store.close
-        self._store.close = lambda: self._guarded(close, even_if_broken=True)
+        self._store.close = lambda: self.guarded(close, even_if_broken=True)
         self._events = run._components.consumer._queue = _Bursts(run._components.emitter.queue, self._flush)
 
-    def _guarded(self, action: Callable[..., None], *args: Any, even_if_broken: bool = False) -> None:
+    def guarded(self, action: Callable[..., None], *args: Any, even_if_broken: bool = False) -> None:
+        """Every write to the file goes through here, one at a time."""
         with self._lock:
             if self._broken and not even_if_broken:
                 return  # more records after a partial one would only damage the file
@@ -133,11 +134,11 @@ class RunFile:
             if self._ended:
                 return
             self._ended = True
-        self._guarded(self._write, record)
+        self.guarded(self._write, record)
 
     def _flush(self) -> None:
         with suppress(AssertionError, ValueError):  # it was closed meanwhile
-            self._guarded(self._store.ensure_flushed)
+            self.guarded(self._store.ensure_flushed)
 
     def mark_aborted(self, reason: str) -> None:
         """Store all that was logged, and the final state, but leave the run open: its process may or may not go on."""

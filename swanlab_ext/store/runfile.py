@@ -1,7 +1,7 @@
 """The bytes of `run-*.swanlab`: records in LevelDB's log framing, written in bulk."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 from pathlib import Path
 from typing import IO
@@ -23,6 +23,27 @@ _POINTS_AT_ONCE = 2**15
 Bytes = NDArray[np.uint8]
 
 
+def frame(records: Iterable[bytes], offset: int) -> bytes:
+    """What to append to a run file of `offset` bytes."""
+    pieces, room = [], _BLOCK - offset % _BLOCK
+    pack, head, whole = _FRAME.pack, _FRAME.size, _SEEDS[_FULL]
+    for record in records:
+        if (size := len(record)) + head <= room:
+            pieces.append(pack(crc32(record, whole), size, _FULL) + record)
+            room -= head + size
+            continue
+        first = True
+        while first or record:
+            if room < head:
+                pieces.append(bytes(room))
+                room = _BLOCK
+            piece, record = record[: room - head], record[room - head :]
+            kind = (_FIRST if record else _FULL) if first else (_MIDDLE if record else _LAST)
+            pieces.append(pack(crc32(piece, _SEEDS[kind]), len(piece), kind) + piece)
+            room, first = room - head - len(piece), False
+    return b"".join(pieces)
+
+
 class RunFileWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -36,18 +57,9 @@ class RunFileWriter:
         return self._count
 
     def write(self, record: bytes) -> None:
-        first = True
-        while True:
-            if self._room < _FRAME.size:
-                self._file.write(bytes(self._room))
-                self._room = _BLOCK
-            piece, record = record[: self._room - _FRAME.size], record[self._room - _FRAME.size :]
-            kind = (_FIRST if record else _FULL) if first else (_MIDDLE if record else _LAST)
-            self._file.write(_FRAME.pack(crc32(piece, _SEEDS[kind]), len(piece), kind) + piece)
-            self._room -= _FRAME.size + len(piece)
-            first = False
-            if not record:
-                return
+        framed = frame([record], _BLOCK - self._room)
+        self._file.write(framed)
+        self._room = (self._room - len(framed)) % _BLOCK
 
     def write_series(self, key: str, series: Series) -> None:
         for start in range(0, len(series), _POINTS_AT_ONCE):

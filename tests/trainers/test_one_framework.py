@@ -70,6 +70,35 @@ def test_the_demo_shows_a_live_and_backfilled_runs_in_one_chart(kit):
 
 
 @pytest.mark.paddlenlp
+@pytest.mark.parametrize(("case", "computed"), [("clipped", 1), ("unclipped", 4), ("partly", 4), ("in groups", 4)])
+def test_paddles_norm_comes_from_the_clip_only_where_that_has_it(kit, case, computed, monkeypatch, warned):
+    from swanlab_ext.integration import paddle_norm
+
+    paddle, calls, expected = kit.paddle, [], {}
+    compute = paddle_norm._squared_norm
+    monkeypatch.setattr(paddle_norm, "_squared_norm", lambda *args: calls.append(1) or compute(*args))
+
+    def by_hand(state, model, **_):
+        expected[state.global_step + 1] = sum(float((p.grad**2).sum()) for p in model.parameters()) ** 0.5
+
+    def train(*callbacks):
+        model, options = kit.model(), {}
+        model.parameters()[0].need_clip = case != "partly"
+        if case == "in groups":
+            groups = [{"params": model.parameters()[:-1]}, {"params": model.parameters()[-1:]}]
+            rate, clip = paddle.optimizer.lr.StepDecay(0.01, 9), paddle.nn.ClipGradByGlobalNorm(0.1)
+            options = {"optimizers": (paddle.optimizer.AdamW(rate, parameters=groups, grad_clip=clip), rate)}
+        limit = 0 if case == "unclipped" else 0.1
+        trainer = kit.trainer(*callbacks, model=model, trainer_options=options, max_grad_norm=limit, logging_steps=2)
+        return trainer.train().training_loss, type(trainer.optimizer._grad_clip)
+
+    assert train(kit.hook(on_optimizer_begin=by_hand)) == train(kit.Callback())
+    swanlab.finish()
+    assert stored_run().values["train/grad_norm"] == pytest.approx({n: expected[n] for n in (2, 4, 6, 8)}, rel=1e-4)
+    assert (len(calls), warned()) == (computed, [])
+
+
+@pytest.mark.paddlenlp
 def test_only_the_first_stage_and_tensor_rank_of_a_paddle_job_counts(kit):
     """Paddle's model parallelism was not run on CPUs: this checks the arithmetic for 2 x 2 x 2 ranks."""
     shared = {}

@@ -9,6 +9,8 @@ from typing import Any
 
 import swanlab
 
+from swanlab_ext.store.live import RunFile
+
 COMPARED_WITH = ("0.10.3", "0.10.6", "0.10.7")
 
 
@@ -23,13 +25,13 @@ def while_opening() -> Iterator[None]:
         yield
 
 
-def take(run: Any) -> None:
+def take(run: Any, file: RunFile) -> None:
     if swanlab.__version__ not in COMPARED_WITH:
         return
     from swanlab_ext.store.shortcuts import console, dashboard, opening, points
 
     opening.use_libyaml()
     console.shorten(run)
-    points.shorten(run)
+    points.shorten(run, file)
     if run.mode == "local":
         dashboard.shorten(run)

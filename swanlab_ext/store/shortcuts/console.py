@@ -6,11 +6,17 @@ from typing import Any
 
 from swanlab.sdk.internal.run.components.terminal.emulator import TerminalEmulator
 
-_PAUSE_S = 0.5  # between two looks at what was printed; the SDK's is 0.1
+_PAUSE_S = 1.0  # between two looks at what was printed; the SDK's is 0.1
 
 
 class TextScreen(TerminalEmulator):
     """The SDK's terminal, with a string for each row."""
+
+    def _write_text(self, text: str) -> None:
+        if text.isprintable():
+            self._write_plain_text(text)
+        else:
+            super()._write_text(text)
 
     def _write_plain_text(self, plain_text: str) -> None:
         super()._write_plain_text("")  # hands on the rows that are about to scroll away

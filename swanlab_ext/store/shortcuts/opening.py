@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import distributions
@@ -18,7 +19,8 @@ _NAME, _VERSION = (re.compile(rf"^{field}: *(\S+)", re.MULTILINE) for field in (
 def installed_packages() -> str:
     """As `pip list --format=freeze`. A package's `metadata` would parse its whole description, too."""
     lines: dict[str, str] = {}
-    for package in distributions():
+    # Importing setuptools puts its private copies of other packages on the path.
+    for package in distributions(path=[folder for folder in sys.path if not folder.endswith("_vendor")]):
         text = package.read_text("METADATA") or package.read_text("PKG-INFO") or package.read_text("") or ""
         if (name := _NAME.search(text)) and (version := _VERSION.search(text)):
             lines.setdefault(re.sub(r"[-_.]+", "-", name[1]).lower(), f"{name[1]}=={version[1]}\n")

@@ -10,6 +10,8 @@ from swanlab.proto.swanlab.record.v1.record_pb2 import Record
 from swanlab.sdk.internal.bus import MetricLogEvent
 
 from swanlab_ext.metrics import SYSTEM_PREFIX
+from swanlab_ext.store.live import RunFile
+from swanlab_ext.store.runfile import frame
 
 _LAST_STEP = 2**48
 _RECORDS_A_BATCH = 2000  # the SDK's 100 would cut each burst into several
@@ -22,7 +24,8 @@ def _now() -> Timestamp:
 
 
 class _Stages:
-    def __init__(self, run: Any) -> None:
+    def __init__(self, run: Any, file: RunFile) -> None:
+        self._file = file
         self._run, self._consumer, self._core = run, run._components.consumer, run._core
         self._sdk_log, self._sdk_build = run._log_impl, self._consumer._handle_metric_log
         self._sdk_store = self._core._upsert_scalars_to_metrics
@@ -61,23 +64,29 @@ class _Stages:
             batch.append(point)
 
     def store(self, points: list[Any]) -> list[Any]:
-        core = self._core
-        columns = {key: core._metrics.get(key) for key in {point.key for point in points}}
+        core, keys = self._core, [point.key for point in points]
+        columns = {key: core._metrics.get(key) for key in set(keys)}
         defined = all(column and column.column_type == COLUMN_TYPE_SCALAR for column in columns.values())
-        if not defined or any(point.step > _LAST_STEP for point in points):
+        steps = [point.step for point in points]
+        if not defined or max(steps, default=0) > _LAST_STEP or core._ctx.config.skip_store:
             return self._sdk_store(points)
-        records, now = [], _now()
-        for point in points:
-            column = columns[point.key]
-            if column.try_accept_step(point.step):
-                column.update(point)
-                records.append(Record(num=core._counter.inc(), scalar=point, timestamp=now))
-        core._store_records(records)
+        new = [
+            point for point, key, step in zip(points, keys, steps, strict=True) if columns[key].try_accept_step(step)
+        ]
+        first, now = core._counter.inc(len(new)) - len(new) + 1, _now()
+        records = [Record(num=number, scalar=point, timestamp=now) for number, point in enumerate(new, first)]
+        self._file.guarded(self._append, records)
         return records
 
+    def _append(self, records: list[Any]) -> None:
+        store = self._core._store
+        framed = frame(map(Record.SerializeToString, records), store._index)
+        store._fp.write(framed)
+        store._index += len(framed)
 
-def shorten(run: Any) -> None:
-    stages, consumer = _Stages(run), run._components.consumer
+
+def shorten(run: Any, file: RunFile) -> None:
+    stages, consumer = _Stages(run, file), run._components.consumer
     run._log_impl, consumer._handle_metric_log = stages.log, stages.build
     run._core._upsert_scalars_to_metrics = stages.store
     consumer._batch_size = _RECORDS_A_BATCH
