@@ -40,6 +40,7 @@ def train(kit, callbacks, steps, batch):
         data=samples(batch * steps),
         per_device_train_batch_size=batch,
         learning_rate=1e-4,
+        disable_tqdm=False,
     )
     called = time.monotonic()
     trainer.train()

@@ -26,7 +26,8 @@ class Layout:
     counting_ranks: int = 1
     token_copies: int = 1  # how many counting ranks see each token
     sample_copies: int = 1
-    parameter_shards: int = 1  # this rank holds about one of so many parts of the model
+    parameter_shards: int = 1  # this rank holds one of so many parts of the model
+    holds_output_layer: bool = True
 
 
 class Framework(ABC):

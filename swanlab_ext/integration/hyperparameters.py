@@ -26,19 +26,18 @@ _LAYOUT_FACTS = (
 class ModelSize:
     total: int = 0
     trainable: int = 0
-    weight_flops: float = 0.0  # per token
+    weight_flops: float = 0.0  # per token, of the parameters on this rank
     attention_width: int = 0  # layers x hidden size
 
     @classmethod
-    def of(cls, framework: Framework, model: Any, shards: int) -> "ModelSize":
+    def of(cls, framework: Framework, model: Any, layout: Layout) -> "ModelSize":
         config = settings_of(getattr(model, "config", None))
         facts = facts_in(flatten(config))
         active = _active_share(config, facts.get("experts", 1))
         parameters = list(framework.parameters(model))
         # A table that is only looked up costs nothing, but a tied one is the output layer too.
-        tied = config.get("tie_word_embeddings") and not any(
-            "lm_head" in name or "classifier" in name for name, _, _ in parameters
-        )
+        tied = config.get("tie_word_embeddings") and layout.holds_output_layer
+        tied = tied and not any("lm_head" in name or "classifier" in name for name, _, _ in parameters)
         flops = 0.0
         for name, size, trained in parameters:
             if not _LOOKUP_TABLE.search(name) or (tied and not re.search("position|wpe|token_type", name)):
@@ -46,15 +45,15 @@ class ModelSize:
         return cls(
             total=sum(size for _, size, _ in parameters),
             trainable=sum(size for _, size, trained in parameters if trained),
-            weight_flops=flops * shards if active else 0.0,
+            weight_flops=flops if active else 0.0,
             attention_width=facts.get("layers", 0) * facts.get("hidden_size", 0),
         )
 
-    def flops_per_token(self, length: float) -> float:
-        """0 where the formula does not fit the model."""
-        if not self.weight_flops or not self.attention_width:
+    def flops_per_token(self, weight_flops: float, length: float) -> float:
+        """`weight_flops` is of the whole model. 0 where the formula does not fit the model."""
+        if not weight_flops or not self.attention_width:
             return 0.0
-        return self.weight_flops + 12 * self.attention_width * length
+        return weight_flops + 12 * self.attention_width * length
 
 
 def _active_share(config: dict[str, Any], experts: int) -> float:

@@ -139,7 +139,7 @@ class Meter:
             values |= {metrics.TOKENS_PER_S: rate, metrics.PADDING_SHARE: 1 - window.tokens / window.padded_tokens}
             if self.tokens_before is not None:
                 values[metrics.TOTAL_TOKENS] = self.tokens_before + now.tokens
-            if flops := self._size.flops_per_token(window.tokens / window.samples):
+            if flops := self._size.flops_per_token(self._totals.weight_flops, window.tokens / window.samples):
                 values[metrics.TFLOPS] = rate * flops / 1e12
                 if peak_tflops:
                     values[metrics.MFU] = values[metrics.TFLOPS] / peak_tflops

@@ -6,6 +6,7 @@ from collections import deque
 from typing import Any
 
 import paddle
+from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer.hybrid_parallel_optimizer import HybridParallelClipGrad
 from paddle.nn import ClipGradByGlobalNorm
 
 
@@ -18,8 +19,11 @@ class _TellingClip(ClipGradByGlobalNorm):
         return vars(self)["auto_skip_clip"]
 
 
-class GradientNorm:
-    """Computing it takes an operation for each parameter, so the clip's is used once it has been seen to agree."""
+class WholeNorm:
+    """For a rank that has all gradients.
+
+    Computing the norm takes an operation for each parameter, so the clip's is used once it has been seen to agree.
+    """
 
     def __init__(self, model: Any) -> None:
         self._trained = tuple(parameter for parameter in model.parameters() if not parameter.stop_gradient)
@@ -54,6 +58,36 @@ class GradientNorm:
             tolerance = 1e-4 if all(parameter.dtype == paddle.float32 for parameter in self._trained) else 0.02
             self._clip_agrees = clipped is not None and math.isclose(clipped, norm, rel_tol=tolerance)
         return norm
+
+
+class SpreadNorm:
+    """Where gradients are spread over ranks, their norm needs a collective. Only the clip's own can be had for free."""
+
+    def __init__(self) -> None:
+        self._clip: Any = None
+        self._squares: list[Any] = []
+
+    def before_update(self, optimizer: Any, scaler: Any) -> None:
+        self._squares = []
+        clip: Any = getattr(optimizer, "_grad_clip", None)
+        if type(clip) is not HybridParallelClipGrad or "_global_norm" in vars(clip):
+            return
+        sum_over_ranks = clip._global_norm
+
+        def sum_and_tell(*squares: Any) -> None:
+            sum_over_ranks(*squares)  # in place
+            self._squares += squares
+
+        self._clip, clip._global_norm = clip, sum_and_tell
+
+    def after_update(self) -> None:
+        if self._clip:
+            del self._clip._global_norm
+            self._clip = None
+
+    def take(self) -> float | None:
+        squares, self._squares = self._squares, []
+        return sum(square.item() for square in squares) ** 0.5 if squares else None
 
 
 def _squared_norm(parameters: tuple[Any, ...], scaler: Any) -> Any:

@@ -15,7 +15,7 @@ except ImportError as error:
 from swanlab_ext import metrics
 from swanlab_ext.integration.callback import TrackingCallback
 from swanlab_ext.integration.framework import Framework, Layout
-from swanlab_ext.integration.paddle_norm import GradientNorm
+from swanlab_ext.integration.paddle_norm import SpreadNorm, WholeNorm
 from swanlab_ext.integration.predictions import PredictingCallback
 
 __all__ = ["PredictionCallback", "SwanLabCallback"]
@@ -54,6 +54,7 @@ class _PaddleNLP(Framework):
             token_copies=1 if getattr(args, "split_inputs_sequence_dim", True) else context,
             sample_copies=context,
             parameter_shards=tensor * pipeline,
+            holds_output_layer=args.pipeline_parallel_rank == pipeline - 1,
         )
 
     def parameters(self, model: Any) -> Iterator[tuple[str, int, bool]]:
@@ -111,14 +112,14 @@ class _PaddleNLP(Framework):
 class SwanLabCallback(TrackingCallback, TrainerCallback):
     __doc__ = TrackingCallback.__doc__
     _framework = _PaddleNLP()
-    _norm: GradientNorm | None = None
+    _norm: WholeNorm | SpreadNorm | None = None
 
     def _before(self, event: str, args: Any, state: Any, control: Any, kwargs: dict[str, Any]) -> None:
         super()._before(event, args, state, control, kwargs)
         if event == "on_train_begin":
-            # Where the gradients are spread over ranks, their norm would need a collective.
-            whole = not args.use_hybrid_parallel and not args.sharding
-            self._norm = GradientNorm(kwargs["model"]) if whole and state.is_world_process_zero else None
+            spread = args.use_hybrid_parallel or args.sharding
+            if state.is_world_process_zero:
+                self._norm = SpreadNorm() if spread else WholeNorm(kwargs["model"])
         elif self._norm is None:
             return
         elif event == "on_optimizer_begin" and self._tracker.leads and _may_log(args, state.global_step + 1):

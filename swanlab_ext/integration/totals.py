@@ -31,13 +31,17 @@ class Counts(NamedTuple):
 
 
 class JobTotals:
-    def __init__(self, layout: Layout, store: Any, warn: Callable[[str], None]) -> None:
+    def __init__(self, layout: Layout, store: Any, weight_flops: float, warn: Callable[[str], None]) -> None:
         self._layout, self._store, self._warn = layout, store, warn
         self._prefix = f"swanlab_ext/{next(_trainings)}/"
         self._reports = 0
         self._unread = Counts()  # of this rank, since the last reading
         self._sum = Counts()  # over all ranks, at the last reading
         self._read_at = 0
+        self.weight_flops = weight_flops * layout.parameter_shards  # of the whole model, if its shards are alike
+        self._shards_unread = store is not None and layout.parameter_shards > 1
+        if self._shards_unread:
+            store.add(self._prefix + "weight flops", int(weight_flops))
 
     def report(self, counts: Counts) -> None:
         self._reports += 1
@@ -68,4 +72,7 @@ class JobTotals:
                 self._warn("not every rank has the callback, so throughput takes rank 0's batches for all ranks'")
                 return None
             time.sleep(0.001)
+        if self._shards_unread:
+            replicas = self._layout.ranks / self._layout.parameter_shards
+            self.weight_flops, self._shards_unread = self._store.add(self._prefix + "weight flops", 0) / replicas, False
         return Counts(*(self._store.add(self._prefix + name, 0) for name in Counts._fields))

@@ -59,7 +59,7 @@ class Tracker:
             return self._size[1]
         if model is not None:
             with self.warnings.guard("count the model's parameters"):
-                return ModelSize.of(self.framework, model, self.framework.layout(args, model).parameter_shards)
+                return ModelSize.of(self.framework, model, self.framework.layout(args, model))
         return ModelSize()
 
     def update_config(self, config: dict[str, Any]) -> None:
@@ -203,7 +203,7 @@ class Tracker:
         if layout.ranks > 1:
             with self.warnings.guard("reach the other ranks, so throughput takes rank 0's batches for all ranks'"):
                 store = self.framework.key_value_store()
-        totals = JobTotals(layout, store, lambda message: self.warnings.once("ranks", message))
+        totals = JobTotals(layout, store, size.weight_flops, lambda message: self.warnings.once("ranks", message))
         meter = Meter(layout, BatchCounter.of(self.framework, model, self.tokenizer), totals, size, self.warnings)
         if state.global_step:
             meter.tokens_before = identity.get("tokens") if identity else None

@@ -106,7 +106,40 @@ def sharded():
     trainer.train()
 
 
+def paddle_hybrid():
+    """Each rank writes its share of each step's squared gradient norm to `squares<rank>`."""
+    from paddlenlp.transformers import Qwen2ForCausalLMPipe
+
+    from support.paddle_on_cpu import allow_model_parallelism
+
+    kind, tied = scenario.split()[1], scenario.endswith("tied")
+    settings = {f"{kind}_parallel_degree": 2, "sharding": "stage1" if kind == "sharding" else ""}
+    settings |= {"logging_steps": 2, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    allow_model_parallelism()
+    kit.Arguments(output_dir="out", device="cpu", **settings)  # makes the groups that the model needs
+    if kind == "pipeline":
+        model = Qwen2ForCausalLMPipe(kit.model(tie_word_embeddings=tied).config)
+    elif kind == "tensor":
+        model = kit.model(tensor_parallel_degree=2, tensor_parallel_rank=rank, tensor_parallel_output=False)
+    else:
+        model = kit.model()
+
+    def write_square(state, **_):
+        if kind == "sharding":  # the gradients have been averaged on the rank that owns each
+            own = [p for p in model.parameters() if trainer.optimizer._inner_opt._param2rank[p.name] == rank]
+        elif kind == "pipeline":  # Paddle's clip counts a tied table on both stages
+            own = model.parameters()
+        else:
+            own = [p for p in model.parameters() if p.is_distributed or not rank]
+        with open(f"squares{rank}", "a") as file:
+            print(sum(float((parameter.grad**2).sum()) for parameter in own), file=file)
+
+    trainer = kit.trainer(kit.Callback(), kit.hook(on_optimizer_begin=write_square), model=model, **settings)
+    trainer.train()
+
+
 SCENARIOS = {
+    **dict.fromkeys(["paddle tensor", "paddle pipeline", "paddle pipeline tied", "paddle sharding"], paddle_hybrid),
     **dict.fromkeys(["signal", "hang", "handler exits", "handler returns"], signalled),
     **dict.fromkeys(["data parallel", "rank 0 only", "unguarded init", "tensor parallel"], distributed),
 }

@@ -100,10 +100,11 @@ def test_paddles_norm_comes_from_the_clip_only_where_that_has_it(kit, case, comp
 
 @pytest.mark.paddlenlp
 def test_only_the_first_stage_and_tensor_rank_of_a_paddle_job_counts(kit):
-    """Paddle's model parallelism was not run on CPUs: this checks the arithmetic for 2 x 2 x 2 ranks."""
+    """Two CPU processes can't combine the three kinds: this checks the arithmetic for 2 x 2 x 2 ranks."""
     shared = {}
 
     def add(key, count):
+        key = key.rpartition("/")[2]  # in one process, each rank takes itself for a training of its own
         shared[key] = shared.get(key, 0) + count
         return shared[key]
 
@@ -112,7 +113,6 @@ def test_only_the_first_stage_and_tensor_rank_of_a_paddle_job_counts(kit):
         layout = kit.Callback._framework.layout(
             SimpleNamespace(**sizes, tensor_parallel_rank=shard, pipeline_parallel_rank=stage), None
         )
-        totals = JobTotals(layout, SimpleNamespace(add=add), pytest.fail)
-        totals._prefix = "one job/"
+        totals = JobTotals(layout, SimpleNamespace(add=add), 1000 + 500 * stage, pytest.fail)
         totals.report(Counts(4, 100 + 60 * replica, 200) if layout.counts_here else Counts())
-    assert (totals.read(), layout.devices) == (Counts(8, 260, 400), 8)
+    assert (totals.read(), totals.weight_flops, layout.devices) == (Counts(8, 260, 400), 5000, 8)

@@ -1,5 +1,6 @@
 """Trainings in processes of their own: resumed, signalled, short of disk, and on two ranks."""
 
+import math
 import shutil
 import signal
 import socket
@@ -118,6 +119,26 @@ def test_tensor_parallel_ranks_share_their_tokens(kit, monkeypatch):
     on_two_ranks(kit, "tensor parallel", monkeypatch)
     assert_two_devices_shared(stored_run(), real_tokens(samples()))
     assert stored_run().config["run/tensor_parallel"] == 2
+
+
+@pytest.mark.paddlenlp
+@pytest.mark.parametrize("kind", ["tensor", "pipeline", "pipeline tied", "sharding"])
+def test_paddles_parallel_ranks_give_the_whole_jobs_figures(kit, kind, monkeypatch):
+    done = on_two_ranks(kit, f"paddle {kind}", monkeypatch)
+    stored, tokens = stored_run(), real_tokens(samples())
+    assert_two_devices_shared(stored, tokens)
+    assert "swanlab-ext:" not in done.stdout + done.stderr
+
+    weights = sum(math.prod(p.shape) for name, p in kit.model().named_parameters() if "embed_tokens" not in name)
+    weights += 5 * 32 * (kind == "tensor")  # both ranks compute the norm layers
+    values, last = stored.values, max(stored.values["train/loss"])
+    length = (tokens - values["train/total_tokens"][last - 2]) / (32 * 2 / last)
+    per_token = 1e12 * values["perf/tflops_per_device"][last] / values["perf/tokens_per_s_per_device"][last]
+    assert per_token == pytest.approx(6 * weights + 12 * 2 * 32 * length)
+
+    squares = [map(float, Path(f"squares{rank}").read_text().split()) for rank in (0, 1)]
+    norms = {step: math.sqrt(sum(both)) for step, both in enumerate(zip(*squares, strict=True), 1) if step % 2 == 0}
+    assert values["train/grad_norm"] == pytest.approx(norms, rel=1e-4)
 
 
 @pytest.mark.transformers5
