@@ -6,6 +6,7 @@ callback shows the error that is left. Needs Linux.
 """
 
 import argparse
+import contextlib
 import importlib
 import multiprocessing
 import os
@@ -94,6 +95,12 @@ class Contender:
         except EOFError:
             sys.exit(Path(f"{self._process.pid}.log").read_text()[-4000:])
 
+    def end(self):
+        self.pipe.close()
+        with contextlib.suppress(ProcessLookupError):
+            self.signal(signal.SIGCONT)
+        self._process.join()
+
     def signal(self, number):
         os.killpg(self._process.pid, number)
 
@@ -122,9 +129,8 @@ def race(options):
                 contender.take_turn(options.turn)
         return {name: contender.seconds() for name, contender in contenders.items()}
     finally:
-        for process in multiprocessing.active_children():
-            process.kill()
-            process.join()
+        for contender in contenders.values():
+            contender.end()
 
 
 def print_table(rounds, steps):

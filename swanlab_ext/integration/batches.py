@@ -1,4 +1,4 @@
-"""Count what is in a batch. Counts stay tensors on the device, so that nothing waits for it."""
+"""Count what is in a batch. Until a log is due, counts stay tensors on the device, so that nothing waits for it."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ class BatchCounter:
         pad_id = getattr(getattr(model, "config", None), "pad_token_id", None)
         return cls(framework, pad_id if isinstance(pad_id, int) else None, False)
 
-    def count(self, batch: Any) -> tuple[Any, Any, int] | None:
+    def count(self, batch: Any, may_wait: bool) -> tuple[Any, Any, int] | None:
         """Samples, tokens that are not padding, and all tokens. None if the batch holds no tensor."""
         if not isinstance(batch, Mapping):
             return _samples_only(batch if isinstance(batch, list | tuple) else [batch])
@@ -36,7 +36,8 @@ class BatchCounter:
             return _samples_only(batch.values())
         size = math.prod(shape)
         if _has_shape(mask, shape):
-            return shape[0], self.framework.count_nonzero(mask), size
+            count_nonzero = self.framework.count_nonzero_now if may_wait else self.framework.count_nonzero
+            return shape[0], count_nonzero(mask), size
         tokens = size if ids is None or self.pad_id is None else size - self._padding(ids, batch.get("labels"))
         positions: Any = batch.get("position_ids")
         if shape[0] == 1 and mask is None and _has_shape(positions, shape) and "cu_seq_lens_q" not in batch:

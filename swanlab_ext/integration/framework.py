@@ -47,7 +47,12 @@ class Framework(ABC):
     def integers(self, tensor: Any) -> Any: ...
 
     @abstractmethod
-    def count_nonzero(self, tensor: Any) -> Any: ...
+    def count_nonzero(self, tensor: Any) -> Any:
+        """A tensor on the device."""
+
+    @abstractmethod
+    def count_nonzero_now(self, tensor: Any) -> Any:
+        """May wait for the device. A copy to the host is quicker than two operations and a read."""
 
     @abstractmethod
     def key_value_store(self) -> Any:

@@ -54,6 +54,7 @@ class Meter:
         self.tokens_before: float | None = 0  # in earlier launches; None if unknown
         self._layout, self._counter, self._totals, self._size, self._warnings = layout, counter, totals, size, warnings
         self._pending: list[Any] = [0, 0, 0]
+        self._last_batch: Any = None
         self._loss: Any = 0  # a sum since the last report: only whether it is finite matters
         self._steps = self._unreported_steps = 0
         self._countable = True
@@ -70,7 +71,8 @@ class Meter:
             batch = dict(inputs) if isinstance(inputs, Mapping) else inputs  # the step may take the labels out
             loss = step(model, inputs, *args, **kwargs)
             if self._layout.counts_here and self._countable:
-                self._count(batch)
+                self.count_last_batch()
+                self._last_batch = batch
             try:
                 self._loss = _add(self._loss, loss if getattr(loss, "grad_fn", None) is None else loss.detach())
             except Exception as error:
@@ -82,14 +84,19 @@ class Meter:
 
     def unwatch(self) -> None:
         trainer, self._trainer = self._trainer() if self._trainer else None, None
+        self._last_batch = None
         if trainer is not None:
             del trainer.training_step
             if self._replaced:
                 trainer.training_step, self._replaced = self._replaced, None
 
-    def _count(self, inputs: Any) -> None:
+    def count_last_batch(self, may_wait: bool = False) -> None:
+        """Put off until the hook after `training_step`, which knows whether a log is due."""
+        if self._last_batch is None:
+            return
+        batch, self._last_batch = self._last_batch, None
         try:
-            if counts := self._counter.count(inputs):
+            if counts := self._counter.count(batch, may_wait):
                 self._pending = list(map(_add, self._pending, counts))
                 return
             message = "the batches hold no tensors to count, so only the step time is logged"
@@ -112,6 +119,7 @@ class Meter:
         """Read the counts off the device. Call it only where the Trainer is about to wait for the device anyway."""
         if self._unreported_steps:
             started = perf_counter()
+            self.count_last_batch(may_wait=True)
             samples, tokens, padded_tokens = map(_read, self._pending)
             counts = Counts(samples, tokens, padded_tokens, self.saw_nonfinite_loss)
             self.stopwatch.kept += perf_counter() - started  # the device was still training

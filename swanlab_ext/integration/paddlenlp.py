@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any
 
+import numpy as np
+
 try:
     import paddle
     from paddlenlp.trainer import Trainer, TrainerCallback
@@ -66,6 +68,9 @@ class _PaddleNLP(Framework):
     def count_nonzero(self, tensor: Any) -> Any:
         # The same as `tensor.astype("bool").sum()`, whose wrappers take longer than its kernels.
         return paddle._C_ops.sum(paddle._C_ops.cast(tensor, paddle.bool), [], paddle.int64, False)
+
+    def count_nonzero_now(self, tensor: Any) -> Any:
+        return np.count_nonzero(tensor.numpy())
 
     def key_value_store(self) -> Any:
         return paddle.base.core.create_or_get_global_tcp_store() if paddle.distributed.is_initialized() else None

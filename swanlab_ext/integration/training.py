@@ -41,9 +41,12 @@ class Training:
             self._just_stepped = True
             if control.should_log or control.should_save or control.should_evaluate:
                 self.meter.report()
+            self.meter.count_last_batch()
             if self._restart_unmarked:
                 self._restart_unmarked = False
                 self._experiment.log({metrics.RESTART: 1}, state.global_step)
+        elif event == "on_substep_end":
+            self.meter.count_last_batch()
         elif event == "on_step_begin":
             if self._resuming:  # the Trainer has been skipping the batches that it had trained on
                 stopwatch.drop()

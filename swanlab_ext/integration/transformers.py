@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
+
 try:
     import torch
     from transformers import Trainer, TrainerCallback
@@ -64,6 +66,9 @@ class _Transformers(Framework):
 
     def count_nonzero(self, tensor: Any) -> Any:
         return tensor.bool().sum()  # every back end has these two
+
+    def count_nonzero_now(self, tensor: Any) -> Any:
+        return self.count_nonzero(tensor) if tensor.is_floating_point() else np.count_nonzero(tensor.numpy(force=True))
 
     def key_value_store(self) -> Any:
         return torch.distributed.distributed_c10d._get_default_store()

@@ -19,6 +19,7 @@ Warn = Callable[[str], None]
 
 _FLUSH_S = 2.0
 _STALL_S = 30.0
+_NUMBERS = {float, int, bool}
 _INTERNAL = "swanlab.sdk.internal"
 
 known_secrets: set[str] = set()
@@ -80,9 +81,11 @@ class _Bursts:
         self._ran_dry = False
 
     def put(self, event: Any) -> None:
-        """Only the order to stop comes this way."""
+        """Numbers and console lines can wait. A tensor or a file may have changed by the next burst."""
         self._events.put(event)
-        self._wake.set()
+        values = getattr(event, "data", None)
+        if not hasattr(event, "line") and not (values and _NUMBERS.issuperset(map(type, values.values()))):
+            self._wake.set()
 
     def get(self, timeout: float) -> Any:
         if self._ran_dry:  # and the thread has written what it held
@@ -115,7 +118,9 @@ class RunFile:
         self._store.write = self._write_guarded
         close = self._store.close
         self._store.close = lambda: self.guarded(close, even_if_broken=True)
-        self._events = run._components.consumer._queue = _Bursts(run._components.emitter.queue, self._flush)
+        emitter = run._components.emitter
+        self._events = run._components.consumer._queue = _Bursts(emitter.queue, self._flush)
+        emitter.emit = self._events.put
 
     def guarded(self, action: Callable[..., None], *args: Any, even_if_broken: bool = False) -> None:
         """Every write to the file goes through here, one at a time."""

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from support.commands import run as command
 from support.stored import records, stored_run
 from swanlab.sdk.internal.run.components.terminal.emulator import TerminalEmulator
 
-from swanlab_ext.store import shortcuts
+from swanlab_ext.store import live, shortcuts
 from swanlab_ext.store.live import RunFile
 from swanlab_ext.store.shortcuts import console, opening
 
@@ -44,6 +45,38 @@ def test_the_screen_shows_the_sdks_lines(writes, changed_at):
         return [line.rstrip(" ") for line, complete in lines + screen.read() if complete]  # the SDK keeps styled spaces
 
     assert shown(change=True) == shown(change=False)
+
+
+@pytest.mark.parametrize("captured", ["all", "stdout", "none"])
+def test_what_is_printed_is_shown_and_stored(captured, capsys):
+    write = sys.stdout.write
+    run = swanlab.init(settings=swanlab.Settings(terminal={"proxy_type": captured}))
+    print("@ before")
+    shortcuts.take(run, RunFile(run, pytest.fail))
+    print("@ \x1b[32mgreen\x1b[0m 损失")
+    print("@ 10%\r@ 100%", file=sys.stderr)
+    assert (sys.stdout.write.__name__ == "write_and_keep") == (captured != "none")
+    run.finish()
+    expected = {"all": ["@ 100%", "@ before", "@ green 损失"], "stdout": ["@ before", "@ green 损失"], "none": []}
+    assert sorted(line for line in stored_run().console if line.startswith("@")) == expected[captured]
+    assert (sys.stdout.write, "@ \x1b[32mgreen" in capsys.readouterr().out) == (write, True)
+
+
+def test_a_value_that_may_change_does_not_wait_for_the_next_burst(monkeypatch):
+    class Tensor:
+        def item(self):
+            read.set()
+            return 1.0
+
+    monkeypatch.setattr(live, "_FLUSH_S", 1000)
+    run, read = swanlab.init(), threading.Event()
+    file = RunFile(run, pytest.fail)
+    shortcuts.take(run, file)
+    file._events.drain()
+    run.log({"a": Tensor()})
+    was_read = read.wait(30)
+    run.finish()
+    assert was_read
 
 
 def log_all_sorts(log_dir, mode, shortened):

@@ -29,7 +29,7 @@ class _Stages:
         self._run, self._consumer, self._core = run, run._components.consumer, run._core
         self._sdk_log, self._sdk_build = run._log_impl, self._consumer._handle_metric_log
         self._sdk_store = self._core._upsert_scalars_to_metrics
-        self._emit = run._components.emitter.emit
+        self._emit = run._components.emitter.queue.put
         self._known: set[str] = set()
 
     def _is_routine(self, data: Any, step: Any) -> bool:
