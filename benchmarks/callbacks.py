@@ -48,11 +48,15 @@ def train(kit, callbacks, steps, batch):
     return called, begun[0], time.monotonic()
 
 
+def fitted(batch, seconds_a_step):
+    return max(round(batch * STEP_S / seconds_a_step), 1)
+
+
 def batch_size_for_a_step(kit):
     batch = 8
     for _ in range(4):
         _, begun, returned = train(kit, [], 20, batch)
-        batch = max(round(batch * STEP_S * 20 / (returned - begun)), 1)
+        batch = fitted(batch, (returned - begun) / 20)
     return batch
 
 
@@ -152,14 +156,20 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--turn", type=float, default=0.1, help="in seconds")
     parser.add_argument("--threads", default="1", help="for the model's arithmetic")
-    parser.add_argument("--batch", type=int, help="default: what makes a step take 50 ms")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, StandIn() as server:
         os.chdir(folder)
         os.environ.update(SWANLAB_ROOT=folder, SWANLAB_API_HOST=server.url, SWANLAB_API_KEY=KEY, no_proxy="127.0.0.1")
+        # By chance, glibc hands freed tensors back to the system in some processes, which then run 3% slower.
+        os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**30), PYTHONHASHSEED="0")
         os.environ["OMP_NUM_THREADS"] = options.threads
-        options.batch = options.batch or Contender(options).answer()
-        print_table([race(options) for _ in range(options.rounds)], options.steps)
+        options.batch, rounds = None, []
+        options.batch = Contender(options).answer()
+        for _ in range(options.rounds):
+            rounds.append(race(options))
+            opening, whole = rounds[-1][BASELINE]
+            options.batch = fitted(options.batch, (whole - opening) / options.steps)  # follow the machine's drift
+        print_table(rounds, options.steps)
 
 
 if __name__ == "__main__":

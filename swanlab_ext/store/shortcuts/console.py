@@ -65,7 +65,7 @@ def _capture_directly(capture: Any, printed: deque[str]) -> None:
         return count
 
     # Unless the stream, or its `write`, has been replaced since the run opened.
-    if getattr(write, "__self__", None) is stream and getattr(sdk_write, "__name__", "") == "write_wrapper":
+    if stream is getattr(write, "__self__", write) and getattr(sdk_write, "__name__", "") == "write_wrapper":
         stream.write = write_and_keep
 
 
