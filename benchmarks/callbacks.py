@@ -1,8 +1,8 @@
 """Time the whole of `train()` with no callback, SwanLab's and ours, logging at every step of about 50 ms.
 
 A shared machine's speed drifts by more than 2% within seconds. So the trainings run as processes that take short
-turns, each stopped while another runs, and a training's time is the sum of its turns. A second training without a
-callback shows the error that is left. Needs Linux.
+turns, each stopped while another runs, and a training's time is the sum of its turns. Two trainings have no
+callback: their mean is the baseline, and their difference shows the error that is left. Needs Linux.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests")]
@@ -27,16 +27,23 @@ from support.server import KEY, StandIn  # noqa: E402
 
 STEP_S = 0.05
 MODEL = {"hidden_size": 128, "intermediate_size": 512}
-BASELINE = "None"
-PACKAGES = {BASELINE: None, "None, again": None, "SwanLab's": "swanlab", "Ours": "swanlab_ext"}
+CORES = os.sched_getaffinity(0)
+BASELINE, CONTROL = "None", "None, again"
+PACKAGES = {BASELINE: None, CONTROL: None, "SwanLab's": "swanlab", "Ours": "swanlab_ext"}
 
 
 def train(kit, callbacks, steps, batch):
     """When `train()` was called, when its first step began, and when it returned."""
     begun = []
+
+    def begin(state, **_):
+        # Virtual cores differ in speed. Only this thread is pinned: those of an open run exist by now.
+        os.sched_setaffinity(0, {max(CORES)})
+        begun.append(time.monotonic())
+
     trainer = kit.trainer(
         *callbacks,
-        kit.hook(on_epoch_begin=lambda state, **_: begun.append(time.monotonic())),
+        kit.hook(on_epoch_begin=begin),
         model=kit.model(**MODEL),
         data=samples(batch * steps),
         per_device_train_batch_size=batch,
@@ -45,6 +52,7 @@ def train(kit, callbacks, steps, batch):
     )
     called = time.monotonic()
     trainer.train()
+    os.sched_setaffinity(0, CORES)
     return called, begun[0], time.monotonic()
 
 
@@ -137,15 +145,19 @@ def race(options):
             contender.end()
 
 
+def spread(shares):
+    return f"{median(shares):+.1%} ({min(shares):+.1%} to {max(shares):+.1%})"
+
+
 def print_table(rounds, steps):
-    print("| Callback | ms a step | Added to train(), median (range) | Of that, before the first step |")
-    print("|---|---|---|---|")
-    for name in PACKAGES:
-        step = median(times[name][1] - times[name][0] for times in rounds) / steps
-        added = [times[name][1] / times[BASELINE][1] - 1 for times in rounds]
-        opening = median(times[name][0] - times[BASELINE][0] for times in rounds)
-        spread = f"{median(added):+.1%} ({min(added):+.1%} to {max(added):+.1%})"
-        print(f"| {name} | {1000 * step:.1f} | {spread} | {opening:.2f} s |")
+    plain = [[mean(pair) for pair in zip(times[BASELINE], times[CONTROL], strict=True)] for times in rounds]
+    print(f"Without a callback: {1000 * median(whole - opening for opening, whole in plain) / steps:.1f} ms a step.")
+    print(f"One such training against the other: {spread([t[CONTROL][1] / t[BASELINE][1] - 1 for t in rounds])}\n")
+    print("| Callback | Added to train(), median (range) | Of that, before the first step |\n|---|---|---|")
+    for name in filter(PACKAGES.get, PACKAGES):
+        pairs = [(times[name], without) for times, without in zip(rounds, plain, strict=True)]
+        added = spread([own[1] / without[1] - 1 for own, without in pairs])
+        print(f"| {name} | {added} | {median(own[0] - without[0] for own, without in pairs):.2f} s |")
 
 
 def main():
@@ -155,14 +167,13 @@ def main():
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--turn", type=float, default=0.1, help="in seconds")
-    parser.add_argument("--threads", default="1", help="for the model's arithmetic")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, StandIn() as server:
         os.chdir(folder)
         os.environ.update(SWANLAB_ROOT=folder, SWANLAB_API_HOST=server.url, SWANLAB_API_KEY=KEY, no_proxy="127.0.0.1")
         # By chance, glibc hands freed tensors back to the system in some processes, which then run 3% slower.
-        os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**30), PYTHONHASHSEED="0")
-        os.environ["OMP_NUM_THREADS"] = options.threads
+        os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**30))
+        os.environ["OMP_NUM_THREADS"] = "1"
         options.batch, rounds = None, []
         options.batch = Contender(options).answer()
         for _ in range(options.rounds):
