@@ -32,6 +32,7 @@ class Training:
         self._experiment, self._framework, self._peak_tflops = experiment, framework, peak_tflops
         self._resuming = self._restart_unmarked = state.global_step > 0
         self._just_stepped = self._had_nonfinite = False
+        self._reports_memory = True  # until the device turns out not to
 
     def observe(self, event: str, state: Any, control: Any) -> None:
         """Decide whether the time since the last hook was spent on training."""
@@ -74,8 +75,11 @@ class Training:
         values = self.meter.close_window(self._peak_tflops)
         self._had_nonfinite |= metrics.NONFINITE in values
         try:
-            if values and (peak := self._framework.peak_memory_bytes(args)):
-                values[metrics.PEAK_MEMORY] = peak / _GIB
+            if values and self._reports_memory:
+                peak = self._framework.peak_memory_bytes(args)
+                self._reports_memory = peak is not None
+                if peak:
+                    values[metrics.PEAK_MEMORY] = peak / _GIB
         except Exception as error:
             self._experiment.warnings.failed("read the device's memory", error)
         return values

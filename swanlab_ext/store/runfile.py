@@ -96,14 +96,14 @@ def _scalar_records(key: str, points: Series, numbers: Ints) -> Bytes:
     values = np.ascontiguousarray(points.values, "<f8").view(np.uint8).reshape(count, 8)
     scalar = _side_by_side(
         count,
-        b"\x0a" + _varint(len(name)) + name + b"\x10",
+        b"\x0a" + varint(len(name)) + name + b"\x10",
         _varints(points.steps),
-        b"\x18\x01\x22" + _varint(time.shape[1]),
+        b"\x18\x01\x22" + varint(time.shape[1]),
         time,
         b"\x2a\x09\x09",
         values,
     )
-    return _side_by_side(count, b"\x08", _varints(numbers), b"\x6a" + _varint(scalar.shape[1]), scalar)
+    return _side_by_side(count, b"\x08", _varints(numbers), b"\x6a" + varint(scalar.shape[1]), scalar)
 
 
 def _varints(numbers: Ints) -> Bytes:
@@ -116,8 +116,13 @@ def _varints(numbers: Ints) -> Bytes:
     return encoded
 
 
-def _varint(number: int) -> bytes:
-    return _varints(np.array([number])).tobytes()
+def varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 127:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
 
 
 def _side_by_side(count: int, *columns: bytes | Bytes) -> Bytes:

@@ -1,6 +1,7 @@
 """The console capture keeps a styled object for each character, 3 ms a log line, and reads only the characters."""
 
 import os
+import re
 import sys
 from collections import defaultdict, deque
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 from swanlab.sdk.internal.run.components.terminal.emulator import TerminalEmulator
 
+_RETURNS = re.compile(r"([\r\n])")
 _PAUSE_S = 1.0  # between two looks at what was printed; the SDK's is 0.1
 
 
@@ -15,10 +17,15 @@ class TextScreen(TerminalEmulator):
     """The SDK's terminal, with a string for each row."""
 
     def _write_text(self, text: str) -> None:
-        if text.isprintable():
-            self._write_plain_text(text)
-        else:
-            super()._write_text(text)
+        for piece in _RETURNS.split(text):
+            if piece == "\n":
+                self.linefeed()
+            elif piece == "\r":
+                self.carriage_return()
+            elif piece.isprintable():
+                self._write_plain_text(piece)
+            else:
+                super()._write_text(piece)
 
     def _write_plain_text(self, plain_text: str) -> None:
         super()._write_plain_text("")  # hands on the rows that are about to scroll away
