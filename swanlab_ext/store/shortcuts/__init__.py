@@ -1,4 +1,4 @@
-"""Shorter ways through the SDK to the same stored result. Its own ways cost a 50 ms step about a tenth.
+"""Shorter ways through the SDK to the same stored result. Its own ways add several ms to a step.
 
 They stand in for private code, so they are taken only in the releases whose code they were compared with.
 """
