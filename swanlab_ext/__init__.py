@@ -7,14 +7,19 @@ from swanlab_ext._version import __version__
 from swanlab_ext.errors import SwanLabExtError
 
 if TYPE_CHECKING:
-    from swanlab_ext.backfill.importing import backfill_runs
-    from swanlab_ext.backfill.reading import read_runs
-    from swanlab_ext.run import Run, Series
+    from swanlab_ext.importing.backfill import backfill_runs
+    from swanlab_ext.model.run import Run, Series
+    from swanlab_ext.reading.paths import read_runs
 
 __all__ = ["Run", "Series", "SwanLabExtError", "__version__", "backfill_runs", "read_runs"]
 
 # Loaded on first use, so that `--help` pays for neither NumPy nor swanlab.
-_HOMES = {"backfill_runs": "backfill.importing", "read_runs": "backfill.reading", "Run": "run", "Series": "run"}
+_HOMES = {
+    "backfill_runs": "importing.backfill",
+    "read_runs": "reading.paths",
+    "Run": "model.run",
+    "Series": "model.run",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.analysis import scaling
 from swanlab_ext.analysis.assessment import batch_notes
 from swanlab_ext.analysis.finding import step_range
 from swanlab_ext.analysis.rules import RULES
 from swanlab_ext.analysis.throughput import steady_throughput
 from swanlab_ext.errors import SwanLabExtError
-from swanlab_ext.run import Floats, Ints, Run, Series
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Floats, Ints, Run, Series
 
 _LASTING = 3  # matched steps in a row that must be off for the runs to have parted
 _ROUNDING = 1 + 1e-9  # an error that is exactly the limit in decimals is within it

@@ -10,7 +10,7 @@ from swanlab_ext.analysis.figures import Figure, performance_figures
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding
 from swanlab_ext.analysis.findings import find_all
 from swanlab_ext.analysis.throughput import Throughput, steady_throughput
-from swanlab_ext.run import Run
+from swanlab_ext.model.run import Run
 
 _BELOW_BASELINE = 0.97  # closer than this is noise
 _ABNORMAL = 0.9

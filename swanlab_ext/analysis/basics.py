@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from swanlab_ext.run import Run
+from swanlab_ext.model.run import Run
 
 # Each can be given with `--set name=value`.
 COUNTS = {

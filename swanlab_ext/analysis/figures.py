@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from swanlab_ext import metrics
 from swanlab_ext.analysis.finding import step_range
 from swanlab_ext.analysis.memory import memory_series
 from swanlab_ext.analysis.throughput import Throughput, training_share
-from swanlab_ext.facts import FLAGS
-from swanlab_ext.run import Run
+from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import FLAGS
+from swanlab_ext.model.run import Run
 
 
 @dataclass

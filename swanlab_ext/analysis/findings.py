@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.convergence import convergence_findings
 from swanlab_ext.analysis.finding import KINDS, Finding, without_flood
 from swanlab_ext.analysis.fluctuation import fluctuation_findings
 from swanlab_ext.analysis.memory import memory_growth
-from swanlab_ext.run import Run
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Run
 
 _LOSS_SCALE = "loss scale"
 

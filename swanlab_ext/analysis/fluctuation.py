@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding, summarised, without_flood
 from swanlab_ext.analysis.throughput import steady_rows
-from swanlab_ext.run import Floats, Ints, Run, Series, merged_steps
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Floats, Ints, Run, Series, merged_steps
 
 _SLOW_STEP = 1.2
 _SLOWDOWN = 1.08

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding
-from swanlab_ext.run import Run, Series
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Run, Series
 
 _GROWTH = 0.05
 _BLOCKS = 16

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from swanlab_ext.analysis.throughput import Throughput
-from swanlab_ext.facts import PREFIX
-from swanlab_ext.run import Run
+from swanlab_ext.model.facts import PREFIX
+from swanlab_ext.model.run import Run
 
 GOOD_LINEARITY = 0.8
 

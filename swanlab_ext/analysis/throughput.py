@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.analysis.robust import sigma
-from swanlab_ext.run import Floats, Run, Series
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Floats, Run, Series
 
 
 @dataclass

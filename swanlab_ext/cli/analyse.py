@@ -12,9 +12,9 @@ from swanlab_ext.cli.common import PATH, Positive
 from swanlab_ext.errors import UsageError
 
 if TYPE_CHECKING:
-    from swanlab_ext.backfill.job import Reading
+    from swanlab_ext.model.run import Run
+    from swanlab_ext.reading.job import Reading
     from swanlab_ext.report.document import Document
-    from swanlab_ext.run import Run
 
 _output_option = click.option(
     "--output", "-o", type=PATH, metavar="FILE.html|FILE.md", help="Also write a page or Markdown."
@@ -28,7 +28,7 @@ _threshold_options = common.options(
 
 
 def _load(paths: list[Path], reading: dict[str, Any], facts: dict[str, Any] | None = None) -> "Reading":
-    from swanlab_ext.backfill.options import ReadOptions
+    from swanlab_ext.reading.options import ReadOptions
     from swanlab_ext.report.loading import load_runs
 
     with common.progress() as progress:

@@ -17,7 +17,7 @@ from swanlab_ext.errors import SwanLabExtError, UsageError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from swanlab_ext.backfill.discover import PassedOver
+    from swanlab_ext.reading.discover import PassedOver
 
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(1, 2**40)

@@ -52,9 +52,9 @@ def backfill(
     **reading: Any,
 ) -> None:
     """Replay training logs as SwanLab experiments. Safe to repeat."""
-    from swanlab_ext.backfill import importing
-    from swanlab_ext.backfill.options import ReadOptions
-    from swanlab_ext.backfill.reading import why_no_run
+    from swanlab_ext.importing import backfill as importing
+    from swanlab_ext.reading.options import ReadOptions
+    from swanlab_ext.reading.paths import why_no_run
     from swanlab_ext.report.outcomes import print_outcomes
 
     with common.clear_errors(), common.progress() as progress:
@@ -103,7 +103,7 @@ def upload(
 
     from swanlab_ext.report.document import Table
     from swanlab_ext.report.terminal import print_table
-    from swanlab_ext.store.upload import upload_folders
+    from swanlab_ext.store.server.upload import upload_folders
 
     with common.clear_errors(), common.progress() as progress:
         results = upload_folders(list(folders), project, workspace, timeout, progress)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from swanlab_ext import metrics
-from swanlab_ext.facts import FLAGS
 from swanlab_ext.formats.launch import Launch
-from swanlab_ext.run import EMPTY, Floats, Ints, Series
+from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import FLAGS
+from swanlab_ext.model.run import EMPTY, Floats, Ints, Series
 
 
 @dataclass

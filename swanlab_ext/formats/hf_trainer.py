@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.literals import json_numbers, python_literal, whole_number
 from swanlab_ext.formats.scan import CUT
+from swanlab_ext.model import metrics
 from swanlab_ext.plain import flatten, plain
 
 _BANNER_FACTS = {

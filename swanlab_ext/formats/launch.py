@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from swanlab_ext import limits, metrics
+from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
-from swanlab_ext.facts import facts_in
-from swanlab_ext.run import Series
+from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import facts_in
+from swanlab_ext.model.run import Series
 
 Keys = tuple[str, ...]
 

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from swanlab_ext import metrics
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.hf_trainer import unmask_filtered_losses
 from swanlab_ext.formats.literals import json_numbers, json_object, whole_number
+from swanlab_ext.model import metrics
 
 ELAPSED = "perf/elapsed_time_s"
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import Keys
 from swanlab_ext.formats.megatron_settings import SettingsReader
 from swanlab_ext.formats.scan import CUT, NUMBER, clock_in, number
-from swanlab_ext.run import Series
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Series
 
 _STEP = re.compile(r"iteration +(\d{1,14})/ *(\d{1,14}) *\|")
 _LABEL = re.compile(r"[A-Za-z][\w /()%.@-]{0,100}")

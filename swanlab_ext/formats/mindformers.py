@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import Keys
 from swanlab_ext.formats.literals import json_numbers, python_literal
 from swanlab_ext.formats.scan import CUT, NUMBER, clock_in, last_number, number, without_launcher
+from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"step:\[ *(\d{1,14})/ *(\d{1,14})\], ")
 _EPOCH = re.compile(r"Epoch:\[ *(\d{1,9})/ *(\d{1,9})\], $")

@@ -2,10 +2,10 @@
 
 import re
 
-from swanlab_ext import metrics
 from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.scan import CUT, clock_in, last_number, number
+from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"iteration: *(\d{1,14}) */ *(\d{1,14}) *\|")
 _START = re.compile(r"start \w{1,20} training at iteration: (\d{1,14})/(\d{1,14}) ")

@@ -3,12 +3,12 @@
 import re
 from array import array
 
-from swanlab_ext import metrics
 from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.literals import python_literal
 from swanlab_ext.formats.mindformers import evaluation_scores
 from swanlab_ext.formats.scan import NUMBER, clock_in, last_number
+from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"epoch: (\d{1,5}) step: (\d{1,9}), loss is ")
 _TIME = re.compile(rf"(Eval )?epoch time: {NUMBER} ms, per step time: ({NUMBER}) ms")

@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.hf_trainer import read_banner
 from swanlab_ext.formats.literals import setting
 from swanlab_ext.formats.scan import CUT, clock_in, last_number, number
+from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"(?<![\w/])(?=loss: [^,\s]{1,40}, learning_rate: )|(?<=\d)(?=loss: [^,\s]{1,40}, learning_rate: )")
 _SUMMARY = re.compile(r"(?<![\w/])(?:eval|test|train)_\w{1,200}: ")

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from swanlab_ext import metrics
 from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import Keys
 from swanlab_ext.formats.literals import json_numbers, json_object, whole_number
 from swanlab_ext.formats.scan import CUT, last_number, number
+from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
 _JSON_ROW = re.compile(r'\{"step": ?\d{1,14}(?:\.0)?, ?"data": ?\{|\{"data": ?\{"[\w-]{1,80}/')

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import swanlab
 
-from swanlab_ext import metrics
 from swanlab_ext.integration.arguments import config_data, init_arguments
 from swanlab_ext.integration.framework import Framework
 from swanlab_ext.integration.opening import Unwanted
 from swanlab_ext.integration.tracker import Tracker
+from swanlab_ext.model import metrics
 from swanlab_ext.store import live
 
 _EVENTS = (

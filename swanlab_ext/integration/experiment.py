@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from swanlab_ext import metrics
 from swanlab_ext.integration.safety import Warnings
 from swanlab_ext.integration.termination import Termination
+from swanlab_ext.model import metrics
 from swanlab_ext.plain import flatten, plain
 from swanlab_ext.redact import redact_config, redact_text
-from swanlab_ext.store import live, live_dashboard, shortcuts
+from swanlab_ext.store import live, shortcuts
+from swanlab_ext.store.dashboard import live_charts
 
 _TERMINATED = "The process got SIGTERM."
 _BOOKKEEPING = ("train/global_step", metrics.EPOCH, "train/progress_or_epoch", metrics.NONFINITE, metrics.CHECKPOINT)
@@ -57,7 +58,7 @@ class Experiment:
             self._termination = Termination(self._finish_terminated, self._mark_terminated)
         if self.run.mode == "local":
             with self.warnings.guard("arrange the dashboard"):
-                live_dashboard.arrange(self.run, warn_of_disk)
+                live_charts.arrange(self.run, warn_of_disk)
         if not self.owned:
             with self.warnings.guard("take secrets out of the config"):
                 stored = plain(dict(self.run.config))
@@ -98,7 +99,7 @@ class Experiment:
                 self._termination.remove()
         if self._spare:
             with self.warnings.guard("remove this rank's empty run"):
-                live_dashboard.remove_if_empty(Path(self.run.dir))
+                live_charts.remove_if_empty(Path(self.run.dir))
 
     def _watch_upload(self, finished: threading.Event) -> None:
         with self.warnings.guard("watch the upload"):

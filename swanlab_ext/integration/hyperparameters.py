@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from swanlab_ext._version import __version__
-from swanlab_ext.facts import as_config, facts_in
 from swanlab_ext.integration.framework import Framework, Layout
+from swanlab_ext.model.facts import as_config, facts_in
 from swanlab_ext.plain import flatten, plain
 
 _LOOKUP_TABLE = re.compile(r"(?:embed_tokens|embed_in|embed_positions|_embeddings?|\bwte|\bwpe|\bshared)\.weight$")

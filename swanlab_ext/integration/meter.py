@@ -7,12 +7,12 @@ from functools import wraps
 from time import perf_counter
 from typing import Any
 
-from swanlab_ext import metrics
 from swanlab_ext.integration.batches import BatchCounter
 from swanlab_ext.integration.framework import Layout
 from swanlab_ext.integration.hyperparameters import ModelSize
 from swanlab_ext.integration.safety import Warnings
 from swanlab_ext.integration.totals import Counts, JobTotals
+from swanlab_ext.model import metrics
 
 
 class Stopwatch:

@@ -14,11 +14,11 @@ try:
 except ImportError as error:
     raise ImportError(f"This callback needs PaddleNLP: pip install 'swanlab-ext[paddlenlp]' ({error})") from error
 
-from swanlab_ext import metrics
 from swanlab_ext.integration.callback import TrackingCallback
 from swanlab_ext.integration.framework import Framework, Layout
 from swanlab_ext.integration.paddle_norm import SpreadNorm, WholeNorm
 from swanlab_ext.integration.predictions import PredictingCallback
+from swanlab_ext.model import metrics
 
 __all__ = ["PredictionCallback", "SwanLabCallback"]
 

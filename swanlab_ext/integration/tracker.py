@@ -6,7 +6,6 @@ from typing import Any
 import swanlab
 
 from swanlab_ext import limits
-from swanlab_ext.facts import as_config
 from swanlab_ext.integration import checkpoints, hyperparameters, opening
 from swanlab_ext.integration.arguments import resolved_settings
 from swanlab_ext.integration.batches import BatchCounter
@@ -17,8 +16,10 @@ from swanlab_ext.integration.meter import Meter
 from swanlab_ext.integration.safety import Warnings
 from swanlab_ext.integration.totals import JobTotals
 from swanlab_ext.integration.training import Training
+from swanlab_ext.model.facts import as_config
 from swanlab_ext.redact import redact_config
-from swanlab_ext.store import live, live_dashboard
+from swanlab_ext.store import live
+from swanlab_ext.store.dashboard import live_charts
 
 _FOR_A_NEW_RUN = ("project", "workspace", "name", "description", "tags", "group", "job_type", "id")
 
@@ -147,7 +148,7 @@ class Tracker:
             experiment.step, experiment.keys_at_step = state.global_step, set(identity.get("keys_at_step", ()))
             if experiment.run.mode == "local":
                 with self.warnings.guard("continue the experiment in the dashboard"):
-                    live_dashboard.continue_experiment(experiment.run, state.global_step)
+                    live_charts.continue_experiment(experiment.run, state.global_step)
         return experiment
 
     def _trial(self, state: Any) -> tuple[str, str] | None:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from swanlab_ext import metrics
 from swanlab_ext.integration.experiment import Experiment
 from swanlab_ext.integration.framework import Framework
 from swanlab_ext.integration.meter import Meter
+from swanlab_ext.model import metrics
 
 _GIB = 2**30
 # The time before these hooks went into evaluating, saving or other callbacks.

@@ -1,9 +1,9 @@
 """The document of `swanlab-ext compare`."""
 
-from swanlab_ext import metrics
 from swanlab_ext.analysis.alignment import Comparison, Difference, Errors
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Run, Series
 from swanlab_ext.report.document import Block, Document, Heading, Paragraph, Plot, Table, settings_table
-from swanlab_ext.run import Run, Series
 
 
 def comparison_document(result: Comparison, baseline: Run, candidate: Run) -> Document:

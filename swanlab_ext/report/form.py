@@ -1,13 +1,13 @@
 """The document of `swanlab-ext report`."""
 
-from swanlab_ext import metrics
 from swanlab_ext.analysis import basics
 from swanlab_ext.analysis.assessment import Assessment, RunReport
 from swanlab_ext.analysis.finding import step_range
 from swanlab_ext.analysis.memory import memory_series
 from swanlab_ext.analysis.scaling import GOOD_LINEARITY
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Run
 from swanlab_ext.report.document import Block, Document, Heading, Paragraph, Plot, Table, number, settings_table
-from swanlab_ext.run import Run
 
 _GROUPS = {
     "Model": ("model", "model_type"),

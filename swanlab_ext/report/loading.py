@@ -4,17 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from swanlab_ext import metrics
 from swanlab_ext.analysis import basics
-from swanlab_ext.backfill.discover import PassedOver
-from swanlab_ext.backfill.job import Reading, make_names_unique
-from swanlab_ext.backfill.options import ReadOptions
-from swanlab_ext.backfill.parse import OnRead
-from swanlab_ext.backfill.reading import read_paths, why_no_run
 from swanlab_ext.errors import SwanLabExtError, UsageError
-from swanlab_ext.facts import FLAGS, as_config
-from swanlab_ext.run import Run
-from swanlab_ext.store.reader import find_run_files, join_resumed, read_run_file
+from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import FLAGS, as_config
+from swanlab_ext.model.run import Run
+from swanlab_ext.reading.discover import PassedOver
+from swanlab_ext.reading.job import Reading, make_names_unique
+from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.parse import OnRead
+from swanlab_ext.reading.paths import read_paths, why_no_run
+from swanlab_ext.store.runfile.reader import find_run_files, join_resumed, read_run_file
 
 _SHORT_NAMES = {label.lower(): name for name, label in (basics.COUNTS | basics.TEXTS).items() if " " not in label}
 _NUMBERS: dict[str, type] = {**dict.fromkeys(basics.COUNTS, int), "peak_memory_gb": float}

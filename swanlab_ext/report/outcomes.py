@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from swanlab_ext.backfill.outcome import BackfillResult, RunOutcome
+from swanlab_ext.importing.outcome import BackfillResult, RunOutcome
 from swanlab_ext.report.document import Table, number
 from swanlab_ext.report.terminal import print_table, text
 

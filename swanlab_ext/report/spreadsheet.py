@@ -5,8 +5,8 @@ from typing import IO
 
 import numpy as np
 
-from swanlab_ext import metrics
-from swanlab_ext.run import Run, iso_date, merged_steps
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Run, iso_date, merged_steps
 
 _ROWS_AT_ONCE = 10_000
 

@@ -12,8 +12,8 @@ from typing import Any
 import requests
 
 from swanlab_ext.redact import redact_text
+from swanlab_ext.store.runfile.writer import FINISH_NUMBER, timestamp
 from swanlab_ext.store.sdk import internal, record_class
-from swanlab_ext.store.writer import FINISH_NUMBER, timestamp
 
 Warn = Callable[[str], None]
 

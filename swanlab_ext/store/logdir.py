@@ -14,14 +14,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from swanlab_ext import limits
-from swanlab_ext.lineage import Lineage
-from swanlab_ext.run import Run, Series
-from swanlab_ext.store import dashboard_db
-from swanlab_ext.store.dashboard_files import write_dashboard_files
-from swanlab_ext.store.manifest import Manifest, digest_of, history_of
-from swanlab_ext.store.receipts import RECEIPTS_FILE
+from swanlab_ext.model.lineage import Lineage
+from swanlab_ext.model.run import Run, Series
+from swanlab_ext.store.dashboard import index
+from swanlab_ext.store.dashboard.files import write_dashboard_files
+from swanlab_ext.store.runfile.manifest import Manifest, digest_of, history_of
+from swanlab_ext.store.runfile.writer import Placement, write_run
 from swanlab_ext.store.sdk import record_class
-from swanlab_ext.store.writer import Placement, write_run
+from swanlab_ext.store.server.receipts import RECEIPTS_FILE
 
 UP_TO_DATE = "up to date"
 
@@ -46,7 +46,7 @@ class LogDir:
         if manifest is None or manifest.digest != digest or not manifest.is_whole(folder):
             return False
         if self._dashboard or manifest.dashboard:
-            return manifest.dashboard and dashboard_db.shows(self.path, folder.name, digest)
+            return manifest.dashboard and index.shows(self.path, folder.name, digest)
         return True
 
     def store(self, run: Run, rename: bool, thin: Callable[[Run], None]) -> Stored:
@@ -113,7 +113,7 @@ class LogDir:
                 name = wanted if number == 1 else f"{wanted}-{number}"
                 claim = self.own / "names" / hashlib.sha256(name.encode()).hexdigest()[:24]
                 holder = claim.read_text() if claim.exists() else ""
-                if holder in ("", run.id) and dashboard_db.folder_named(self.path, name) in (None, folder.name):
+                if holder in ("", run.id) and index.folder_named(self.path, name) in (None, folder.name):
                     claim.write_text(run.id)
                     return name
                 number += 1
@@ -131,8 +131,8 @@ class LogDir:
             listing: AbstractContextManager[None] = nullcontext()
             if manifest.dashboard:
                 write_dashboard_files(run, staging)
-                dashboard_db.create_if_missing(self.path, self.own)
-                listing = dashboard_db.listing(self.path, run, self._placement.project, folder.name, manifest.digest)
+                index.create_if_missing(self.path, self.own)
+                listing = index.listing(self.path, run, self._placement.project, folder.name, manifest.digest)
             with listing:
                 run_file = unfinished.rename(staging / f"run-{run.id}.swanlab")
                 _put_in_place(staging, folder)

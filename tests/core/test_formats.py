@@ -7,8 +7,8 @@ from support.commands import FIXTURES, cli
 from support.stored import all_bytes, stored_runs
 
 import swanlab_ext
-from swanlab_ext.backfill.text import LogText
 from swanlab_ext.formats import BY_NAME, FORMATS, detect
+from swanlab_ext.reading.text import LogText
 
 CASES = sorted(file.parent.name for file in FIXTURES.glob("*/expected.json"))
 

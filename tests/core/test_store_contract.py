@@ -12,9 +12,9 @@ from support.stored import records, stored_run
 from swanlab.sdk.internal.core_python.store import DataStoreWriter
 
 from swanlab_ext import Run, Series, read_runs
-from swanlab_ext.store.reader import read_run_file
-from swanlab_ext.store.runfile import RunFileWriter, read_records
-from swanlab_ext.store.writer import Placement, write_run
+from swanlab_ext.store.runfile.framing import RunFileWriter, read_records
+from swanlab_ext.store.runfile.reader import read_run_file
+from swanlab_ext.store.runfile.writer import Placement, write_run
 
 
 def contents(folder):

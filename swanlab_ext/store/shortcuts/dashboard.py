@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
-from swanlab_ext.store.live_dashboard import dashboard_writer, write_chart_files
+from swanlab_ext.store.dashboard.live_charts import dashboard_writer, write_chart_files
 
 
 def _write_points(writer: Any, records: list[Any], *args: Any, **kwargs: Any) -> None:

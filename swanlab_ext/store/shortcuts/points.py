@@ -12,9 +12,9 @@ from swanlab.proto.swanlab.metric.data.v1.data_pb2 import ScalarRecord
 from swanlab.proto.swanlab.record.v1.record_pb2 import Record
 from swanlab.sdk.internal.bus import MetricLogEvent
 
-from swanlab_ext.metrics import SYSTEM_PREFIX
+from swanlab_ext.model.metrics import SYSTEM_PREFIX
 from swanlab_ext.store.live import RunFile
-from swanlab_ext.store.runfile import frame, varint
+from swanlab_ext.store.runfile.framing import frame, varint
 
 _LAST_STEP = 2**48
 _ITEMS_A_BATCH = 500  # the SDK's 100 would cut a burst into several

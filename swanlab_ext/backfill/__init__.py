@@ -1,1 +1,0 @@
-"""From log folders to runs, and from runs to SwanLab experiments."""

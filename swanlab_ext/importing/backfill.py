@@ -1,0 +1,207 @@
+"""Backfill: import every job under some paths, and upload the runs if asked."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from swanlab_ext import limits
+from swanlab_ext.errors import SwanLabExtError, UsageError
+from swanlab_ext.importing.job_import import ImportPlan, import_job
+from swanlab_ext.importing.memory import Results
+from swanlab_ext.importing.outcome import BackfillResult, RunOutcome
+from swanlab_ext.plain import encodable
+from swanlab_ext.reading.discover import Job, find_jobs
+from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.paths import Paths, as_paths, why_no_run
+from swanlab_ext.reading.split import split_job
+from swanlab_ext.store.runfile.writer import Placement
+from swanlab_ext.store.sdk import has_dashboard, record_class
+from swanlab_ext.store.server.upload import Uploader, check_destination
+
+Progress = Callable[[str, int, int], None]  # what is being done, how much of it is, and of how much
+
+
+def backfill_runs(
+    path: Paths,
+    *,
+    project: str | None = None,
+    workspace: str | None = None,
+    mode: str | None = None,
+    log_dir: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    group: str | None = None,
+    tags: Iterable[str] = (),
+    dry_run: bool = False,
+    jobs: int = 1,
+    console: bool = True,
+    max_points: int | None = None,
+    timeout: float = 120,
+    format: str | None = None,
+    devices: int | None = None,
+    seq_length: int | None = None,
+    global_batch_size: int | None = None,
+    tz: str | None = None,
+) -> BackfillResult:
+    """Replay training logs as SwanLab experiments. The arguments are the flags of `swanlab-ext backfill`.
+
+    Raises `SwanLabExtError` if no run is found. A run that fails does not stop the others: check the result's `ok`.
+    """
+    read = ReadOptions(format, devices, seq_length, global_batch_size, tz, console)
+    mode = choose_mode(mode)
+    plan = make_plan(read, make_placement(project, workspace, group, tags), mode, log_dir, name, max_points, dry_run)
+    paths = as_paths(path)
+    result = run_backfill(paths, plan, mode, jobs, timeout)
+    if not result.runs:
+        raise SwanLabExtError(why_no_run(paths, result.passed_over))
+    return result
+
+
+def choose_mode(mode: str | None) -> str:
+    chosen = mode or os.environ.get("SWANLAB_MODE") or ("local" if has_dashboard() else "offline")
+    chosen = "online" if chosen == "cloud" else chosen
+    if chosen not in ("local", "offline", "online"):
+        source = "The mode" if mode else "SWANLAB_MODE"
+        raise UsageError(f"{source} is {chosen!r}, but backfill needs local, offline or online; give --mode.")
+    if chosen == "local" and not has_dashboard():
+        raise UsageError("Mode local needs the dashboard: pip install 'swanlab-ext[dashboard]', or use --mode offline.")
+    return chosen
+
+
+def make_placement(project: str | None, workspace: str | None, group: str | None, tags: Iterable[str]) -> Placement:
+    check_destination(project, workspace)
+    tags = tuple(dict.fromkeys(map(encodable, [tags] if isinstance(tags, str) else tags)))
+    if len(tags) > limits.TAGS or not all(0 < len(tag) <= limits.TAG_CHARS for tag in tags):
+        raise UsageError(f"SwanLab takes up to {limits.TAGS} tags of 1 to {limits.TAG_CHARS} characters.")
+    if len(group or "") > limits.NAME_CHARS:
+        raise UsageError(f"SwanLab takes a group name of up to {limits.NAME_CHARS} characters.")
+    return Placement(project or "backfill", workspace, group and encodable(group), tags)
+
+
+def make_plan(
+    read: ReadOptions,
+    placement: Placement,
+    mode: str,
+    log_dir: str | os.PathLike[str] | None,
+    name: str | None,
+    max_points: int | None,
+    dry_run: bool,
+) -> ImportPlan:
+    if max_points is not None and max_points < 4:
+        raise UsageError("--max-points must be at least 4: a series keeps its ends and extremes.")
+    folder = Path(os.path.abspath(Path(log_dir or os.environ.get("SWANLAB_LOG_DIR") or "swanlog").expanduser()))
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file; give --log-dir a folder.")
+    return ImportPlan(read, placement, folder, mode == "local", name and encodable(name), max_points, dry_run)
+
+
+def run_backfill(
+    paths: list[Path], plan: ImportPlan, mode: str, jobs: int, timeout: float, progress: Progress | None = None
+) -> BackfillResult:
+    if jobs < 1 or not timeout > 0:
+        raise UsageError("--jobs and --timeout must be positive.")
+    progress = progress or (lambda *_: None)
+    found, passed_over = find_jobs(paths)
+    result = BackfillResult(mode, str(plan.log_dir), passed_over=passed_over)
+    with ExitStack() as stack:
+        # Made first, so that a missing key shows before an hour of reading.
+        uploader = stack.enter_context(Uploader(timeout)) if mode == "online" and found and not plan.dry_run else None
+        for runs, passed in _import_all(found, plan, jobs, progress):
+            result.runs += runs
+            result.passed_over += passed
+        if uploader:
+            _upload_all([run for run in result.runs if run.run_dir], uploader, progress)
+    return result
+
+
+def _import_all(found: list[Job], plan: ImportPlan, processes: int, progress: Progress) -> Iterator[Results]:
+    memories = [plan.memory(job) for job in found]
+    known = [None if plan.dry_run else memory.recall() for memory in memories]
+    pieces = [[] if results else split_job(job, plan.read) for job, results in zip(found, known, strict=True)]
+    pending = [piece for job_pieces in pieces for piece in job_pieces]
+    if not plan.dry_run:
+        plan.target.sweep()
+        if pending:
+            record_class()
+    in_parallel = processes > 1 and len(pending) > 1
+    imported = _in_processes(pending, plan, processes, progress) if in_parallel else _in_turn(pending, plan, progress)
+    for memory, results, job_pieces in zip(memories, known, pieces, strict=True):
+        if results is None:
+            parts = [next(imported) for _ in job_pieces]
+            results = [run for runs, _ in parts for run in runs], [entry for _, passed in parts for entry in passed]
+            if len(parts) > 1 and not plan.dry_run:
+                memory.keep(*results)
+        yield results
+    next(imported, None)  # lets the pool close
+
+
+def _size(job: Job) -> int:
+    with suppress(OSError):
+        return sum(file.stat().st_size for file in job.files)
+    return 0
+
+
+def _in_turn(pending: list[Job], plan: ImportPlan, progress: Progress) -> Iterator[Results]:
+    sizes = [_size(job) for job in pending]
+    total, done = sum(sizes), 0
+
+    def on_read(count: int) -> None:
+        nonlocal done
+        done += count
+        progress("Importing", done, total)
+
+    for job, size in zip(pending, sizes, strict=True):
+        after = done + size
+        results = import_job(job, plan, on_read)
+        on_read(after - done)
+        yield results
+
+
+def _in_processes(pending: list[Job], plan: ImportPlan, processes: int, progress: Progress) -> Iterator[Results]:
+    # A fork shares the second that importing swanlab takes, and needs no `__main__` guard in the caller's script.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    sizes = [_size(job) for job in pending]
+    with ProcessPoolExecutor(min(processes, len(pending)), context, _follow_parent, (os.getpid(),)) as pool:
+        futures = [pool.submit(import_job, job, plan) for job in pending]
+        try:
+            for place, future in enumerate(futures):
+                progress("Importing", sum(sizes[:place]), sum(sizes))
+                yield future.result()
+        except BrokenProcessPool:
+            raise SwanLabExtError(
+                "An import process was killed, perhaps for memory; repeat with fewer --jobs."
+            ) from None
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            raise
+
+
+def _follow_parent(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker without a traceback
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _upload_all(runs: list[RunOutcome], uploader: Uploader, progress: Progress) -> None:
+    total, done = sum(run.points for run in runs), 0
+
+    def on_points(count: int) -> None:
+        nonlocal done
+        done += count
+        progress("Uploading", done, total)
+
+    for run in runs:
+        sent = uploader.upload(Path(run.run_dir or "", f"run-{run.id}.swanlab"), on_points=on_points)
+        run.upload, run.error = sent.status, sent.error or None
+        run.warnings += sent.notices

@@ -1,0 +1,61 @@
+"""Remember what a set of files gave, so that importing them again unchanged does not even open them."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from swanlab_ext._version import __version__
+from swanlab_ext.importing.outcome import RunOutcome
+from swanlab_ext.reading.discover import Job, PassedOver
+from swanlab_ext.store import state_files
+from swanlab_ext.store.logdir import UP_TO_DATE, LogDir
+from swanlab_ext.store.runfile.manifest import Manifest
+
+Results = tuple[list[RunOutcome], list[PassedOver]]
+
+
+class Memory:
+    """Made before the job is read: a log that grows meanwhile then counts as changed."""
+
+    def __init__(self, log_dir: LogDir, job: Job, flags: str) -> None:
+        self._log_dir = log_dir
+        self._file = log_dir.own / "inputs" / f"{_digest([str(file) for file in job.files])}.json"
+        self._stamp = _digest([__version__, flags, [s.named for s in job.sources], *map(_stamp_of, job.files)])
+
+    def recall(self) -> Results | None:
+        entry = state_files.load(self._file)
+        if not entry or entry.get("stamp") != self._stamp:
+            return None
+        runs = []
+        for fields, digest in entry["runs"]:
+            folder = self._log_dir.path / fields["run_dir"]
+            if not self._log_dir.holds(folder, digest):
+                return None
+            runs.append(RunOutcome(**{**fields, "status": UP_TO_DATE, "run_dir": str(folder)}))
+        return runs, [PassedOver(Path(path), *rest) for path, *rest in entry["passed_over"]]
+
+    def keep(self, runs: list[RunOutcome], passed_over: list[PassedOver]) -> None:
+        if any(entry.failure for entry in passed_over) or any(run.error for run in runs):
+            return
+        folders = [Path(run.run_dir or "") for run in runs]
+        remembered = [
+            ({**asdict(run), "run_dir": folder.name}, manifest.digest if (manifest := Manifest.load(folder)) else "")
+            for run, folder in zip(runs, folders, strict=True)
+        ]
+        passed = [(str(entry.path), entry.reason, entry.serious) for entry in passed_over]
+        with suppress(OSError):  # only a short cut is lost
+            state_files.save(self._file, {"stamp": self._stamp, "runs": remembered, "passed_over": passed})
+
+
+def _stamp_of(file: Path) -> list[int]:
+    try:
+        status = file.stat()
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""From files to runs: sources, then launches, then ranks joined, then restarts joined."""

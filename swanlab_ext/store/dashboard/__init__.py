@@ -1,0 +1,1 @@
+"""What `swanlab watch` reads: an SQLite index, and a folder of points for each chart."""

@@ -1,0 +1,170 @@
+"""The SQLite index of `swanlab watch`. Plain SQL in one transaction: its ORM needs ten queries for each chart."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Run
+from swanlab_ext.store.dashboard.files import chart_order, iso
+from swanlab_ext.store.runfile.writer import COLOURS, description_of, section_of
+from swanlab_ext.store.sdk import internal
+
+_FILE = "runs.swanlab"
+_BUSY_S = 120
+_PROJECT = 1  # a log folder holds one project
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=_BUSY_S, isolation_level=None)
+    connection.execute("PRAGMA foreign_keys = 1")
+    connection.execute("PRAGMA synchronous = NORMAL")
+    return connection
+
+
+def _lookup(log_dir: Path, query: str, *values: Any) -> Any:
+    if not (log_dir / _FILE).exists():
+        return None
+    with closing(_connect(log_dir / _FILE)) as connection:
+        row = connection.execute(query, values).fetchone()
+    return row and row[0]
+
+
+def shows(log_dir: Path, folder_name: str, digest: str) -> bool:
+    """Whether the dashboard lists this very version of the run."""
+    return digest in (_lookup(log_dir, "SELECT more FROM experiment WHERE run_id = ?", folder_name) or "")
+
+
+def folder_named(log_dir: Path, name: str) -> str | None:
+    return _lookup(log_dir, "SELECT run_id FROM experiment WHERE name = ?", name)
+
+
+def create_if_missing(log_dir: Path, scratch: Path) -> None:
+    """The tables are the dashboard's own. They are made aside, so that a kill leaves none or all."""
+    if (log_dir / _FILE).exists():
+        return
+    tables = internal("swanboard.db.table_config", "tables")
+    with FileLock(scratch / "dashboard.lock"):
+        if (log_dir / _FILE).exists():
+            return
+        for leftover in scratch.glob("new.db*"):
+            leftover.unlink()
+        database = internal("peewee", "SqliteDatabase")(scratch / "new.db", pragmas={"synchronous": 0})
+        with database.bind_ctx(tables), database.connection_context():
+            database.create_tables(tables)
+            database.execute_sql("PRAGMA journal_mode = wal")
+        os.replace(scratch / "new.db", log_dir / _FILE)
+
+
+@contextmanager
+def listing(log_dir: Path, run: Run, project: str, folder_name: str, digest: str) -> Iterator[None]:
+    """List the run, or bring its entry up to date. The change is kept only if the body succeeds."""
+    with closing(_connect(log_dir / _FILE)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        index = _Index(connection)
+        index.list_charts(run, index.list_experiment(run, project, folder_name, digest))
+        yield
+        connection.execute("COMMIT")
+
+
+def unlist(log_dir: Path, folder_name: str) -> None:
+    if (log_dir / _FILE).exists():
+        with closing(_connect(log_dir / _FILE)) as connection:
+            connection.execute("DELETE FROM experiment WHERE run_id = ?", (folder_name,))
+
+
+class _Index:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+        self._now = iso(time.time())
+
+    def _one(self, query: str, *values: Any) -> Any:
+        row = self._execute(query, values).fetchone()
+        return row and row[0]
+
+    def _insert(self, table: str, **row: Any) -> int:
+        row = {"create_time": self._now, "update_time": self._now, **row}
+        query = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        return self._execute(query, list(row.values())).lastrowid or 0
+
+    def _next_sort(self, table: str, owner: str, owner_id: int) -> int:
+        return self._one(f"SELECT COALESCE(MAX(sort) + 1, 0) FROM {table} WHERE {owner} = ?", owner_id)
+
+    def list_experiment(self, run: Run, project: str, folder_name: str, digest: str) -> int:
+        shared = {"pinned_opened": 1, "hidden_opened": 0, "version": _sdk_version()}
+        if not self._one("SELECT id FROM project WHERE id = ?", _PROJECT):
+            self._insert("project", id=_PROJECT, name=project, sum=0, charts=1, more="", **shared)
+        row = {
+            "description": description_of(run),
+            "status": 1 if run.state == "finished" else -1,
+            "more": json.dumps({"swanlab_ext": {"digest": digest, "name": run.name}}),
+            "create_time": iso(run.started_at),
+            "finish_time": iso(run.finished_at),
+            "update_time": iso(run.finished_at),
+        }
+        experiment = self._one("SELECT id FROM experiment WHERE run_id = ?", folder_name)
+        if experiment:
+            earlier = json.loads(self._one("SELECT more FROM experiment WHERE id = ?", experiment) or "{}")
+            if earlier.get("swanlab_ext", {}).get("name") != run.name:  # else keep a name given in the dashboard
+                row["name"] = run.name
+            changes = ", ".join(f"{column} = ?" for column in row)
+            self._execute(f"UPDATE experiment SET {changes} WHERE id = ?", [*row.values(), experiment])
+            return experiment
+        sort = max(
+            self._next_sort("experiment", "project_id", _PROJECT), (self._one("SELECT sum FROM project") or 0) + 1
+        )
+        self._execute("UPDATE project SET sum = ? WHERE id = ?", (sort, _PROJECT))
+        colour = COLOURS[(sort - 1) % len(COLOURS)]  # in turn, so that neighbours in a chart differ
+        identity = {"project_id": _PROJECT, "run_id": folder_name, "name": run.name, "sort": sort}
+        return self._insert("experiment", **identity, show=1, light=colour, dark=colour, **shared, **row)
+
+    def list_charts(self, run: Run, experiment: int) -> None:
+        pinned = dict(self._execute("SELECT name, status FROM chart WHERE experiment_id = ?", (experiment,)))
+        for table in ("tag", "chart", "namespace"):
+            self._execute(f"DELETE FROM {table} WHERE experiment_id = ?", (experiment,))
+        # A project whose flag is unset gets its comparison charts built by the dashboard, all at once.
+        compares = self._one("SELECT charts FROM project WHERE id = ?", _PROJECT)
+        for place, key in enumerate(chart_order(run)):
+            kind = "image" if key in run.images else "line"
+            tag = self._insert(
+                "tag", experiment_id=experiment, name=key, folder=str(place), type=kind, system=0, sort=place
+            )
+            self._plot(tag, self._chart("experiment_id", experiment, key, kind, pinned.get(key, 0), place))
+            if compares and not key.startswith(metrics.SYSTEM_PREFIX):
+                chart = self._one("SELECT id FROM chart WHERE name = ? AND project_id = ?", key, _PROJECT)
+                self._plot(tag, chart or self._chart("project_id", _PROJECT, key, kind, 0, place))
+        if pinned:
+            self._execute(
+                "DELETE FROM chart WHERE project_id = ? AND id NOT IN (SELECT chart_id FROM source)", (_PROJECT,)
+            )
+
+    def _chart(self, owner: str, owner_id: int, key: str, kind: str, status: int, place: int) -> int:
+        hardware = key.startswith(metrics.SYSTEM_PREFIX)
+        name = "npu" if hardware else section_of(key) or "default"
+        section = self._one(f"SELECT id FROM namespace WHERE name = ? AND {owner} = ?", name, owner_id)
+        if not section:
+            sort = self._next_sort("namespace", owner, owner_id)
+            section = self._insert("namespace", name=name, sort=sort, opened=int(not hardware), **{owner: owner_id})
+        settings = {"system": int(owner == "experiment_id"), "status": status, "sort": place if status else None}
+        chart = self._insert("chart", name=key, type=kind, reference="step", **settings, **{owner: owner_id})
+        sort = self._next_sort("display", "namespace_id", section)
+        self._insert("display", chart_id=chart, namespace_id=section, sort=sort, more="")
+        return chart
+
+    def _plot(self, tag: int, chart: int) -> None:
+        sort = self._next_sort("source", "chart_id", chart)
+        self._insert("source", tag_id=tag, chart_id=chart, sort=sort, error="", more="")
+
+
+@cache
+def _sdk_version() -> str:
+    return version("swanlab")

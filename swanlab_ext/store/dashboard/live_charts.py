@@ -1,0 +1,119 @@
+"""Make a live run in local mode look, and last, like a backfilled one in `swanlab watch`."""
+
+import json
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from swanlab_ext.model.metrics import SYSTEM_PREFIX
+from swanlab_ext.store.dashboard import index
+from swanlab_ext.store.runfile.framing import read_records
+from swanlab_ext.store.runfile.writer import section_of
+from swanlab_ext.store.sdk import record_class
+
+_COLUMN_TYPES = {"line": 1, "image": 2, "audio": 3, "text": 4}
+
+
+def dashboard_writer(run: Any) -> Any:
+    return next(c for c in run._callbacker.registered_callbacks if c.name == "SwanLabLocalCallbacker")
+
+
+@cache
+def _use_sections() -> None:
+    column = import_module("swanlab.deprecated.local")._ColumnInfo
+    initialise = column.__init__
+
+    def in_section(self: Any, key: str, *args: Any) -> None:
+        initialise(self, key, *args)
+        self.section_name, self.section_sort = section_of(key) or "default", None
+
+    column.__init__ = in_section
+
+
+def arrange(run: Any, warn: Callable[[str], None]) -> None:
+    _use_sections()
+    writer = dashboard_writer(run)
+    if not writer._metrics:
+        writer._next_kid = 0  # the project table counts folders from 0, and else shows each value one column off
+
+    def guarded(write: Callable[..., None]) -> Callable[..., None]:
+        def write_or_warn(*args: Any, **kwargs: Any) -> None:
+            try:
+                write(*args, **kwargs)
+            # The dashboard's stop button raises KeyboardInterrupt, which would end SwanLab's thread and block logging.
+            except (Exception, KeyboardInterrupt) as error:
+                warn(f"cannot write the dashboard's files in {run.dir} ({error}); training goes on")
+
+        return write_or_warn
+
+    for name in ("on_scalar_flush", "on_media_flush", "on_log_flush", "on_run_finished"):
+        setattr(writer, name, guarded(getattr(writer, name)))
+
+
+def continue_experiment(run: Any, checkpoint: int) -> None:
+    """The SDK lists each launch as an experiment of its own. Take over the earlier one's charts, and its place."""
+    writer, folder = dashboard_writer(run), Path(run.dir)
+    listed = type(writer.exp)
+    launches = listed.select().where(listed.run_id.endswith(f"-{run.id}") & (listed.id != writer.exp.id))
+    earlier = launches.order_by(listed.id.desc()).first()
+    if earlier is None:
+        return
+    for tag in sorted(earlier.tags, key=lambda tag: tag.sort):
+        _copy_chart(writer, tag, folder.parent / earlier.run_id, folder, checkpoint)
+    index.unlist(folder.parent, earlier.run_id)
+    writer.exp.name, writer.exp.create_time = earlier.name, earlier.create_time
+    writer.exp.light, writer.exp.dark = earlier.light, earlier.dark
+    writer.exp.save()
+
+
+def _copy_chart(writer: Any, tag: Any, source: Path, folder: Path, checkpoint: int) -> None:
+    files = (source / "logs" / tag.folder).glob("*.log")
+    lines = [line for file in files for line in file.read_text(encoding="utf-8").split("\n")[:-1]]
+    points = sorted((p for p in map(json.loads, lines) if p["index"] <= checkpoint), key=lambda point: point["index"])
+    if not points:
+        return
+    column = SimpleNamespace(key=tag.name, type=_COLUMN_TYPES[tag.type])
+    chart = writer._get_metric_context(column, scalar=tag.type == "line")
+    writer._create_column(column, chart)
+    writer._created_columns.add(tag.name)
+    by_file = defaultdict(list)
+    for point in points:
+        entry, _, file = chart.add(point["index"], point["data"], point["create_time"], point.get("more"))
+        by_file[file.name].append(json.dumps(entry) + "\n")
+    write_chart_files(writer, chart, by_file)
+    if (source / "media" / tag.folder).is_dir():
+        shutil.copytree(source / "media" / tag.folder, folder / "media" / chart.kid, dirs_exist_ok=True)
+
+
+def write_chart_files(writer: Any, chart: Any, lines_by_file: Mapping[str, list[str]]) -> None:
+    """Append points that the `chart` has been told of, and write its summary."""
+    folder = os.path.join(writer._swanlog_dir, chart.kid)
+    os.makedirs(folder, exist_ok=True)
+    # Overwritten in place: emptying a file first makes ext4 wait for the disk, and lets the dashboard see it empty.
+    with open(os.open(f"{folder}/_summary.json", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as summary:
+        summary.write(json.dumps(chart.summary).encode())
+        summary.truncate()
+    for name, lines in lines_by_file.items():
+        with open(f"{folder}/{name}", "ab") as file:
+            file.write("".join(lines).encode())
+
+
+def remove_if_empty(folder: Path) -> None:
+    """Remove a finished run in which nothing was logged or saved."""
+    parse = record_class().FromString
+    for file in folder.glob("run-*.swanlab"):
+        for record in map(parse, read_records(file)):
+            kind = record.WhichOneof("record_type")
+            own_point = kind in ("scalar", "media", "histogram") and not getattr(record, kind).key.startswith(
+                SYSTEM_PREFIX
+            )
+            if own_point or (kind == "save" and not record.save.type) or (kind == "finish" and record.finish.error):
+                return
+    index.unlist(folder.parent, folder.name)
+    shutil.rmtree(folder)

@@ -1,0 +1,1 @@
+"""A run folder: its run file, its config, and our manifest."""

@@ -1,0 +1,161 @@
+"""The bytes of `run-*.swanlab`: records in LevelDB's log framing, written in bulk."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+from pathlib import Path
+from typing import IO
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from swanlab_ext.errors import SwanLabExtError
+from swanlab_ext.model.run import Ints, Series
+
+_FILE_HEADER = b":SWL\xd6\xe1\x02"
+_BLOCK = 32768
+_FRAME = struct.Struct("<IHB")  # checksum, length, kind
+_FULL, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
+_SEEDS = {kind: crc32(bytes([kind])) for kind in (_FULL, _FIRST, _MIDDLE, _LAST)}
+_POINTS_AT_ONCE = 2**15
+
+Bytes = NDArray[np.uint8]
+
+
+def frame(records: Iterable[bytes], offset: int) -> bytes:
+    """What to append to a run file of `offset` bytes."""
+    pieces, room = [], _BLOCK - offset % _BLOCK
+    pack, head, whole = _FRAME.pack, _FRAME.size, _SEEDS[_FULL]
+    for record in records:
+        if (size := len(record)) + head <= room:
+            pieces.append(pack(crc32(record, whole), size, _FULL) + record)
+            room -= head + size
+            continue
+        first = True
+        while first or record:
+            if room < head:
+                pieces.append(bytes(room))
+                room = _BLOCK
+            piece, record = record[: room - head], record[room - head :]
+            kind = (_FIRST if record else _FULL) if first else (_MIDDLE if record else _LAST)
+            pieces.append(pack(crc32(piece, _SEEDS[kind]), len(piece), kind) + piece)
+            room, first = room - head - len(piece), False
+    return b"".join(pieces)
+
+
+class RunFileWriter:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._count = 0
+        file.write(_FILE_HEADER)
+        self._room = _BLOCK - len(_FILE_HEADER)
+
+    def next_number(self) -> int:
+        """SwanLab's upload drops records that share a number."""
+        self._count += 1
+        return self._count
+
+    def write(self, record: bytes) -> None:
+        framed = frame([record], _BLOCK - self._room)
+        self._file.write(framed)
+        self._room = (self._room - len(framed)) % _BLOCK
+
+    def write_series(self, key: str, series: Series) -> None:
+        for start in range(0, len(series), _POINTS_AT_ONCE):
+            points = series.take(slice(start, start + _POINTS_AT_ONCE))
+            numbers = np.arange(self._count + 1, self._count + 1 + len(points))
+            self._count += len(points)
+            self._write_rows(_scalar_records(key, points, numbers))
+
+    def _write_rows(self, rows: Bytes) -> None:
+        """Frame records of one length at once. Only those that straddle a block take the slow way."""
+        count, length = rows.shape
+        records = rows.view(f"V{length}").ravel().tolist()
+        checksums = np.fromiter(map(crc32, records, repeat(_SEEDS[_FULL])), "<u4", count)
+        framed = _side_by_side(
+            count, checksums.view(np.uint8).reshape(count, 4), struct.pack("<HB", length, _FULL), rows
+        )
+        done = 0
+        while done < count:
+            fitting = framed[done : done + self._room // (length + _FRAME.size)]
+            if len(fitting):
+                self._file.write(fitting.data)
+                self._room -= fitting.size
+                done += len(fitting)
+            else:
+                self.write(records[done])
+                done += 1
+
+
+def _scalar_records(key: str, points: Series, numbers: Ints) -> Bytes:
+    """Protobuf by hand: `Record{num, scalar{key, step, type, timestamp{seconds, nanos}, value{number}}}`."""
+    count, name = len(points), key.encode()
+    seconds, microseconds = np.divmod(np.round(points.times * 1e6).astype(np.int64), 10**6)
+    time = _side_by_side(count, b"\x08", _varints(seconds), b"\x10", _varints(microseconds * 1000))
+    values = np.ascontiguousarray(points.values, "<f8").view(np.uint8).reshape(count, 8)
+    scalar = _side_by_side(
+        count,
+        b"\x0a" + varint(len(name)) + name + b"\x10",
+        _varints(points.steps),
+        b"\x18\x01\x22" + varint(time.shape[1]),
+        time,
+        b"\x2a\x09\x09",
+        values,
+    )
+    return _side_by_side(count, b"\x08", _varints(numbers), b"\x6a" + varint(scalar.shape[1]), scalar)
+
+
+def _varints(numbers: Ints) -> Bytes:
+    """All padded to one width, which protobuf allows, so that every record has the same length."""
+    width = max(1, -(-int(numbers.max()).bit_length() // 7))
+    encoded = np.empty((len(numbers), width), np.uint8)
+    for place in range(width):
+        encoded[:, place] = (numbers >> 7 * place).astype(np.uint8) | 0x80
+    encoded[:, -1] &= 0x7F
+    return encoded
+
+
+def varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 127:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+def _side_by_side(count: int, *columns: bytes | Bytes) -> Bytes:
+    blocks = [np.frombuffer(column, np.uint8) if isinstance(column, bytes) else column for column in columns]
+    rows, start = np.empty((count, sum(block.shape[-1] for block in blocks)), np.uint8), 0
+    for block in blocks:
+        rows[:, start : start + block.shape[-1]] = block
+        start += block.shape[-1]
+    return rows
+
+
+def read_records(path: Path) -> Iterator[bytes]:
+    """Every whole record. A cut end is what a killed job leaves; damage before the end is an error."""
+    with path.open("rb") as file:
+        block = file.read(_BLOCK)
+        if not block.startswith(_FILE_HEADER):
+            cause = "it is empty, as a job killed early leaves it" if not block else "it is not a SwanLab 0.8+ run file"
+            raise SwanLabExtError(f"{path} cannot be read: {cause}.")
+        offset, pending = len(_FILE_HEADER), b""
+        while block:
+            while offset + _FRAME.size <= len(block):
+                checksum, length, kind = _FRAME.unpack_from(block, offset)
+                offset += _FRAME.size + length
+                if len(block) < offset <= _BLOCK:
+                    return
+                piece = block[offset - length : offset]
+                if kind not in _SEEDS or crc32(piece, _SEEDS[kind]) != checksum:
+                    place = file.tell() - len(block) + offset - length
+                    raise SwanLabExtError(f"{path} is damaged near byte {place:,}; copy or backfill it again.")
+                if kind == _FULL:
+                    yield piece
+                elif kind == _LAST:
+                    yield pending + piece
+                else:
+                    pending = piece if kind == _FIRST else pending + piece
+            block, offset = file.read(_BLOCK), 0

@@ -1,0 +1,78 @@
+"""What a backfilled run folder remembers, so that the next import can tell what changed."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from swanlab_ext.errors import SwanLabExtError
+from swanlab_ext.model import metrics
+from swanlab_ext.model.lineage import Lineage
+from swanlab_ext.model.run import Run, Series
+from swanlab_ext.store import state_files
+from swanlab_ext.store.runfile.writer import Placement
+
+MANIFEST_FILE = "swanlab-ext.json"
+# They change when a log is only copied: a log without a clock is dated by its file.
+_INCIDENTAL = ("run/started_at", "run/finished_at", "run/notices")
+
+
+@dataclass
+class Manifest:
+    id: str
+    name: str
+    source: str
+    digest: str  # of everything that was stored
+    history: dict[str, tuple[int, str]]  # key -> number of points, and their digest
+    lineage: Lineage
+    started_at: float
+    clock: str
+    server_id: str  # changes with the history, since a server can't overwrite points
+    superseded: list[str] = field(default_factory=list)  # earlier server ids, oldest first
+    dashboard: bool = False
+    size: int = 0  # of the run file
+
+    @classmethod
+    def load(cls, folder: Path) -> "Manifest | None":
+        content = state_files.load(folder / MANIFEST_FILE)
+        try:
+            return content and cls(**{**content, "lineage": Lineage(**content["lineage"])}) or None
+        except (TypeError, KeyError):
+            raise SwanLabExtError(f"{folder / MANIFEST_FILE} is damaged; remove its folder and import again.") from None
+
+    def save(self, folder: Path) -> None:
+        state_files.save(folder / MANIFEST_FILE, asdict(self))
+
+    def is_whole(self, folder: Path) -> bool:
+        run_file = folder / f"run-{self.id}.swanlab"
+        return run_file.is_file() and run_file.stat().st_size == self.size
+
+    def is_extended_by(self, run: Run) -> bool:
+        """Whether every stored point is still there, with only later steps added."""
+        return all(
+            _points_digest(key, run.get(key).take(slice(count)), run.clock) == digest
+            for key, (count, digest) in self.history.items()
+        )
+
+
+def history_of(run: Run) -> dict[str, tuple[int, str]]:
+    return {key: (len(points), _points_digest(key, points, run.clock)) for key, points in run.series.items()}
+
+
+def _points_digest(key: str, points: Series, clock: str) -> str:
+    digest = hashlib.sha256(np.ascontiguousarray(points.steps, "<i8").data)
+    digest.update(np.ascontiguousarray(points.values, "<f8").data)
+    if clock != "file" and not key.startswith(metrics.SYSTEM_PREFIX):
+        digest.update(np.round(points.times[:1]).astype("<i8").data)  # another --tz moves them all
+    return digest.hexdigest()[:20]
+
+
+def digest_of(run: Run, history: dict[str, tuple[int, str]], placement: Placement) -> str:
+    config = {key: value for key, value in run.config.items() if key not in _INCIDENTAL}
+    images = {key: hashlib.sha256(data).hexdigest() for key, data in run.images.items()}
+    console = [text for _, _, text in run.console]
+    error = run.error.rpartition("\n(from ")[0]
+    content = [run.name, run.state, error, config, history, images, console, asdict(placement)]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]

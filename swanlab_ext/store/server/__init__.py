@@ -1,0 +1,1 @@
+"""Sending runs to a SwanLab server."""
