@@ -8,7 +8,8 @@ from swanlab_ext.errors import SwanLabExtError
 
 if TYPE_CHECKING:
     from swanlab_ext.importing.backfill import backfill_runs
-    from swanlab_ext.model.run import Run, Series
+    from swanlab_ext.model.run import Run
+    from swanlab_ext.model.series import Series
     from swanlab_ext.reading.paths import read_runs
 
 __all__ = ["Run", "Series", "SwanLabExtError", "__version__", "backfill_runs", "read_runs"]
@@ -18,7 +19,7 @@ _HOMES = {
     "backfill_runs": "importing.backfill",
     "read_runs": "reading.paths",
     "Run": "model.run",
-    "Series": "model.run",
+    "Series": "model.series",
 }
 
 

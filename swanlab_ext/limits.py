@@ -6,12 +6,15 @@ LINE_CHARS = 1 * MIB
 CONFIG_CHARS = 2 * MIB
 CONFIG_DEPTH = 32
 CONFIG_VALUES = 100_000
-JSON_DOCUMENT_CHARS = 256 * MIB
+JSON_DOCUMENT_BYTES = 256 * MIB
 DETECTION_CHARS = 64 * MIB
 LAUNCHES_PER_FILE = 1_000
 KEYS_PER_LAUNCH = 10_000
 IMAGE_BYTES = 10 * MIB
 CONSOLE_END_LINES = 5_000
+EVIDENCE_BYTES = 128 * MIB  # of the ends of a job's unparsed logs together, and likewise of its plog
+EVIDENCE_BYTES_PER_LOG = 4 * MIB
+WANDB_LINE_CHARS = 4_096  # Weights & Biases cuts console lines there
 
 # SwanLab's own. Where its SDK and its documentation disagree, the smaller.
 STEP = 2**48

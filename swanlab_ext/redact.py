@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 MASK = "***"
 
 _SECRET_NAME = re.compile(
-    r"(?:^|_)(?:token|secret|pass(?:wd|phrase)?|pwd|credentials?|authorization|auth|cookie|ak|sk"
-    r"|(?:api|access|secret|private|account|auth|license|wandb|swanlab|openai)_?key(?:s|_id)?)$"
-    r"|(?:password|apikey|secret|(?:access|auth|api|hub|hf)token)$"
+    r"(?:^|_)(?:token|secrets?|pass(?:wd|phrase)?|pwd|credentials?|creds|authorization|auth|cookies?|ak|sk|dsn"
+    r"|(?:api|access|secret|private|account|auth|license|wandb|swanlab|openai|app|client|signing|encryption|master"
+    r"|subscription|ssh|session)_?key(?:s|_id|_base)?|(?:api|access|auth)_tokens|web_?hooks?(?:_url)?s?)$"
+    r"|(?:passwords?|apikey|secret|(?:access|auth|api|hub|hf)token)$"
 )
 # A tokenizer's special tokens, and settings that count tokens, only look like access tokens.
 _VOCABULARY = re.compile(
@@ -17,30 +19,67 @@ _VOCABULARY = re.compile(
     r"|per|next|first|last|each|by|max|min|num|ignore|prefix|suffix|middle|think|reward|step|new|prompt)_token$"
 )
 # Text without any of these holds no secret that we could recognise.
-_HINTS = "token secret pass pwd credential auth cookie key bearer :// hf_ ghp_ gho_ ghs_ akia".split()  # noqa: SIM905
+_HINTS = (
+    *("token", "secret", "pass", "pwd", "cred", "auth", "cookie", "key", "bearer", "hook", "login", "dsn", "@", "://"),
+    *("hf_", "ghp_", "gho_", "ghs_", "github_pat", "glpat", "akia", "xox", "eyj", "aiza", "curl", "util", "mysql"),
+)
 _SHORT_HINT = re.compile(r"k\b(?<=[as]k)(?<![^\W_]..)")  # `ak` or `sk`, as a word
 # A name and what joins it to its value: `a=b`, `a: b`, `'a': b`, `--a b`, `a ..... b` or `a     b`.
 _NAME = re.compile(r"(?<![\w.-])[\w.-]{2,200}(?![\w.-])")
-_JOINT = re.compile(r"""\\?["']?(?:[ \t]{0,200}[:=][ \t]{0,200}| \.{1,200} |[ \t]{2,200})""")
-_SPACE = re.compile(" ")
-_VALUE = re.compile(r"""\\?"[^"]{0,4096}"|'[^']{0,4096}'|(?:Bearer |Basic )?[^\s"']{1,4096}""")
-_SHAPES = (
-    (re.compile(r"(?<=://)[^\s/@:]{0,256}:[^\s/]{1,512}(?=@)"), MASK),
-    (re.compile(r"(?<=://)[^\s/@:]{12,512}(?=@)"), MASK),
-    (
-        re.compile(r"(?i)([?&](?:[\w-]{0,40}(?:signature|credential|token)|sig|key|accesskeyid)=)[^\s&'\"]+"),
-        rf"\1{MASK}",
-    ),
-    (re.compile(r"(Bearer )[\w.~+/=-]{8,}"), rf"\1{MASK}"),
-    (re.compile(r"((?:wandb|swanlab) login (?:--relogin |-k )?)[\w-]{16,}"), rf"\1{MASK}"),
-    (re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pos]_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16})"), MASK),
+_JOINT = re.compile(r"""\\?["']?\]?(?:[ \t]{0,200}(?:=>|[:=])[ \t]{0,200}| \.{1,200} |[ \t]{2,200})""")
+_FLAG_JOINT = re.compile(r""" |\\?["'], ?(?=\\?["'])""")  # on a command line, or in a printed list of arguments
+_NAMED_VALUE = re.compile(r"""name["']?: ?["']?([\w.-]{2,200})["']?,?\s{1,200}["']?value["']?: ?""")
+_VALUE = re.compile(
+    r"""\\?"[^"]{0,4096}"|'[^']{0,4096}'|\[[^\]]{0,4096}\]|\{[^}]{0,4096}\}"""
+    r"""|(?:(?i:bearer|basic|token|digest|apikey|bot) )?[^\s"']{1,4096}"""
+)
+_WORD = r"""(?:"[^"]{1,512}"|'[^']{1,512}'|[^\s"']{1,512})"""
+# In each, the first group stays and the rest is the secret.
+_SHAPES = tuple(
+    re.compile(shape)
+    for shape in (
+        # In URLs
+        r"(://)[^\s/@:]{0,256}:[^\s/]{1,512}(?=@)",
+        r"(://)[^\s/@:]{12,512}(?=@)",
+        r"""(^|[\s="'])[\w.%-]{1,256}:(?!//)[^\s/"']{1,512}(?=@[\w-]{1,63}(?:\.[\w-]{1,63}){0,9}:\d|@\w+\.\w)""",
+        r"""(?i)([?&](?:[\w-]{0,40}(?:signature|credential|token)|sig|sign|key|accesskeyid)=)[^\s&'"]+""",
+        r"""(hooks\.slack\.com/\w+/|/bot/v2/hook/|/api/webhooks/|/webhookb2/|api\.telegram\.org/bot)[^\s'"]+""",
+        r"""(\b(?:dingtalk|feishu|lark|wecombot|slack|tgram)://)[^\s'"]+""",
+        # In headers
+        r"""(?i)(authorization["']?: ?["']?)(?:[\w-]{1,30} )?(?!None\b|null\b)[^\s'"]{4,4096}""",
+        r"(Bearer )[\w.~+/=-]{8,}",
+        # In commands and calls
+        r"((?:wandb|swanlab) login (?:--\w{1,20} |--host[= ]\S{1,200} |-k )*)(?!-)[\w-]{16,}",
+        r"""(\blogin\((?:(?:api_)?key=|token=)?)["'][^"']{8,512}["']""",
+        rf"(\blogin\b[^|;&]{{0,300}}? -[pkt][ =]?)(?!-){_WORD}",
+        rf"(\b(?:obsutil|ossutil(?:64)?|coscli) [^|;&]{{0,300}}?-[kt][ =])(?!-){_WORD}",
+        rf"(\b(?:obsutil|ossutil(?:64)?) config[^|;&]{{0,300}}?-i[ =])(?!-){_WORD}",
+        rf"(\bcurl [^|;&]{{0,600}}?(?<!\S)(?:-[uU] ?|--(?:proxy-)?user[ =])){_WORD}",
+        rf"(\bsshpass -p ?|\bmysql [^|;&]{{0,300}}?-p)(?!-){_WORD}",
+        rf"(\bconfigure set \w{{0,40}}(?:secret|key|token)\w{{0,40}} ){_WORD}",
+        rf"(\bmachine \S{{1,200}} login \S{{1,200}} password ){_WORD}",
+        r"""(\becho )["']?[^\s"'$]{6,512}["']?(?= ?\|[^|]{0,200}--password-stdin)""",
+        # Keys that show what they are
+        r"(\b)(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pos]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,})",
+        r"(\b)(?:AKIA[A-Z0-9]{16}|AIza[\w-]{35}|xox[abprs]-[\w-]{10,}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})",
+        r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----).+",
+    )
 )
 _NO_CREDENTIAL = re.compile(r"<[^<>]{1,60}>|-?\d{1,6}(?:\.\d+)?(?:e[-+]?\d+)?")
-_BLANKS = {"", "none", "null", "true", "false", MASK}
+_INDENTED_VALUE = re.compile(r"( +(?:- )?[\w.-]{1,200}: | *- )\S")
+_KEY_BLOCK_LINE = re.compile(r"[A-Za-z0-9+/=]{8}$")
+_BLANKS = {"", "[]", "{", "none", "null", "true", "false", MASK}
 _SHORTEST_SEARCHED = 6  # a shorter secret would match ordinary words and numbers
 
 
+@lru_cache(maxsize=8192)
 def is_secret_name(name: str) -> bool:
+    """Also of a dotted name, any of whose sections is called so: `secrets.wandb` was nested under `secrets`."""
+    *sections, _ = name[-200:].split(".")
+    return _ends_like_secret(name) or any(_ends_like_secret(own) and own != "token" for own in sections)
+
+
+def _ends_like_secret(name: str) -> bool:
     words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name[-200:]).lower()).strip("_")
     return bool(_SECRET_NAME.search(words)) and not _VOCABULARY.search(words)
 
@@ -62,8 +101,11 @@ def redact_config(config: Any, found: set[str] | None = None, secret: str = "") 
     `secret` is the secret name that this value is under, if any.
     """
     if isinstance(config, dict):
+        names = {key: key for key in config}
+        if isinstance(label := config.get("name", config.get("key")), str):
+            names["value"] = label  # as in a list of environment variables
         return {
-            key: redact_config(value, found, secret or (key if is_secret_name(key) else ""))
+            key: redact_config(value, found, secret or (names[key] if is_secret_name(names[key]) else ""))
             for key, value in config.items()
         }
     if isinstance(config, list):
@@ -78,20 +120,53 @@ def redact_config(config: Any, found: set[str] | None = None, secret: str = "") 
 
 def redact_text(text: str, known: Iterable[str] = ()) -> str:
     """Mask known secrets, values that follow a secret's name, credentials in URLs and well-known key shapes."""
-    for secret in known:
-        text = text.replace(secret, MASK)
+    for word in known:
+        text = text.replace(word, MASK)
     lowered = text.lower()
-    if not _has_hint(lowered) and " login " not in lowered:
+    if not _has_hint(lowered):
         return text
-    for shape, replacement in _SHAPES:
-        text = shape.sub(replacement, text)
+    for shape in _SHAPES:
+        text = shape.sub(rf"\1{MASK}", text)
+    for named in reversed(list(_NAMED_VALUE.finditer(text))):
+        if is_secret_name(named[1]) and (secret := _VALUE.match(text, named.end())):
+            text = text[: secret.start()] + MASK + text[secret.end() :]
     pieces, done = [], 0
     for name in _NAME.finditer(text):
         if name.start() < done or not _has_hint(name[0].lower()) or not is_secret_name(name[0]):
             continue
-        joint = _JOINT.match(text, name.end()) or (name[0].startswith("--") and _SPACE.match(text, name.end()))
+        joint = _JOINT.match(text, name.end()) or (name[0].startswith("--") and _FLAG_JOINT.match(text, name.end()))
         value = joint and _VALUE.match(text, joint.end())
-        if value and _could_be_secret(name[0], value[0].strip("\\\"',)}")) and not value[0].startswith("--"):
+        if (
+            value
+            and _could_be_secret(name[0], value[0].strip("\\\"',)}"))
+            and not value[0].lstrip("'\"").startswith("--")
+        ):
             pieces += [text[done : value.start()], MASK]
             done = value.end()
     return "".join(pieces) + text[done:]
+
+
+class ConsoleMask:
+    """Masks one console's lines in order. Some secrets are known only by the lines above them."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._known = known
+        self._section_indent: int | None = None  # of a line like `secrets:`
+        self._value_is_next = self._in_key_block = False
+
+    def __call__(self, line: str) -> str:
+        indent = len(line) - len(line.lstrip(" -"))
+        if self._section_indent is not None and indent <= self._section_indent:
+            self._section_indent = None
+        is_below_name = self._value_is_next and line.lstrip().startswith("value:")
+        self._value_is_next = False
+        if self._in_key_block:
+            self._in_key_block = bool(_KEY_BLOCK_LINE.search(line))
+            return MASK if self._in_key_block else line
+        if (self._section_indent is not None or is_below_name) and (found := _INDENTED_VALUE.match(line)):
+            return found[1] + MASK
+        if line.endswith(":") and line[indent:-1].isidentifier() and is_secret_name(line[indent:-1]):
+            self._section_indent = indent
+        self._value_is_next = line[indent:].startswith("name: ") and is_secret_name(line[indent + 6 :].strip("'\""))
+        self._in_key_block = line.endswith("PRIVATE KEY-----") and "BEGIN" in line
+        return redact_text(line, self._known)

@@ -12,7 +12,8 @@ from swanlab_ext.analysis.rules import RULES
 from swanlab_ext.analysis.throughput import steady_throughput
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Floats, Ints, Run, Series
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Floats, Ints, Series
 
 _LASTING = 3  # matched steps in a row that must be off for the runs to have parted
 _ROUNDING = 1 + 1e-9  # an error that is exactly the limit in decimals is within it

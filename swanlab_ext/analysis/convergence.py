@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding, without_flood
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Floats, Run
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Floats
 
 _SPIKE_RISE = 0.10
 _DIVERGED_LOSS = 0.20

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from swanlab_ext.analysis.finding import step_range
 from swanlab_ext.analysis.memory import memory_series
 from swanlab_ext.analysis.throughput import Throughput, training_share
+from swanlab_ext.formats import has_fixed_length
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import FLAGS
 from swanlab_ext.model.run import Run
@@ -47,9 +48,7 @@ def performance_figures(run: Run, speed: Throughput, peak_tflops: float | None) 
             "tokens/s/device",
             f"total tokens / total time / devices, from each step's {per_step}",
             "; ".join([*used, total]),
-            _supply(run, *FLAGS)
-            if run.format not in ("llamafactory", "mindspeed-mm")
-            else "the log counts no tokens, or give --devices",
+            _supply(run, *FLAGS) if has_fixed_length(run.format) else "the log counts no tokens, or give --devices",
         ),
         figure(
             "Samples",

@@ -9,7 +9,8 @@ from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding, summarised, without_flood
 from swanlab_ext.analysis.throughput import steady_rows
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Floats, Ints, Run, Series, merged_steps
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Floats, Ints, Series, merged_steps
 
 _SLOW_STEP = 1.2
 _SLOWDOWN = 1.08

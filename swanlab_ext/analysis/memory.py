@@ -5,7 +5,8 @@ import numpy as np
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run, Series
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 
 _GROWTH = 0.05
 _BLOCKS = 16

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from swanlab_ext.model.run import Floats
+from swanlab_ext.model.series import Floats
 
 _MAD_TO_SIGMA = 1.4826
 _Q90_IN_SIGMAS = 1.2816

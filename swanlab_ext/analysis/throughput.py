@@ -6,7 +6,8 @@ import numpy as np
 
 from swanlab_ext.analysis.robust import sigma
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Floats, Run, Series
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Floats, Series
 
 
 @dataclass

@@ -71,9 +71,19 @@ def warn(message: str, style: str = "yellow") -> None:
 
 
 def warn_passed_over(entries: Iterable["PassedOver"]) -> None:
-    for entry in entries:
-        if entry.serious:
-            warn(f"Passed over {entry.path}: {entry.reason}.", "red" if entry.failure else "yellow")
+    from swanlab_ext.reading.paths import warnings_of
+
+    for message, is_failure in warnings_of(entries):
+        warn(message, "red" if is_failure else "yellow")
+
+
+def warn_of_runs(notices: Iterable[tuple[str, str]]) -> None:
+    """Takes each run's name with each of its notices, and prints each kind once."""
+    from swanlab_ext.model.notices import by_kind, count, some
+
+    for (name, notice), *others in by_kind(notices, lambda named: named[1]):
+        names = [name for name, _ in others]
+        warn(f"{name}: {notice}." + (f" Likewise {count(len(names), 'other run')}: {some(names)}." if names else ""))
 
 
 def print_json(result: Any, **more: Any) -> None:

@@ -52,17 +52,18 @@ def backfill(
     **reading: Any,
 ) -> None:
     """Replay training logs as SwanLab experiments. Safe to repeat."""
-    from swanlab_ext.importing import backfill as importing
+    from swanlab_ext.importing import plan as planning
+    from swanlab_ext.importing.backfill import run_backfill
     from swanlab_ext.reading.options import ReadOptions
     from swanlab_ext.reading.paths import why_no_run
     from swanlab_ext.report.outcomes import print_outcomes
 
     with common.clear_errors(), common.progress() as progress:
-        chosen = importing.choose_mode(mode)
-        placement = importing.make_placement(project, workspace, group, tags)
+        chosen = planning.choose_mode(mode)
+        placement = planning.make_placement(project, workspace, group, tags)
         read = ReadOptions(**reading, console=not no_console)
-        plan = importing.make_plan(read, placement, chosen, log_dir, name, max_points, dry_run)
-        result = importing.run_backfill(list(paths), plan, chosen, jobs, timeout, progress)
+        plan = planning.make_plan(read, placement, chosen, log_dir, name, max_points, dry_run)
+        result = run_backfill(list(paths), plan, chosen, jobs, timeout, progress)
     if as_json:
         common.print_json(result, ok=result.ok)
     else:
@@ -71,11 +72,8 @@ def backfill(
         common.warn_passed_over(result.passed_over)
     if not result.runs:
         common.warn(f"Error: {why_no_run(list(paths), result.passed_over)}", "red")
-    for run in result.runs:
-        for warning in run.warnings:
-            common.warn(f"{run.name}: {warning}.")
-        if run.error:
-            common.warn(f"Error: {run.name}: {run.error}", "red")
+    common.warn_of_runs((run.name, warning) for run in result.runs for warning in run.warnings)
+    common.warn_of_runs((f"Error: {run.name}", run.error.rstrip(".")) for run in result.runs if run.error)
     if any(run.run_dir for run in result.runs) and chosen != "online":
         folder = shlex.quote(result.log_dir)
         common.warn(

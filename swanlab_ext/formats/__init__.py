@@ -1,6 +1,7 @@
-"""The log formats, and how to tell them apart by content."""
+"""The log formats, and how to tell them apart by content. No other package knows a format by name."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.hf_trainer import TrainerConsole, TrainerState
@@ -12,8 +13,10 @@ from swanlab_ext.formats.mindspore import MindSpore
 from swanlab_ext.formats.paddlenlp import PaddleNLP
 from swanlab_ext.formats.verl import Verl
 
+Format = type[LogFormat[Any]]
+
 # Order matters only for files without steps: RL frameworks print Megatron's header too.
-FORMATS: tuple[type[LogFormat], ...] = (
+FORMATS: tuple[Format, ...] = (
     MindSpeedRL,
     Verl,
     Megatron,
@@ -25,15 +28,17 @@ FORMATS: tuple[type[LogFormat], ...] = (
     TrainerConsole,
 )
 BY_NAME = {name: format for format in FORMATS for name in format.names}
+FILE_NAMES = {name for format in FORMATS for name in format.file_names}
 
 
-def detect(blocks: Iterable[str], among: Iterable[type[LogFormat]] = FORMATS) -> type[LogFormat] | None:
-    """The format with the most step lines in the first block that has any; else the first whose header is there."""
-    formats = list(among)
-    headed: set[type[LogFormat]] = set()
-    for block in blocks:
-        scores = {format: len(format.step_mark.findall(block)) for format in formats if format.step_mark}
-        if any(scores.values()):
-            return max(scores, key=scores.__getitem__)
-        headed.update(f for f in formats if f not in headed and f.header_mark and f.header_mark.search(block))
-    return next((format for format in formats if format in headed), None)
+def with_steps_in(text: str, among: Iterable[Format] = FORMATS) -> list[Format]:
+    return [format for format in among if format.step_mark and format.step_mark.search(text)]
+
+
+def with_header_in(text: str, among: Iterable[Format] = FORMATS) -> list[Format]:
+    return [format for format in among if format.header_mark and format.header_mark.search(text)]
+
+
+def has_fixed_length(label: str) -> bool:
+    """Whether this framework's tokens/s can be worked out from a sequence length."""
+    return label not in BY_NAME or label not in BY_NAME[label].without_fixed_length

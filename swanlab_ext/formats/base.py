@@ -2,43 +2,75 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
-from swanlab_ext.formats.derive import Derivation
-from swanlab_ext.formats.failures import FailureWatch
-from swanlab_ext.formats.launch import Keys, Launch
+from swanlab_ext.formats.cells import Cells
+from swanlab_ext.formats.derive import Derivation, L
+from swanlab_ext.formats.evidence import EvidenceWatch
+from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.literals import Dump
 from swanlab_ext.formats.scan import CUT, clock_in
 from swanlab_ext.plain import flatten
 
 _SAME_MOMENT_S = 2.0
 _RELAUNCH_S = 30.0
+_PLACES_NAMED = 3
 _VERSIONS = re.compile(
     r"(PyTorch|torch|torch_npu|MindSpore|Megatron-Core|CANN|transformers)[ _]version[ .:=\"]{1,60}(\d[\w.+-]{1,30})"
 )
 
 
-class LogFormat:
+@dataclass
+class Lines:
+    """Some lines of one file, without the empty ones."""
+
+    path: Path
+    texts: list[str]
+    numbers: Sequence[int]  # as an editor shows them
+    first: int = 0  # how many lines of the source precede them
+    overlong: list[int] = field(default_factory=list)  # the numbers of lines that were left out
+    is_unfinished: bool = False  # they end the file, and more of the last one may yet be written
+
+
+class Role(Enum):
+    """What a format's files are to their job."""
+
+    STEPS = auto()  # the record of its steps
+    SNAPSHOT = auto()  # its whole history so far, saved again with each checkpoint
+    CONSOLE = auto()  # settings, errors, and metric lines that name no step
+
+
+class LogFormat(Generic[L]):
     names: ClassVar[tuple[str, ...]]  # for --format; the first is the default label
     step_mark: ClassVar[re.Pattern[str] | None]  # found in step lines only: decides the format
     header_mark: ClassVar[re.Pattern[str] | None] = None  # identifies a file of this format that has no steps
+    launch_type: ClassVar[type[Any]] = LoggedLaunch
+    role: ClassVar[Role] = Role.STEPS
+    has_companions: ClassVar[bool] = False  # snapshots and consoles may tell more of its launches
+    file_names: ClassVar[tuple[str, ...]] = ()  # its files' own names, which are read wherever they lie
+    is_console: ClassVar[bool] = True  # its lines are worth keeping as the experiment's console
     in_time_order: ClassVar[bool] = True  # if not, only the first clock in the header is sure to precede training
     whole_document: ClassVar[bool] = False  # read_step gets all of the text at once
+    without_fixed_length: ClassVar[tuple[str, ...]] = ()  # the names under which only a count gives tokens/s
 
-    def __init__(self, path: Path, label: str | None = None, keep_console: bool = True) -> None:
-        self.path = path
+    def __init__(self, path: Path, label: str | None = None, foreign_marks: Sequence[re.Pattern[str]] = ()) -> None:
+        """`foreign_marks` find the step lines of other frameworks that wrote to the same log."""
         self._forced_label = label
-        self._keep_console = keep_console
-        self.launch = Launch(label or self.names[0], path)
+        self._foreign_marks = foreign_marks
+        self.launch: L = self.launch_type(label or self.names[0], path)
         self.launches = [self.launch]
-        self._line_number = 0
-        self._failures = FailureWatch()
+        self._lines = Lines(path, [], [])
+        self._line = 0
+        self._watch = EvidenceWatch(self.launch.testimony)
+        self._headers_seen: set[str] = set()
         self._dump: Dump | None = None
-        self._problems: dict[tuple[Launch, str], list[Any]] = {}
+        self._rows_at_foreign_step: int | None = None
 
     def read_step(self, line: str) -> bool:
         """Read the line if it holds a step, and say whether it did. This is called for every line: be quick."""
@@ -47,65 +79,93 @@ class LogFormat:
     def read_other(self, line: str) -> None:
         """Read settings, evaluations and markers."""
 
-    def close(self) -> None:
-        """Called after the last line."""
+    def pause(self, final: bool) -> None:
+        """Called after the last line that there is for now, or with `final` at all."""
+        if final and self._dump:
+            self._dump.abandon()
+        for launch in self.launches:
+            launch.gather()
 
     @staticmethod
-    def derive(run: Derivation) -> None:
-        """Add the common metrics to one launch, now that settings from other files and flags are known."""
+    def derive(run: Derivation[L]) -> None:
+        """Add the common metrics to a launch, now that settings from other files and flags are known.
 
-    def feed(self, path: Path, lines: Iterable[tuple[int, str]]) -> None:
-        self.path = path
-        keep_console = self._keep_console and not self.whole_document
-        for self._line_number, line in lines:
-            if len(line) > limits.LINE_CHARS and not self.whole_document:
-                self.problem(f"over {limits.LINE_CHARS:,} characters long, and passed over")
-                continue
-            if not self.read_step(line):
+        While a log grows, `run` holds only its latest rows. So a value may depend on the two rows before it at most.
+        """
+
+    def feed(self, lines: Lines) -> list[str]:
+        """Read more lines. Returns those that held no step."""
+        self._lines, others, read_step = lines, [], self.read_step
+        for self._line, line in enumerate(lines.texts, lines.first):
+            if not read_step(line):
+                others.append(line)
                 self._read_context(line)
-            if keep_console:
-                launch = self.launch
-                launch.console.add(len(launch.steps), line)
+        for number in lines.overlong:
+            self.problem(f"over {limits.LINE_CHARS:,} characters long, and passed over", number)
+        if not self._is_displaced:
+            self.launch.end_line = lines.first + len(lines.texts)
+        return others
+
+    @property
+    def _is_displaced(self) -> bool:
+        """Whether another framework has trained since this launch's last step: what follows is not about it."""
+        return self._rows_at_foreign_step == len(self.launch.steps)
 
     def _read_context(self, line: str) -> None:
+        if self._foreign_marks and any(mark.search(line) for mark in self._foreign_marks):
+            self._give_way()
+            return
         if self._dump and self._dump.open:
             self._dump.feed(line)
         self.read_other(line)
         launch = self.launch
-        self._failures.feed(line, launch)
-        if not launch.steps and not launch.finished and not launch.error:
-            if "training" not in launch.traits and (self.in_time_order or not launch.started):
+        if not self._is_displaced:
+            self.watch(line)
+        if not launch.steps and not launch.finished and not self._watch.is_alert:
+            if not launch.training_began and (self.in_time_order or not launch.started):
                 launch.started = clock_in(line) or launch.started
             if "version" in line and (found := _VERSIONS.search(line)):
                 name = found[1].lower().replace("pytorch", "torch").replace("-", "_")
                 launch.facts.setdefault(f"{name}_version", found[2])
 
-    def finish(self) -> list[Launch]:
-        if self._dump:
-            self._dump.abandon()
-        self.close()
-        for (launch, what), (count, *places) in self._problems.items():
-            more = ", ..." if count > len(places) else ""
-            launch.note(f"{count:,} line{'s' * (count > 1)} {what}: {', '.join(places)}{more}")
-        return self.launches
+    def watch(self, line: str) -> None:
+        """Look for errors in the present line."""
+        self._watch.feed(line, self._lines.path, self._lines.numbers[self._line - self._lines.first])
+
+    def training_goes_on(self) -> None:
+        if self._watch.is_alert:
+            self._watch.goes_on()
+
+    def _give_way(self) -> None:
+        launch = self.launch
+        if not launch.steps:
+            launch.first_line, launch.started, launch.finished = self._line + 1, None, False
+            self.training_goes_on()
+        elif not self._is_displaced:
+            launch.end_line, self._rows_at_foreign_step = self._line, len(launch.steps)
 
     def label(self, name: str) -> None:
-        self.launch.format = self._forced_label or name
+        self.launch.label = self._forced_label or name
 
     def header(self, once: str | None = None) -> None:
         """A line that a program prints as it starts. `once` names a line that no launch prints twice."""
         launch = self.launch
-        if launch.steps or launch.finished or once in launch.traits:
+        died_in_training = launch.training_began and launch.has_error
+        if launch.steps or launch.finished or died_in_training or once in self._headers_seen:
             self.relaunch()
-        elif launch.error:
-            self._failures.training_goes_on(launch)
+        elif self._watch.is_alert:
+            self._watch.starts_again(self._lines.texts[self._line - self._lines.first])
         if once:
-            self.launch.traits.add(once)
+            self._headers_seen.add(once)
 
     def training_starts(self, line: str) -> None:
         self.header()
         self.launch.started = clock_in(line) or self.launch.started
-        self.launch.traits.add("training")
+        self.launch.training_began = True
+
+    def training_ends(self) -> None:
+        if not self._is_displaced:
+            self.launch.finished = True
 
     def resumes(self, step: int) -> None:
         self.header()
@@ -116,9 +176,12 @@ class LogFormat:
             raise LimitError(f"training starts over {limits.LAUNCHES_PER_FILE:,} times in it; split it by job")
         if self._dump:
             self._dump.abandon()
-        self.launch = Launch(self.launch.format, self.path)
+        if not self._is_displaced:
+            self.launch.end_line = self._line
+        self.launch = self.launch_type(self.launch.label, self._lines.path, self._line)
         self.launches.append(self.launch)
-        self._failures = FailureWatch()
+        self._watch = EvidenceWatch(self.launch.testimony)
+        self._headers_seen, self._rows_at_foreign_step = set(), None
 
     def row(self, step: int, time: float | None, keys: Keys, values: Collection[float]) -> bool:
         """Add a training step. A step that goes back begins a new launch, unless another rank is repeating it."""
@@ -135,10 +198,17 @@ class LogFormat:
             if launch.steps[place] == step and apart is not None and apart < _SAME_MOMENT_S:
                 return False
             self.relaunch()
-        elif launch.error:
-            self._failures.training_goes_on(launch)
-        self.launch.add_row(step, time, keys, values)
+        elif self._watch.is_alert:
+            self._watch.goes_on()
+        self.launch.add_row(step, time, self._line, keys, values)
         return True
+
+    def is_usable(self, cells: Cells, body: str) -> bool:
+        """Report a line that is cut. Its whole cells count, unless the launch's id would be made from them."""
+        half_written = self._lines.is_unfinished and body.endswith(CUT) and not self.launch.steps
+        if cells.cut or half_written:
+            self.unreadable(CUT)
+        return not half_written
 
     def collect_dump(self, line: str, start: int, accept: Callable[[dict[str, Any]], bool] = bool) -> None:
         """Begin to read a printed dict of settings. Those that `accept` refuses are something else."""
@@ -160,22 +230,23 @@ class LogFormat:
         else:
             self.problem("looked like a step but could not be read")
 
-    def problem(self, what: str) -> None:
-        entry = self._problems.setdefault((self.launch, what), [0])
-        entry[0] += 1
-        if len(entry) <= 3:
-            entry.append(self._place())
+    def problem(self, what: str, number: int | None = None) -> None:
+        """Count a line, by default the present one, of which `what` is true."""
+        launch = self.launch
+        launch.problem_counts[what] = launch.problem_counts.get(what, 0) + 1
+        if launch.problem_counts[what] <= _PLACES_NAMED:
+            launch.problem_places.setdefault(what, []).append(self._place(number))
 
-    def _place(self) -> str:
-        return f"{self.path.name}:{self._line_number}"
+    def _place(self, number: int | None = None) -> str:
+        return f"{self._lines.path.name}:{number or self._lines.numbers[self._line - self._lines.first]}"
 
 
 def split_before(mark: re.Pattern[str], line: str) -> list[tuple[str, re.Match[str], str]]:
     """Each match with the text before and after it, up to its neighbours: ranks glue their lines together."""
     pieces, start, found = [], 0, mark.search(line)
     while found:
-        following = mark.search(line, found.end())
-        end = following.start() if following else len(line)
-        pieces.append((line[start : found.start()], found, line[found.end() : end]))
-        start, found = found.end(), following
+        end = found.end()
+        following = mark.search(line, end)
+        pieces.append((line[start : found.start()], found, line[end : following.start()] if following else line[end:]))
+        start, found = end, following
     return pieces

@@ -1,25 +1,39 @@
 """From a launch's own numbers to the common metrics."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from swanlab_ext.formats.launch import Launch
+from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import FLAGS
-from swanlab_ext.model.run import EMPTY, Floats, Ints, Series
+from swanlab_ext.model.series import EMPTY, Floats, Ints, Series
+
+L = TypeVar("L", bound=LoggedLaunch)
 
 
 @dataclass
-class Derivation:
-    launch: Launch
+class Derivation(Generic[L]):
+    launch: L
+    label: str
+    continues: bool  # whether earlier steps were trained somewhere else
     series: dict[str, Series]
     config: dict[str, Any]  # from all of the job's files
     facts: dict[str, Any]
     flags: dict[str, int]  # the facts that the user gave; they are in `facts` too
     notices: list[str] = field(default_factory=list)
     missing: dict[str, set[str]] = field(default_factory=dict)  # flag -> the metrics that it would supply
+    worked_out: dict[str, int] = field(default_factory=dict)  # facts that follow from the log's other numbers
+    # For a log without a clock: seconds since the launch began, or else seconds spent outside a row's step time.
+    elapsed: Series = EMPTY
+    pauses: Series = EMPTY
+
+    def work_out(self, fact: str, value: int) -> None:
+        """Give a fact that no setting states."""
+        self.worked_out.setdefault(fact, value)
+        self.facts.setdefault(fact, value)
 
     def get(self, key: str) -> Series:
         return self.series.get(key, EMPTY)
@@ -27,6 +41,11 @@ class Derivation:
     def put(self, key: str, points: Series) -> None:
         if len(points):
             self.series[key] = points
+
+    def drop(self, key: str, where: NDArray[np.bool_]) -> None:
+        """Leave out the points of `key` that are flagged in `where`."""
+        if where.any():
+            self.series[key] = self.series[key].take(~where)
 
     def alias(self, key: str, *sources: str, scale: float = 1.0) -> None:
         """Give the first of `sources` that exists a common name as well."""
@@ -55,8 +74,9 @@ class Derivation:
         return self.series[metrics.BATCH_SIZE].at(steps)
 
     def batch_size_as_logged(self) -> None:
-        if (batch := self.get(metrics.BATCH_SIZE).finite()) and "global_batch_size" not in self.flags:
-            self.facts["global_batch_size"] = int(batch.values[-1])
+        if batch := self.get(metrics.BATCH_SIZE).finite():
+            self.worked_out["global_batch_size"] = int(batch.values[-1])
+            self.facts["global_batch_size"] = self.flags.get("global_batch_size", int(batch.values[-1]))
 
     def samples_from_batch(self) -> None:
         time = self.step_time
@@ -96,5 +116,5 @@ class Derivation:
         """What a running total gained per step. Its first row counts only if the launch began at zero."""
         if not len(total):
             return total
-        gained = np.diff(total.values, prepend=np.nan if self.launch.continues else 0.0)
+        gained = np.diff(total.values, prepend=np.nan if self.continues else 0.0)
         return total.with_values(gained / np.maximum(np.diff(total.steps, prepend=0), 1)).take(gained > 0)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from swanlab_ext.errors import SwanLabExtError
-from swanlab_ext.formats.base import LogFormat
+from swanlab_ext.formats.base import LogFormat, Role
 from swanlab_ext.formats.derive import Derivation
+from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, python_literal, whole_number
 from swanlab_ext.formats.scan import CUT
 from swanlab_ext.model import metrics
+from swanlab_ext.model.series import Series
 from swanlab_ext.plain import flatten, plain
 
 _BANNER_FACTS = {
@@ -23,18 +25,19 @@ _BANNER_FACTS = {
     "parameters": re.compile(r"all params: ([\d,]{1,20}) "),
     "devices": re.compile(r"world size: (\d{1,7}),"),
 }
-_RESUME = re.compile(r"Continuing training from global step (\d{1,14})(?![\d\0])")
+_RESUME = re.compile(r"(?:Continuing|Resuming) training from .{0,60}?global step (\d{1,14})(?![\d\0])")
 _SAVED = re.compile(r"Saving model checkpoint to .{0,1000}?checkpoint-(\d{1,14})(?![\d\0])")
+_TIB_TO_TERA = 2**40 / 1e12
 
 
-def read_banner(log: LogFormat, line: str) -> None:
+def read_banner(log: LogFormat[Any], line: str) -> None:
     """The lines that the Trainer prints around training. PaddleNLP's Trainer prints the same."""
     if "Training completed." in line:
-        log.launch.finished = True
+        log.training_ends()
     elif "***** Running training *****" in line:
         log.header("training")
         log.training_starts(line)
-    elif "Continuing training" in line and (found := _RESUME.search(line)):
+    elif "ing training from" in line and (found := _RESUME.search(line)):
         log.launch.resumed_from = int(found[1])
     elif "Saving model" in line and (found := _SAVED.search(line)):
         log.launch.add_extra({metrics.CHECKPOINT: 1.0}, int(found[1]))
@@ -44,18 +47,40 @@ def read_banner(log: LogFormat, line: str) -> None:
                 log.launch.facts[fact] = int(digits)
 
 
-def unmask_filtered_losses(run: Derivation) -> None:
+def unmask_filtered_losses(run: Derivation[Any]) -> None:
     """The Trainer's default filter logs a NaN loss as 0.0. The gradient norm gives it away."""
     loss, norm = run.get(metrics.LOSS), run.get(metrics.GRAD_NORM)
     hidden = (loss.values == 0) & np.isin(loss.steps, norm.steps[~np.isfinite(norm.values)])
     if hidden.any():
         run.put(metrics.LOSS, loss.with_values(np.where(hidden, np.nan, loss.values)))
-    elif not norm and len(loss) > 1 and loss.values[-1] == 0:
-        run.notices.append("The loss ends at exactly 0.0, which is also how the Trainer logs a NaN loss")
+    elif metrics.GRAD_NORM not in run.series and (loss.values == 0).any():
+        run.notices.append("The loss is exactly 0.0 at some steps, which is also how the Trainer logs a NaN loss")
 
 
-class TrainerConsole(LogFormat):
+def derive_from_intervals(run: Derivation[Any]) -> None:
+    """Give the common names to the fields that Paddle's Trainer adds to its console and its state."""
+    run.alias(metrics.EPOCH, "train/progress_or_epoch")
+    run.alias(metrics.SAMPLES_PER_S, "train/interval_samples_per_second")
+    run.alias(metrics.TFLOPS, "train/interval_hardware_tflops_per_device", scale=_TIB_TO_TERA)
+    run.alias(metrics.PEAK_MEMORY, "train/max_memory_allocated")
+    run.tokens_as_logged("train/interval_tokens_per_second_per_device")
+    runtime, rate = run.get("train/interval_runtime"), run.get("train/interval_steps_per_second")
+    rate = rate.take(rate.values > 0)
+    seconds = runtime.at(rate.steps)
+    # Both fields are rounded. Together they give the window's steps, and the runtime has more digits.
+    steps = np.round(seconds * rate.values)
+    run.put(metrics.STEP_TIME, rate.with_values(np.where(steps > 0, seconds / np.maximum(steps, 1), 1 / rate.values)))
+    loss = run.get(metrics.LOSS)
+    skipped = loss.steps[(loss.values == 0) & np.isnan(runtime.at(loss.steps))]
+    if len(runtime) and len(skipped):
+        for key in (metrics.LOSS, "train/ppl"):
+            run.drop(key, np.isin(run.get(key).steps, skipped))
+        run.notices.append("The Trainer skipped some steps and logged a loss of 0.0 for them, which is left out")
+
+
+class TrainerConsole(LogFormat[LoggedLaunch]):
     names = ("hf-console",)
+    role = Role.CONSOLE
     step_mark = None
     header_mark = re.compile(r"\[(?:INFO|WARNING)\|(?:\w{1,60}\.py:\d+\]|\d{4}-\d\d-\d\d )|\{'loss': ")
 
@@ -64,21 +89,25 @@ class TrainerConsole(LogFormat):
         row = python_literal(line[start : line.find("}", start) + 1]) if start >= 0 else None
         if not isinstance(row, dict):
             return False
-        self.launch.loose_rows.append({metrics.trainer_key(name): v for name, v in json_numbers(row).items()})
-        self._failures.training_goes_on(self.launch)
+        if "loss" in (numbers := json_numbers(row)):
+            self.launch.loose_rows.append({metrics.trainer_key(name): value for name, value in numbers.items()})
+        self.training_goes_on()
         return True
 
     def read_other(self, line: str) -> None:
-        if "world size:" in line and "training" in self.launch.traits:
+        if "world size:" in line and self.launch.training_began:
             self.relaunch()
         read_banner(self, line)
         if "Config {" in line and "Model config" in line and not self.launch.config:
             self.collect_dump(line, line.rindex("{"))
 
 
-class TrainerState(LogFormat):
+class TrainerState(LogFormat[LoggedLaunch]):
     names = ("hf-trainer",)
     step_mark = re.compile(r'"log_history"\s{0,9}:')
+    role = Role.SNAPSHOT
+    file_names = ("trainer_state.json",)
+    is_console = False
     whole_document = True
 
     def read_step(self, line: str) -> bool:
@@ -101,8 +130,12 @@ class TrainerState(LogFormat):
         return True
 
     @staticmethod
-    def derive(run: Derivation) -> None:
+    def derive(run: Derivation[Any]) -> None:
+        derive_from_intervals(run)
         unmask_filtered_losses(run)
+        if (runtime := run.get("single_value/train_runtime")) and metrics.STEP_TIME not in run.series:
+            steps = np.array(run.launch.steps)
+            run.elapsed = Series.of(steps, steps / max(runtime.steps[-1], 1) * runtime.values[-1], steps)
 
     @staticmethod
     def _load(text: str) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """What one start of a training program left in one log."""
 
 from array import array
-from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import isnan, nan
@@ -14,71 +13,77 @@ from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import facts_in
-from swanlab_ext.model.run import Series
+from swanlab_ext.model.failure import Testimony
+from swanlab_ext.model.series import GrowingSeries, Ints, Series
 
 Keys = tuple[str, ...]
-
-
-class Console:
-    """The first and last lines of a log, each with its number and the count of rows before it."""
-
-    def __init__(self) -> None:
-        self.head: list[tuple[int, int, str]] = []
-        self.tail: deque[tuple[int, int, str]] = deque(maxlen=limits.CONSOLE_END_LINES)
-        self.count = 0
-
-    def add(self, row: int, line: str) -> None:
-        self.count += 1
-        kept = self.head if self.count <= limits.CONSOLE_END_LINES else self.tail
-        kept.append((self.count, row, line[: 2 * limits.CONSOLE_LINE_CHARS]))
+UNCHANGED = 2**62  # a step beyond all others
 
 
 @dataclass(eq=False)
-class Launch:
-    """Rows are training steps, in rising order. Times are on the log's own clock, or NaN where it has none."""
+class LoggedLaunch:
+    """One launch as one source logged it. A format that has more to remember of a launch subclasses this.
 
-    format: str
+    Rows are training steps, in rising order. Times are on the log's own clock, or NaN where it has none.
+    """
+
+    label: str  # the framework's name
     path: Path
+    first_line: int = 0  # lines are counted through the whole source, without the empty ones
+    end_line: int = 0
     steps: "array[int]" = field(default_factory=lambda: array("q"))
     times: "array[float]" = field(default_factory=lambda: array("d"))
+    row_lines: "array[int]" = field(default_factory=lambda: array("q"))
     config: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # stated outside the config, and trusted above it
-    traits: set[str] = field(default_factory=set)  # what a format noticed and needs again
     resumed_from: int | None = None  # 0 where the log says that it starts afresh
     started: float | None = None  # the last clock before the first step
-    first_row: str = ""  # as logged: what the run's id is made from
+    first_row: str = ""  # as logged: a new experiment's id is made from it
+    has_clock: bool = False  # on any of its rows
     utc: bool = False
+    training_began: bool = False  # the log says so, whether or not a step followed
+    is_data_file: bool = False  # written by a file logger, and so no console
+    first_rank_has_loss: bool = False  # as a rule, the last rank has
     finished: bool = False
-    error: str = ""
-    error_time: float | None = None
-    cancelled: bool = False  # the error is a stop from outside, not a failure
+    testimony: Testimony = field(default_factory=Testimony)  # the errors since its last step
     notices: list[str] = field(default_factory=list)
-    console: Console = field(default_factory=Console)
+    problem_counts: dict[str, int] = field(default_factory=dict)  # what was wrong with some lines -> how many
+    problem_places: dict[str, list[str]] = field(default_factory=dict)  # the first few of those lines
     loose_rows: list[dict[str, float]] = field(default_factory=list)  # metric lines that name no step
-    _tables: dict[Keys, tuple["array[int]", "array[float]"]] = field(default_factory=dict)
+    changed_from: int = UNCHANGED  # the lowest step that got a value since a reader last reset this
+    _new_rows: dict[Keys, tuple["array[int]", "array[float]"]] = field(default_factory=dict)
+    _new_extras: dict[str, list[tuple[int, float, float]]] = field(default_factory=dict)
     _extras: dict[int, dict[str, float]] = field(default_factory=dict)
-    _extra_times: dict[int, float] = field(default_factory=dict)
     _keys: set[str] = field(default_factory=set)
-    _series: dict[str, Series] | None = None
+    _gathered: dict[str, GrowingSeries] = field(default_factory=dict)
 
-    def add_row(self, step: int, time: float | None, keys: Keys, values: Collection[float]) -> None:
+    def add_row(self, step: int, time: float | None, line: int, keys: Keys, values: Collection[float]) -> None:
         if not self.steps:
-            self.first_row = repr((step, time, sorted(zip(keys, map(float, values), strict=True))))
+            self.identify_by(step, time, zip(keys, values, strict=True))
         self.steps.append(step)
-        self.times.append(nan if time is None else time)
+        self.row_lines.append(line)
+        if time is None:
+            self.times.append(nan)
+        else:
+            self.times.append(time)
+            self.has_clock = True
         self.extend_row(keys, values)
 
+    def identify_by(self, step: int, time: float | None, cells: Iterable[tuple[str, float]]) -> None:
+        """Say what the launch's id is made from. A log must give the same id in every release."""
+        self.first_row = repr((step, time, sorted((key, float(value)) for key, value in cells)))
+
     def extend_row(self, keys: Keys, values: Iterable[float]) -> None:
-        """Rows with the same keys share one flat array: a million steps cost 8 bytes a value."""
-        table = self._tables.get(keys)
+        """Add values to the last row. Rows with the same keys share one flat array, at 8 bytes a value."""
+        table = self._new_rows.get(keys)
         if table is None:
             self._count_keys(keys)
-            table = self._tables[keys] = (array("q"), array("d"))
+            table = self._new_rows[keys] = (array("q"), array("d"))
         table[0].append(len(self.steps) - 1)
         table[1].extend(values)
 
     def add_extra(self, values: Mapping[str, float], step: int | None = None, time: float | None = None) -> None:
-        """Values outside the step lines. With no step of their own they belong to the last one."""
+        """Add values from outside the step lines. With no step of their own they belong to the last one."""
         if step is None:
             step = self.steps[-1] if self.steps else self.resumed_from or 0
         if not 0 <= step <= limits.STEP:
@@ -89,8 +94,8 @@ class Launch:
         renamed = metrics.repeat_keys(values, set(held))
         self._count_keys(renamed)
         held.update(renamed)
-        if time is not None:
-            self._extra_times.setdefault(step, time)
+        for key, value in renamed.items():
+            self._new_extras.setdefault(key, []).append((step, value, nan if time is None else time))
 
     def _count_keys(self, keys: Iterable[str]) -> None:
         self._keys.update(keys)
@@ -103,35 +108,53 @@ class Launch:
 
     @property
     def series(self) -> dict[str, Series]:
-        """The values as logged. Ask only once the launch is complete."""
-        if self._series is None:
-            self._series = self._gather()
-        return self._series
+        """The values as logged so far."""
+        self.gather()
+        return {key: growing.series for key, growing in self._gathered.items()}
 
-    def _gather(self) -> dict[str, Series]:
-        steps, times = np.array(self.steps, np.int64), np.array(self.times, np.float64)
-        parts: dict[str, list[Series]] = {}
-        for keys, (rows, values) in self._tables.items():
+    def gather(self) -> None:
+        """Move the values that were added since the last call into the series."""
+        pieces: dict[str, list[Series]] = {}
+        for keys, (rows, values) in self._new_rows.items():
             places = np.frombuffer(rows, np.int64)
-            whole = len(rows) == len(steps) and (places[1:] > places[:-1]).all()
-            own_steps, own_times = (steps, times) if whole else (steps[places], times[places])
-            table = np.frombuffer(values, np.float64).reshape(len(rows), len(keys)) if keys else np.empty((0, 0))
+            steps, times = np.frombuffer(self.steps, np.int64)[places], np.frombuffer(self.times, np.float64)[places]
+            table = np.frombuffer(values, np.float64).reshape(len(rows), len(keys))
             for column, key in enumerate(keys):
-                parts.setdefault(key, []).append(Series.of(own_steps, table[:, column], own_times))
-        self._tables = {}
-        extras: dict[str, list[tuple[int, float, float]]] = {}
-        for step, held in self._extras.items():
-            for key, value in held.items():
-                extras.setdefault(key, []).append((step, value, self._extra_times.get(step, nan)))
-        for key, points in extras.items():
-            parts.setdefault(key, []).append(Series.of(*zip(*points, strict=True)))
-        return {key: Series.join(pieces) for key, pieces in parts.items()}
+                pieces.setdefault(key, []).append(Series.of(steps, table[:, column], times))
+        for key, points in self._new_extras.items():
+            pieces.setdefault(key, []).append(Series.of(*zip(*points, strict=True)))
+        self._new_rows, self._new_extras = {}, {}
+        for key, own in pieces.items():
+            new = Series.join(own)
+            self._gathered.setdefault(key, GrowingSeries()).add(new)
+            self.changed_from = min(self.changed_from, int(new.steps[0]))
+
+    def renumber(self, steps: Ints) -> None:
+        """Give the rows other steps."""
+        old = np.array(self.steps)
+        for key, points in self.series.items():
+            self._gathered[key] = GrowingSeries(
+                Series(steps[old.searchsorted(points.steps)], points.values, points.times)
+            )
+        self.steps, self.changed_from = array("q", steps.tolist()), 0
 
     def all_facts(self) -> dict[str, Any]:
         return {**facts_in(self.config), **self.facts}
 
+    def outline(self) -> tuple[object, ...]:
+        """Changes when more has happened than a few more steps, and whenever the steps have doubled."""
+        flags = [value for value in vars(self).values() if isinstance(value, bool)]
+        sizes = len(self.steps).bit_length(), len(self.loose_rows).bit_length(), len(self._keys), len(self.config)
+        return self, self.label, self.resumed_from, self.interval, self.started is None, flags, sizes, dict(self.facts)
+
+    @property
+    def has_error(self) -> bool:
+        """Whether an error that does not look caught is the last news of it."""
+        return any(not (own.is_logged or own.is_aside or own.is_outlived) for own in self.testimony.evidence)
+
     @property
     def clocked(self) -> bool:
+        """Whether its first and last rows have times."""
         return bool(self.times) and not isnan(self.times[0]) and not isnan(self.times[-1])
 
     @property
@@ -140,19 +163,6 @@ class Launch:
         first = self.steps[:3]
         gaps = [after - before for before, after in zip(first, first[1:], strict=False)]
         if gaps:
-            return gaps[:2][-1] if first[0] <= 1 else gaps[0]  # step 1 is often logged out of turn
+            return gaps[-1] if first[0] <= 1 else gaps[0]  # step 1 is often logged out of turn
         stated = self.config.get("log_interval") or self.config.get("logging_steps")
         return stated if isinstance(stated, int) else 1
-
-    @property
-    def continues(self) -> bool:
-        """Whether earlier steps were trained somewhere else."""
-        if self.resumed_from is not None:
-            return self.resumed_from > 0
-        return self.steps[0] > self.interval
-
-    @property
-    def checkpoint(self) -> int:
-        """The last step that this launch took over."""
-        stated = self.resumed_from
-        return stated if stated and stated < self.steps[0] else self.steps[0] - 1

@@ -9,14 +9,17 @@ from typing import Any
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
-from swanlab_ext.formats.scan import CUT, Speaker
+from swanlab_ext.formats.scan import CUT, Speaker, without_glued_line
 from swanlab_ext.plain import plain
 
 # The closing quote is optional so that an unclosed string costs one pass, not one per quote.
 _STRING = r"""'(?:[^'\\\n]|\\.)*'?|"(?:[^"\\\n]|\\.)*"?"""
 _STRINGS = re.compile(_STRING)
-_OBJECT = re.compile(rf"({_STRING})|<([\w.]{{1,200}})[^<>\n]{{0,400}}(?:<[^<>\n]{{0,200}}>[^<>\n]{{0,200}})?>")
-_CONTINUES = re.compile(r"""\s+(?:['"(\[{}\]<]|[\w.+-]+(?:[(,)\]}]|$)|-?\d+: )|\}""")
+_OBJECT = re.compile(
+    rf"({_STRING})|<([\w.]{{1,200}})[^<>\n]{{0,400}}(?:<[^<>\n]{{0,200}}>[^<>\n]{{0,200}})?>"
+    r"|\b(\w{1,80}) \(\w{1,80}=(?:[^()\n]|\([^()\n]{0,200}\)){0,1000}\)"  # as in `Parameter (name=a.0.b, shape=(8,))`
+)
+_CONTINUES = re.compile(r"""\s+(?:['"(\[{}\]<]|[\w.+-]+(?:[(,)\]}]| \(\w+=|$)|-?\d+: )|\}""")
 _MOST_REPAIRS = 20
 _WORDS = {"None": None, "True": True, "False": False, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,30})")
@@ -40,7 +43,7 @@ def python_literal(text: str) -> Any:
     """The data in a `repr` or `pprint`, with objects as their class names. None if it can't be read."""
     if len(text) > limits.CONFIG_CHARS:
         return None
-    text = _OBJECT.sub(lambda found: found[1] or repr(found[2]), text.strip())
+    text = _OBJECT.sub(lambda found: found[1] or repr(found[2] or found[3]), text.strip())
     lines = text.split("\n")
     for _ in range(_MOST_REPAIRS):
         try:
@@ -124,7 +127,7 @@ class Dump:
         self._lines: list[str] = []
         self._depth = self._size = 0
         self.open = True
-        self._add(line[start:])
+        self._add(without_glued_line(line[start:]))
 
     def feed(self, line: str) -> None:
         text = self._speaker.said(line)

@@ -1,16 +1,17 @@
 """LLaMA-Factory's `trainer_log.jsonl`."""
 
 import re
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.hf_trainer import unmask_filtered_losses
+from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, json_object, whole_number
 from swanlab_ext.model import metrics
 
-ELAPSED = "perf/elapsed_time_s"
-
+_ELAPSED = "perf/elapsed_time_s"
 _DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 _TOKENS_PER_STEP = "train/tokens_per_step"
 _KEYS = {
@@ -25,12 +26,22 @@ _KEYS = {
 _RESTART_SHARE = 0.75
 
 
-class LlamaFactory(LogFormat):
+@dataclass(eq=False)
+class LlamaFactoryLaunch(LoggedLaunch):
+    has_empty_rows: bool = False  # in the middle of the run, where one would otherwise mean its end
+
+
+class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
     names = ("llamafactory",)
+    launch_type = LlamaFactoryLaunch
+    has_companions = True
+    file_names = ("trainer_log.jsonl",)
+    is_console = False
+    without_fixed_length = names
     step_mark = re.compile(r'"current_steps": ?\d|"loss": ?[^{}\n]{1,1000}"total_steps": ?\d')
 
-    def __init__(self, path: Path, label: str | None = None, keep_console: bool = True) -> None:
-        super().__init__(path, label, keep_console=False)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._elapsed = 0.0
         self._since: tuple[int, float, float] | None = None  # step, seconds and tokens where the window began
 
@@ -58,16 +69,16 @@ class LlamaFactory(LogFormat):
         values = {_KEYS.get(name) or metrics.trainer_key(name): value for name, value in numbers.items()}
         if found := _DURATION.fullmatch(str(row.get("elapsed_time"))):
             days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
-            values[ELAPSED] = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-            if metrics.LOSS in values and values[ELAPSED] < _RESTART_SHARE * self._elapsed and self.launch.steps:
+            values[_ELAPSED] = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+            if metrics.LOSS in values and values[_ELAPSED] < _RESTART_SHARE * self._elapsed and self.launch.steps:
                 self.relaunch()
                 self._since = None
-            self._elapsed = values[ELAPSED]
+            self._elapsed = values[_ELAPSED]
         if metrics.LOSS in values:
             self._read_training(step, values)
             if self.launch.finished:
                 self.launch.finished = False
-                self.launch.traits.add("empty rows")
+                self.launch.has_empty_rows = True
             if total:
                 self.launch.facts["total_steps"] = total
         elif self.launch.steps:
@@ -75,7 +86,7 @@ class LlamaFactory(LogFormat):
 
     def _read_training(self, step: int, values: dict[str, float]) -> None:
         launch = self.launch
-        if ELAPSED in values:
+        if _ELAPSED in values:
             if launch.steps and step <= launch.steps[-1]:
                 self.problem(
                     "repeated a step while the clock ran on, as when two jobs write one file; each step's first "
@@ -86,7 +97,7 @@ class LlamaFactory(LogFormat):
         self.row(step, None, tuple(values), values.values())
 
     def _measure(self, step: int, values: dict[str, float]) -> None:
-        now = (step, values[ELAPSED], values.get(metrics.TOTAL_TOKENS, 0.0))
+        now = (step, values[_ELAPSED], values.get(metrics.TOTAL_TOKENS, 0.0))
         if self._since is not None:
             steps, seconds, tokens = (new - old for new, old in zip(now, self._since, strict=True))
             if seconds <= 0 or steps <= 0:
@@ -101,15 +112,16 @@ class LlamaFactory(LogFormat):
         scores = {key: value for key, value in values.items() if key.startswith(("eval/", "test/"))}
         if scores:
             self.launch.add_extra(scores, step)
-            if self._since and self._since[0] == step and ELAPSED in values:
-                self._since = (step, values[ELAPSED], self._since[2])
+            if self._since and self._since[0] == step and _ELAPSED in values:
+                self._since = (step, values[_ELAPSED], self._since[2])
         elif metrics.EPOCH in values and total == self.launch.facts.get("total_steps"):
             # Evaluations of several data sets also give rows without a loss, in the middle of a run.
-            self.launch.finished = "empty rows" not in self.launch.traits or step >= 0.99 * (total or 0)
+            self.launch.finished = not self.launch.has_empty_rows or step >= 0.99 * (total or 0)
 
     @staticmethod
-    def derive(run: Derivation) -> None:
+    def derive(run: Derivation[LlamaFactoryLaunch]) -> None:
         unmask_filtered_losses(run)
+        run.elapsed = run.get(_ELAPSED)
         run.samples_from_batch()
         if tokens := run.series.pop(_TOKENS_PER_STEP, None):
             formula = "difference of total_tokens / (difference of elapsed_time x devices)"

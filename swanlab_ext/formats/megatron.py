@@ -1,20 +1,21 @@
 """Megatron-LM, MindSpeed-LLM and MindSpeed-MM: `iteration N/ M | name: value | ...`, classic and FSDP2."""
 
 import re
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from swanlab_ext.formats.base import LogFormat, split_before
+from swanlab_ext.formats.cells import CellReader, Cells, CellStyle
 from swanlab_ext.formats.derive import Derivation
-from swanlab_ext.formats.launch import Keys
+from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.megatron_settings import SettingsReader
 from swanlab_ext.formats.scan import CUT, NUMBER, clock_in, number
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Series
+from swanlab_ext.model.series import Series
 
 _STEP = re.compile(r"iteration +(\d{1,14})/ *(\d{1,14}) *\|")
-_LABEL = re.compile(r"[A-Za-z][\w /()%.@-]{0,100}")
 _VALIDATION = re.compile(r"validation\S{0,40} (?:loss at ([^|]{1,80})|after iteration (\d{1,14}) \*\* )\|")
 _LOADED = re.compile(r"successfully loaded checkpoint from .{0,2000}?at iteration +(\d{1,14})(?![\d\0])")
 _GLOBAL_STEP = re.compile(r"Global step = (\d{1,14})(?![\d\0])")
@@ -27,6 +28,8 @@ _LLM_SIGNS = ("MindSpeed-LLM Arguments", "mindspeed_llm", "Running training (FSD
 _MILLISECONDS = "perf/elapsed_ms"  # until derive() turns it into seconds
 _CONSUMED_TOKENS = "train/consumed_tokens"
 _TOKENS_PER_SAMPLE = "train/tokens_per_sample"
+_MEAN_MILLISECONDS = "perf/elapsed_time_per_iteration"  # of DeepSeek-OCR's trainer: a mean since the start
+_SKIPPED_COUNT = "train/number_of_skipped_iterations"
 _NAN_COUNT = "train/number_of_nan_iterations"
 _MEMORY_GB = "perf/max_memory_allocated_gb"
 _FSDP2_LAST_CELLS = ((metrics.GRAD_NORM,), ("perf/max_memory_reserved_gb",))
@@ -40,6 +43,7 @@ _KEYS = {
     "elapsed time per iteration (ms)": _MILLISECONDS,
     "elapsed time per iteration (s)": metrics.STEP_TIME,
     "throughput per GPU (TFLOP/s/GPU)": metrics.TFLOPS,
+    "compute per GPU (TFLOP/s/GPU)": metrics.TFLOPS,
     "TFLOPs": metrics.TFLOPS,
     "mfu": "perf/logged_mfu_percent",
     "tokens/s": "perf/job_tokens_per_s",
@@ -59,7 +63,24 @@ def _keys_of(labels: list[str]) -> Keys:
     return tuple(keys)
 
 
-class Megatron(LogFormat):
+_STYLE = CellStyle(
+    separator="|",
+    name=re.compile(r"[A-Za-z][\w /()%.@-]{0,100}"),
+    keys=_keys_of,
+    is_own=lambda cell: cell.partition(":")[0].strip() in _KEYS,
+    remark=re.compile(rf"({NUMBER})(?: ?/ ?{NUMBER}| \((?:avg|mean):? {NUMBER}\))"),  # a running mean
+    closed=True,
+)
+
+
+@dataclass(eq=False)
+class MegatronLaunch(LoggedLaunch):
+    fsdp2: bool = False  # MindSpeed-LLM's FSDP2 trainer
+
+
+class Megatron(LogFormat[MegatronLaunch]):
+    launch_type = MegatronLaunch
+    without_fixed_length = ("mindspeed-mm",)
     names = ("megatron", "mindspeed-llm", "mindspeed-mm")
     step_mark = _STEP
     header_mark = re.compile(
@@ -67,76 +88,52 @@ class Megatron(LogFormat):
         r"|\[before the start of training step\]|\[after training is done\]"
     )
 
-    def __init__(self, path: Path, label: str | None = None, keep_console: bool = True) -> None:
-        super().__init__(path, label, keep_console)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._settings = SettingsReader(self)
-        self._shapes: dict[tuple[str, ...], Keys] = {}
+        self._cells = CellReader(_STYLE)
         self._last_keys: Keys = ()
         self._closes_with_pipe = False
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line)
         for before, head, body in pieces:
-            cells = self._known_cells(body) or self._any_cells(body)
-            if cells is None:
+            text, _, tail = body.rpartition("|")
+            if not tail or tail.isspace():
+                self._closes_with_pipe = True
+            elif not self._closes_with_pipe and number(tail.partition(":")[2]) is not None:
+                text, tail = body, ""
+            cells, values = self._cells.read(text)
+            if not values or ((tail or cells.rest or cells.unread) and not self._is_whole(cells, cells.rest or tail)):
                 self.unreadable(line)
-            elif self.row(int(head[1]), clock_in(before), *cells):
-                self._last_keys = cells[0]
+            elif self.row(int(head[1]), clock_in(before), cells.keys, values):
+                self._last_keys = cells.keys
                 self.launch.facts["total_steps"] = int(head[2])
                 if len(self.launch.steps) == 1:
                     self._recognise(before, body)
-            if not body.endswith("|"):
+                    bare = [cell for cell in zip(cells.keys, values, strict=True) if cell[0] not in cells.remarked]
+                    self.launch.identify_by(int(head[1]), clock_in(before), bare)
+            if tail or cells.rest:
                 self.read_other(body)
         if not pieces and "|" in line and ("consumed samples:" in line or "time per iteration (" in line):
             self.unreadable(line)
         return bool(pieces)
 
-    def _known_cells(self, body: str) -> tuple[Keys, list[float]] | None:
-        """The quick way, for a whole line whose labels were seen before."""
-        parts = body.replace("|", ":").split(":")
-        keys = self._shapes.get(tuple(parts[::2]))
-        try:
-            return (keys, list(map(float, parts[1::2]))) if keys else None
-        except ValueError:
-            return None
-
-    def _any_cells(self, body: str) -> tuple[Keys, list[float]] | None:
-        *cells, tail = body.split("|")
-        if not self._closes_with_pipe and not tail.endswith(CUT) and number(tail.partition(":")[2]) is not None:
-            cells, tail = [*cells, tail], ""
-        else:
-            self._closes_with_pipe |= not tail.strip()
-        labels, values = [], []
-        last_known = max((n for n, cell in enumerate(cells) if cell.partition(":")[0].strip() in _KEYS), default=0)
-        for place, cell in enumerate(cells):
-            label, colon, text = cell.strip().partition(":")
-            if not colon or not _LABEL.fullmatch(label):
-                if place < last_known and "loss: " in body:
-                    continue  # a fork's own cell
-                tail = cell  # other output, glued on
-                break
-            if (value := number(text)) is not None:
-                labels.append(label.strip())
-                values.append(value)
-            elif label in _KEYS and text.strip() != "None":
-                return None
-        keys = _keys_of(labels)
-        whole = _NAN_COUNT in keys or (keys and keys[-1:] == self._last_keys[-1:])
-        if not whole and tail.strip():
-            begins_cell = tail.endswith(CUT) and tail.strip() != CUT or tail.partition(":")[0].strip() in _KEYS
-            whole = not begins_cell and not self._last_keys and keys[-1:] in _FSDP2_LAST_CELLS
-            if not whole:
-                return None
-        parts = body.replace("|", ":").split(":")
-        if not tail.strip() and len(parts) == 2 * len(keys) + 1 and len(self._shapes) < 1000:
-            self._shapes[tuple(parts[::2])] = keys
-        return (keys, values) if keys else None
+    def _is_whole(self, cells: Cells, tail: str) -> bool:
+        """Half a line is worse than none here, since a missing loss cell has a meaning."""
+        if any(name in _KEYS for name in cells.unread):
+            return False
+        last = cells.keys[-1:]
+        if not tail.strip() or _NAN_COUNT in cells.keys or last == self._last_keys[-1:]:
+            return True
+        begins_cell = (tail.endswith(CUT) and tail.strip() != CUT) or _STYLE.is_own(tail)
+        return not begins_cell and not self._last_keys and last in _FSDP2_LAST_CELLS
 
     def _recognise(self, before: str, body: str) -> None:
         if before.rstrip().endswith(">>") or ("max_memory_allocated(GB)" in body and " lm loss:" in body):
-            self.launch.traits.add("fsdp2")
+            self.launch.fsdp2 = True
             self.label("mindspeed-llm")
-        elif self.launch.format == "megatron" and not re.search("lm[ -]loss:", body) and _MM_CELL.search(body):
+        elif self.launch.label == "megatron" and not re.search("lm[ -]loss:", body) and _MM_CELL.search(body):
             self.label("mindspeed-mm")
 
     def read_other(self, line: str) -> None:
@@ -148,7 +145,7 @@ class Megatron(LogFormat):
         elif "[before the start of training step]" in line or "Running training (FSDP2)" in line:
             self.training_starts(line)
         elif "[after training is done]" in line or "Training completed in " in line:
-            self.launch.finished = True
+            self.training_ends()
         elif "Global step = " in line and (found := _GLOBAL_STEP.search(line)):
             self.resumes(int(found[1]))
         elif "memory (MB)" in line:
@@ -186,12 +183,14 @@ class Megatron(LogFormat):
             self.launch.add_extra(values, int(step[1]) if step else None, clock_in(before) if head[2] else None)
 
     @staticmethod
-    def derive(run: Derivation) -> None:
+    def derive(run: Derivation[MegatronLaunch]) -> None:
         if elapsed := run.series.pop(_MILLISECONDS, None):
             run.put(metrics.STEP_TIME, elapsed.with_values(elapsed.values / 1000))
+        elif mean := run.get(_MEAN_MILLISECONDS):
+            run.put(metrics.STEP_TIME, run.per_step(mean.with_values(mean.values * mean.steps / 1000)))
         run.batch_size_as_logged()
         run.alias(metrics.PEAK_MEMORY, _MEMORY_GB)
-        if "fsdp2" in run.launch.traits:
+        if run.launch.fsdp2:
             _unmask_zeros(run)
             _devices_from_batches(run)
         _mark_missing_losses(run)
@@ -199,7 +198,7 @@ class Megatron(LogFormat):
         _derive_tokens(run)
 
 
-def _unmask_zeros(run: Derivation) -> None:
+def _unmask_zeros(run: Derivation[MegatronLaunch]) -> None:
     """MindSpeed-LLM's FSDP2 trainer prints a NaN or infinite loss or gradient norm as 0."""
     for key in (metrics.LOSS, metrics.GRAD_NORM):
         points = run.get(key)
@@ -208,39 +207,56 @@ def _unmask_zeros(run: Derivation) -> None:
             run.notices.append(f"{key} was printed as 0, which is how this trainer prints NaN; it counts as non-finite")
 
 
-def _devices_from_batches(run: Derivation) -> None:
-    """Without model parallelism every device takes its own share of the global batch."""
+def _devices_from_batches(run: Derivation[MegatronLaunch]) -> None:
+    """Without tensor parallelism, each group of context-parallel devices takes its own share of the global batch."""
     facts, steps = run.facts, run.config.get("gradient_accumulation_steps")
-    if facts.get("tensor_parallel") == facts.get("context_parallel") == 1 and isinstance(steps, int):
+    if facts.get("tensor_parallel") == 1 and "context_parallel" in facts and isinstance(steps, int):
         share = facts.get("micro_batch_size", 0) * steps
         batch = run.get(metrics.BATCH_SIZE)
         if share > 0 and len(batch) and batch.values[-1] % share == 0:
-            facts.setdefault("devices", int(batch.values[-1] // share))
+            run.work_out("devices", int(batch.values[-1] // share) * facts["context_parallel"])
 
 
-def _mark_missing_losses(run: Derivation) -> None:
-    """The classic trainer leaves out the loss cell when the loss is NaN or every step overflowed."""
+def _mark_missing_losses(run: Derivation[MegatronLaunch]) -> None:
+    """The classic trainer prints only a loss above 0. The rest of the line tells a NaN from a zero or negative one."""
     counts = run.get(_NAN_COUNT)
+    if not counts:
+        return
     losses = [metrics.LOSS] if metrics.LOSS in run.series else [k for k in run.series if re.match("train/.*loss$", k)]
     printed = np.zeros(len(counts), bool)
     for key in losses:
         printed |= ~np.isnan(run.series[key].at(counts.steps))
-    run.mark_nonfinite(counts.take(~printed | (counts.values > 0)))
+    norms, skipped = run.get(metrics.GRAD_NORM).at(counts.steps), run.get(_SKIPPED_COUNT).at(counts.steps) > 0
+    # A NaN loss can also give a norm of 0, but then it lasts.
+    is_alone = np.append(False, printed[:-1]) & np.append(printed[1:], True)
+    healthy = ~skipped & np.isfinite(norms) & ((norms > 0) | is_alone)
+    if (~printed & healthy).any():
+        run.notices.append("Some healthy steps have no loss, since Megatron does not print a loss of 0 or below")
+    run.mark_nonfinite(counts.take((~printed & ~healthy) | (counts.values > 0)))
 
 
-def _derive_tokens(run: Derivation) -> None:
-    steps = run.step_time.steps
-    if _TOKENS_PER_SAMPLE in run.series:
+def _derive_tokens(run: Derivation[MegatronLaunch]) -> None:
+    time = run.step_time
+    if _TOKENS_PER_SAMPLE in run.series and _MEAN_MILLISECONDS in run.series:
+        tokens = run.series[_TOKENS_PER_SAMPLE].at(time.steps) * time.values
+        run.tokens_from_count(tokens, "tokens per sample, which in this trainer is the job's tokens/s, / devices")
+    elif _TOKENS_PER_SAMPLE in run.series:
         if run.has(metrics.TOKENS_PER_S, "global_batch_size"):
-            tokens = run.series[_TOKENS_PER_SAMPLE].at(steps) * run.batch_size(steps)
+            tokens = run.series[_TOKENS_PER_SAMPLE].at(time.steps) * run.batch_size(time.steps)
             run.tokens_from_count(tokens, "tokens per sample x global batch size / (devices x step time)")
     elif _CONSUMED_TOKENS in run.series:
-        run.tokens_from_count(_counted_tokens(run).at(steps), "consumed tokens per step / (devices x step time)")
-    elif run.launch.format != "mindspeed-mm":
+        # The FSDP2 trainer counts a sample's tokens on every device that shares it.
+        sharing = run.facts.get("context_parallel", 1) if run.launch.fsdp2 else 1
+        divisors = "context parallel size x devices" if sharing > 1 else "devices"
+        formula = f"consumed tokens per step / ({divisors} x step time)"
+        run.tokens_from_count(_counted_tokens(run).at(time.steps) / sharing, formula)
+        if run.launch.fsdp2 and run.facts.get("tensor_parallel", 1) > 1:
+            run.upper_bound("with tensor parallelism, this trainer may count a token once on each device")
+    elif run.label not in Megatron.without_fixed_length:
         run.tokens_from_length()
 
 
-def _counted_tokens(run: Derivation) -> Series:
+def _counted_tokens(run: Derivation[MegatronLaunch]) -> Series:
     """Tokens per step. A resumed launch's first row has no difference, but its own cells may tell."""
     consumed, time = run.series[_CONSUMED_TOKENS], run.step_time
     sources = [run.per_step(consumed)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 from swanlab_ext import limits
 from swanlab_ext.formats.base import LogFormat
@@ -24,7 +25,7 @@ _PARALLEL = {
 
 
 class SettingsReader:
-    def __init__(self, log: LogFormat) -> None:
+    def __init__(self, log: LogFormat[Any]) -> None:
         self._log = log
         self._read: Callable[[str], None] | None = None
         self._speaker = Speaker("")

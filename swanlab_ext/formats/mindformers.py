@@ -1,26 +1,28 @@
 """MindSpore Transformers: `Epoch:[a/b], step:[c/d], loss: ...` in graph mode, `{ step:[c/d], ...` in PyNative."""
 
 import re
-from functools import lru_cache
-from pathlib import Path
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any
 
 import numpy as np
 
 from swanlab_ext.formats.base import LogFormat, split_before
+from swanlab_ext.formats.cells import CellReader, CellStyle
 from swanlab_ext.formats.derive import Derivation
-from swanlab_ext.formats.launch import Keys
+from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, python_literal
-from swanlab_ext.formats.scan import CUT, NUMBER, clock_in, last_number, number, without_launcher
+from swanlab_ext.formats.scan import CUT, NUMBER, clock_in, without_launcher
 from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"step:\[ *(\d{1,14})/ *(\d{1,14})\], ")
 _EPOCH = re.compile(r"Epoch:\[ *(\d{1,9})/ *(\d{1,9})\], $")
 _RATE = re.compile(r" (\d{1,20}\.\d{1,20}) samples/s/p")
 _SINK = re.compile(rf"Per sink_size step time: {NUMBER} ms, per step time: ({NUMBER}) ms")
-_LOSS_PAIR = re.compile(rf"\[({NUMBER})/({NUMBER})\]")
-_WITH_UNIT = re.compile(rf" *({NUMBER}) ?(?:ms|T)")
+_LOSS_PAIR = re.compile(rf"^loss: ?\[({NUMBER})/({NUMBER})\]")
 _NO_LOSS = re.compile(r"loss: N/A \([^()]{0,200}\)")
 _BATCH = re.compile(r"global_batch_size = [a-z_ *]{1,200}= (?:(\d{1,9}) = |[\d *]{1,80} = (\d{1,9})(?![\d\0]))")
+_DEVICES_IN_BATCH = re.compile(r"per_card \* device_num[a-z_ *]{0,80}= (?:\d{1,9} = )?\d{1,9} \* (\d{1,7}) ")
 _COUNTS = {
     "devices": re.compile(r"Current world size: (\d{1,7})\."),
     "global_batch_size": re.compile(r"Calculate global_batch_size=(\d{1,9}),"),
@@ -44,25 +46,32 @@ _KEYS = {
     "train_throughput_per_npu": metrics.TFLOPS,
     "throughput": metrics.TFLOPS,
 }
-_NOT_PRINTED = ("None", "unavailable", "N/A")
-RANK_ZERO_HAS_LOSS = "zero_bubble_v"
+_STYLE = CellStyle(
+    separator=", ",
+    name=re.compile(r"[A-Za-z][\w ]{0,80}"),
+    keys=lambda names: tuple(_KEYS.get(name) or metrics.key_for(name) for name in names),
+    is_own=lambda cell: cell.partition(":")[0] in _KEYS,
+    remark=re.compile(rf"({NUMBER}) ?(?:ms|T)"),
+)
 
 
-@lru_cache(maxsize=1024)
-def _key(name: str) -> str | None:
-    name = name.strip()
-    return _KEYS.get(name) or (metrics.key_for(name) if re.fullmatch(r"[A-Za-z][\w ]{0,80}", name) else None)
+@dataclass(eq=False)
+class MindFormersLaunch(LoggedLaunch):
+    pynative: bool = False
+    has_row_without_loss: bool = False
+    has_finite_norm: bool = False
 
 
-class MindFormers(LogFormat):
+class MindFormers(LogFormat[MindFormersLaunch]):
+    launch_type = MindFormersLaunch
     names = ("mindformers",)
     step_mark = re.compile(r"step:\[ *\d{1,14}/ *\d{1,14}\], (?:loss|consumed_samples):")
     header_mark = re.compile(r" - mindformers[\[/ ]|\[mindformers/")
 
-    def __init__(self, path: Path, label: str | None = None, keep_console: bool = True) -> None:
-        super().__init__(path, label, keep_console)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._awaits_second_record = False
-        self._shapes: dict[Keys, Keys] = {}
+        self._cells = CellReader(_STYLE)
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line) if "step:[" in line else []
@@ -83,8 +92,9 @@ class MindFormers(LogFormat):
         self._awaits_second_record = False
         epoch = _EPOCH.search(before, max(len(before) - 40, 0))
         values = self._read_cells(body) if length and (epoch or before.endswith("{ ")) else None
-        if not values:
+        if values is None:
             self.unreadable(body)
+        if not values:
             return
         if values.get(metrics.LOSS) == 0 and self.launch.facts.get("pipeline_parallel", 1) > 1:
             del values[metrics.LOSS]  # a stage that computes none
@@ -93,70 +103,31 @@ class MindFormers(LogFormat):
             step += (int(epoch[1]) - 1) * length
             total *= int(epoch[2])
             values[metrics.EPOCH] = step / length
-        launch = self.launch
-        if (
-            launch.steps
-            and launch.steps[-1] == step
-            and metrics.LOSS in values
-            and "stage without loss" in launch.traits
-        ):
+        launch, has_loss = self.launch, metrics.LOSS in values
+        if launch.has_row_without_loss and has_loss and launch.steps and launch.steps[-1] == step:
             launch.extend_row((metrics.LOSS,), [values[metrics.LOSS]])  # several ranks in one stream
         elif self.row(step, clock_in(before), tuple(values), values.values()):
             self._awaits_second_record = True
-            self.launch.facts["total_steps"] = total
-            if not epoch:
-                self.launch.traits.add("pynative")
-        if metrics.LOSS not in values:
-            self.launch.traits.add("stage without loss")
+            launch = self.launch
+            launch.facts["total_steps"], launch.pynative = total, not epoch
+        launch.has_row_without_loss |= not has_loss
+        if not launch.has_finite_norm and metrics.GRAD_NORM in values:
+            launch.has_finite_norm = isfinite(values[metrics.GRAD_NORM])
 
     def _read_cells(self, body: str) -> dict[str, float] | None:
-        """The quick way, for a line whose cells are all plain numbers under names that were seen before."""
-        bare = body.replace("ms,", ",").replace("False", "0").replace("[", "").replace("]", "").rstrip("T }")
-        parts = bare.replace(",", ":").split(":")
-        names = tuple(parts[::2])
-        try:
-            return dict(zip(self._shapes[names], map(float, parts[1::2]), strict=True))
-        except (KeyError, ValueError):
-            values = self._cells(body)
-        if values and tuple(values) == tuple(map(_key, names)) and len(self._shapes) < 1000:
-            self._shapes[names] = tuple(values)
-        return values
-
-    def _cells(self, body: str) -> dict[str, float] | None:
-        values: dict[str, float] = {}
-        if "N/A" in body:
-            body = _NO_LOSS.sub("loss: N/A", body)
-        cells = body.partition(" }")[0].split(", ")
-        for place, cell in enumerate(cells, 1):
-            name, _, text = cell.partition(":")
-            key = _key(name)
-            try:
-                value: float | None = float(text)
-            except ValueError:
-                value = number(text)
-            if value is None:
-                if found := _WITH_UNIT.match(text) or _LOSS_PAIR.match(text):
-                    value = float(found[1])
-                    if found.re is _LOSS_PAIR:
-                        values["train/mean_loss"] = float(found[2])
-                elif text.strip().startswith(_NOT_PRINTED):
-                    continue
-                elif not any(later.partition(":")[0] in _KEYS for later in cells[place:]):
-                    value = last_number(text)  # the line ends here, with other output glued on
-                    del cells[len(cells) if value is None else place :]
-            if key and value is not None:
-                values[key] = value
-            elif cell.endswith(CUT):
-                if metrics.LOSS not in values:
-                    return None
-                self.unreadable(cell)
-            elif key == metrics.LOSS:
-                return None
-            elif name.strip() in _KEYS:
-                self.problem(f"had a value of {name.strip()} that could not be read")
-            elif not key:
-                break
-        return values
+        text = body.partition(" }")[0]
+        if "N/A" in text:
+            text = _NO_LOSS.sub("loss: N/A", text)
+        elif text.startswith(("loss:[", "loss: [")):
+            text = _LOSS_PAIR.sub(r"loss: \1, mean_loss: \2", text)
+        cells, numbers = self._cells.read(text)
+        values = dict(zip(cells.keys, numbers, strict=True))
+        if "loss" in cells.unread or (cells.cut and metrics.LOSS not in values):
+            return None
+        for name in cells.unread:
+            if name in _KEYS:
+                self.problem(f"had a value of {name} that could not be read")
+        return values if self.is_usable(cells, text) else {}
 
     def _second_record(self, keys: Keys, value: float) -> None:
         if self._awaits_second_record:
@@ -167,18 +138,19 @@ class MindFormers(LogFormat):
         if "{" in line:
             self._read_dict(line)
         elif "Training Over!" in line or "Training completed." in line:
-            self.launch.finished = True
+            self.training_ends()
         elif "Saving ckpt" in line and self.launch.steps:
             self.launch.add_extra({metrics.CHECKPOINT: 1.0})
         elif "Running Task" in line and (found := _MODEL.search(line)):
             self.header()
-            self.launch.facts["model"] = found[1]
+            if found[1] != "general":  # as it calls any model that it was handed
+                self.launch.facts["model"] = found[1]
         elif "resume" in line and any(sign in line for sign in _RESUME_SIGNS) or "Current world size" in line:
             self.header()
         if not self.launch.steps or "pipeline stages" in line:
             self._read_facts(line)
-        if RANK_ZERO_HAS_LOSS in line and "WARNING" in line:
-            self.launch.traits.add(RANK_ZERO_HAS_LOSS)
+        if "zero_bubble_v" in line and "WARNING" in line:
+            self.launch.first_rank_has_loss = True
 
     def _read_facts(self, line: str) -> None:
         facts = self.launch.facts
@@ -188,7 +160,9 @@ class MindFormers(LogFormat):
                     facts[fact] = int(found[1])
             if found := _BATCH.search(line):
                 facts["global_batch_size"] = int(found[1] or found[2])
-        if "Network Parameters" in line and (found := _PARAMETERS.search(line)):
+            if found := _DEVICES_IN_BATCH.search(line):
+                facts["devices"] = int(found[1])
+        if "Network Parameters" in line and (found := _PARAMETERS.search(line)) and int(found[1]):
             facts["trainable_parameters"] = int(found[1]) * (10**6 if found[2] else 1)
         if "parallel_config will be change to default" in line:
             for key in [key for key in self.launch.config if key.startswith("parallel_config.")]:
@@ -214,7 +188,7 @@ class MindFormers(LogFormat):
             self.collect_dump(line, start, lambda settings: "runner_config" in settings or "model" in settings)
 
     @staticmethod
-    def derive(run: Derivation) -> None:
+    def derive(run: Derivation[MindFormersLaunch]) -> None:
         if elapsed := run.series.pop(_MILLISECONDS, None):
             run.put(metrics.STEP_TIME, elapsed.with_values(elapsed.values / 1000))
         _drop_what_a_stage_lacks(run)
@@ -231,14 +205,14 @@ class MindFormers(LogFormat):
             run.facts["tokens_formula"] = "samples/s/p x sequence length"
 
 
-def _drop_what_a_stage_lacks(run: Derivation) -> None:
+def _drop_what_a_stage_lacks(run: Derivation[MindFormersLaunch]) -> None:
     norm = run.get(metrics.GRAD_NORM)
-    if "pynative" in run.launch.traits and norm:  # there, NaN also means "not available"
-        known = np.isin(norm.steps, run.get(metrics.LOSS).steps) & np.isfinite(norm.values).any()
-        run.series[metrics.GRAD_NORM] = norm.take(known | ~np.isnan(norm.values))
+    if run.launch.pynative and norm:  # there, NaN also means "not available"
+        known = np.isin(norm.steps, run.get(metrics.LOSS).steps) & run.launch.has_finite_norm
+        run.drop(metrics.GRAD_NORM, np.isnan(norm.values) & ~known)
     rank, devices, stages = run.facts.get("rank"), run.facts.get("devices"), run.facts.get("pipeline_parallel", 1)
     early = rank is not None and stages > 1 and rank < (devices or stages) * (stages - 1) / stages
-    if early and RANK_ZERO_HAS_LOSS not in run.launch.traits:
+    if early and not run.launch.first_rank_has_loss:
         run.series.pop(metrics.LOSS, None)
     if metrics.LOSS not in run.series:
         run.notices.append("This log is of a pipeline stage that computes no loss; add the last rank's log")

@@ -2,9 +2,14 @@
 
 import re
 from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.derive import Derivation
+from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.literals import python_literal
 from swanlab_ext.formats.mindformers import evaluation_scores
 from swanlab_ext.formats.scan import NUMBER, clock_in, last_number
@@ -13,12 +18,25 @@ from swanlab_ext.model import metrics
 _STEP = re.compile(r"epoch: (\d{1,5}) step: (\d{1,9}), loss is ")
 _TIME = re.compile(rf"(Eval )?epoch time: {NUMBER} ms, per step time: ({NUMBER}) ms")
 _EVAL = re.compile(r"Eval result: epoch \d+, metrics: (?=\{)")
-_EPOCH_SPAN = 10**9  # stands for the length of an epoch, which is known only at the end of the log
+_EPOCH_SPAN = 10**9  # stands for the length of an epoch until the lines at hand are read
 
 
-class MindSpore(LogFormat):
+@dataclass(eq=False)
+class MindSporeLaunch(LoggedLaunch):
+    places: "array[int]" = field(default_factory=lambda: array("q"))  # each row's step, if epochs were _EPOCH_SPAN long
+
+
+class MindSpore(LogFormat[MindSporeLaunch]):
+    """The step starts again in each epoch, whose length is never printed. The largest step seen stands for it."""
+
     names = ("mindspore",)
     step_mark = _STEP
+    launch_type = MindSporeLaunch
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._epoch_length = _EPOCH_SPAN
+        self._largest_step = 0
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line)
@@ -27,15 +45,25 @@ class MindSpore(LogFormat):
             if loss is None or int(head[1]) < 1:
                 self.unreadable(line)
             else:
-                step = (int(head[1]) - 1) * _EPOCH_SPAN + int(head[2])
-                error = self.launch.error
-                self.row(step, clock_in(before), (metrics.LOSS, metrics.EPOCH), (loss, float(head[1])))
+                self._add(int(head[1]), int(head[2]), clock_in(before), loss)
                 if "Error: " in before:  # the line is the exception that a NaN loss raises
-                    self.launch.error = f"{error}\n{line}".strip()
+                    self.watch(line)
             self.read_other(body)
         if not pieces and ", loss is " in line:
             self.unreadable(line)
         return bool(pieces)
+
+    def _add(self, epoch: int, step: int, time: float | None, loss: float) -> None:
+        if step > self._epoch_length:
+            self._set_epoch_length(_EPOCH_SPAN)
+        values = {metrics.LOSS: loss, metrics.EPOCH: float(epoch)}
+        if self.row((epoch - 1) * self._epoch_length + step, time, tuple(values), values.values()):
+            launch = self.launch
+            launch.places.append((epoch - 1) * _EPOCH_SPAN + step)
+            self._largest_step = max(self._largest_step, step)
+            if len(launch.steps) == 1:
+                launch.identify_by(launch.places[0], time, values.items())
+                launch.resumed_from = 0 if epoch == 1 else None
 
     def read_other(self, line: str) -> None:
         if not self.launch.steps:
@@ -47,17 +75,25 @@ class MindSpore(LogFormat):
             if isinstance(scores, dict) and (values := evaluation_scores(scores)):
                 self.launch.extend_row(tuple(values), values.values())
 
-    def close(self) -> None:
-        length = max((step % _EPOCH_SPAN for launch in self.launches for step in launch.steps), default=0)
-        for launch in self.launches:
-            if launch.steps and launch.steps[-1] > _EPOCH_SPAN:
-                launch.note(f"The log gives no epoch length; the largest step seen, {length:,}, was taken for it")
-            if launch.steps and launch.steps[0] < _EPOCH_SPAN:
-                launch.resumed_from = 0
-            launch.steps = array("q", (step // _EPOCH_SPAN * length + step % _EPOCH_SPAN for step in launch.steps))
+    def pause(self, final: bool) -> None:
+        super().pause(final)
+        if self._largest_step and self._epoch_length != self._largest_step:
+            self._set_epoch_length(self._largest_step)
+        notice = f"The log gives no epoch length; the largest step seen, {self._largest_step:,}, was taken for it"
+        for launch in self._beyond_first_epoch():
+            launch.notices = [notice]
+
+    def _set_epoch_length(self, length: int) -> None:
+        self._epoch_length = length
+        for launch in self._beyond_first_epoch():
+            epochs, steps = np.divmod(np.array(launch.places), _EPOCH_SPAN)
+            launch.renumber(epochs * length + steps)
+
+    def _beyond_first_epoch(self) -> list[MindSporeLaunch]:
+        return [launch for launch in self.launches if launch.places and launch.places[-1] > _EPOCH_SPAN]
 
     @staticmethod
-    def derive(run: Derivation) -> None:
+    def derive(run: Derivation[MindSporeLaunch]) -> None:
         run.samples_from_batch()
         if "seq_length" in run.facts:
             run.tokens_from_length()

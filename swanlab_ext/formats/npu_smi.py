@@ -1,59 +1,81 @@
 """Repeated `npu-smi info` tables. They describe the hardware of a run, and are no run themselves."""
 
 import re
+from array import array
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from datetime import datetime, timezone
+from math import nan
 
 from swanlab_ext.formats.scan import clock_in
 
-MARK = re.compile(r"\| npu-smi \S{1,40} +Version:|\| NPU +Name +\| Health")
+MARK = re.compile(r"\| npu-smi \S{1,40} +Version:|\| NPU(?: ID \|)? +Name +\| Health")
+SUFFIXES = ("pct", "power", "temp", "mem.value", "mem.pct")  # of SwanLab's keys
 
 _DECIMAL = r"(\d{1,6}(?:\.\d{1,6})?|-|NA)"
-_CARD = re.compile(rf"\| (\d{{1,3}}) +([\w-]{{1,40}}) +\| [A-Za-z]{{1,20}} +\| {_DECIMAL} +{_DECIMAL} [^|]{{0,80}}\|")
-_CHIP = re.compile(r"\| (\d{1,3})(?: +\d{1,3})? +\| (?:[\dA-Fa-f:.]{12}|NA) +\| (\d{1,3}) ([^|]{1,80})\|")
-_USAGE = re.compile(r"(\d{1,9}) */ *(\d{1,9})")
+# Ascend 950 gives the name a column of its own, and numbers no chips.
+_CARD = re.compile(rf"\| (\d{{1,3}}) +(?:\| )?([\w-]{{1,40}}) +\| [A-Za-z]{{1,20}} +\| {_DECIMAL} +{_DECIMAL} [^|]*\|")
+_CHIP = re.compile(
+    r"\| (?:(\d{1,3})(?: +\d{1,3})?| +\|) +\| (?:[\dA-Fa-f:.]{12}|NA) +\| (\d{1,3}) "
+    r"(?:[^|]{0,60} (\d{1,9}) {0,9}/ {0,9}(\d{1,9}))? {0,60}\|"  # HBM is the last pair; the first is host memory
+)
 _ISO = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)[ T_-](\d\d:\d\d:\d\d)")
 _CHINESE = re.compile(r"(\d{4})年 ?(\d\d)月 ?(\d\d)日.{0,8}?(\d\d:\d\d:\d\d)")
 _DATE_COMMAND = re.compile(r"([A-Z][a-z]{2}) +(\d{1,2}) (\d\d):(\d\d):(\d\d)(?: ([AP])M)?(?: [A-Z+\d-]{2,5})? (\d{4})")
 _MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 
-
-@dataclass
-class Table:
-    time: float | None  # on the file's own clock
-    values: dict[tuple[int, int, str], float] = field(default_factory=dict)  # by NPU, chip and SwanLab's suffix
-    chip_name: str = ""
+# By NPU and chip: the tables that show it, and for each a value of every suffix, or NaN.
+Chips = dict[tuple[int, int], tuple["array[int]", "array[float]"]]
 
 
-def read_tables(lines: Iterable[tuple[int, str]]) -> list[Table]:
-    tables: list[Table] = []
-    time, card = None, None
-    for _, line in lines:
-        if "|" not in line:
-            time = _time_in(line[:200]) or time
-        elif "| Health" in line:
-            tables.append(Table(time))
-            time, card = None, None
-        elif card and (chip := _CHIP.search(line)):
-            _add_chip(tables[-1], card, chip)
-            card = None
-        elif tables:
-            card = _CARD.search(line)
-    return [table for table in tables if table.values]
+class NpuTables:
+    """The tables of one node, read line by line."""
+
+    def __init__(self) -> None:
+        self.times = array("d")  # of each table, on the file's own clock; NaN where it has none
+        self.device_type = ""
+        self._chips: Chips = {}
+        self._time: float | None = None
+        self._table_is_new = False
+        self._card: re.Match[str] | None = None
+
+    def feed(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            if "|" not in line:
+                if ":" in line:
+                    self._time = _time_in(line[:200]) or self._time
+            elif self._card and (chip := _CHIP.search(line)):
+                self._add_chip(self._card, chip)
+                self._card = None
+            elif "| Health" in line:
+                self._table_is_new, self._card = True, None
+            elif self._table_is_new or self.times:
+                self._card = _CARD.search(line)
+
+    def take_chips(self) -> Chips:
+        """What was read since the last call."""
+        chips, self._chips = self._chips, {}
+        return chips
+
+    def _add_chip(self, card: re.Match[str], chip: re.Match[str]) -> None:
+        if self._table_is_new:
+            self.times.append(self._time or nan)
+            self._time, self._table_is_new = None, False
+            self.device_type = f"Ascend {card[2].removeprefix('Ascend')}"
+        npu, _, power, temperature = card.groups()
+        number, use, used, total = chip.groups("0")
+        which = int(npu), int(number)
+        if which not in self._chips:
+            self._chips[which] = array("q"), array("d")
+        tables, values = self._chips[which]
+        if tables and tables[-1] == len(self.times) - 1:
+            return  # a table whose heading is lost
+        tables.append(len(self.times) - 1)
+        values.extend((float(use), _reading(power), _reading(temperature)))
+        values.extend((float(used), 100 * float(used) / float(total)) if float(total) else (nan, nan))
 
 
-def _add_chip(table: Table, card: re.Match[str], chip: re.Match[str]) -> None:
-    values = {"pct": float(chip[2])}
-    for suffix, text in (("power", card[3]), ("temp", card[4])):
-        if text[0].isdigit():
-            values[suffix] = float(text)
-    if pairs := _USAGE.findall(chip[3]):
-        used, total = map(float, pairs[-1])  # HBM is the last pair; the first is host-side memory
-        if total:
-            values.update({"mem.value": used, "mem.pct": 100 * used / total})
-    table.values.update({(int(card[1]), int(chip[1]), suffix): value for suffix, value in values.items()})
-    table.chip_name = card[2]
+def _reading(text: str) -> float:
+    return float(text) if text[0].isdigit() else nan
 
 
 def _time_in(line: str) -> float | None:

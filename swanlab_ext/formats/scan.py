@@ -3,6 +3,7 @@
 import re
 from datetime import datetime, timezone
 from functools import lru_cache
+from typing import NamedTuple
 
 # Ends a line whose own end is missing, so that its last number may be incomplete.
 CUT = "\0"
@@ -13,17 +14,27 @@ _WRAPPED = re.compile(rf"(?:[\w.]{{1,30}}\(|\[ ?)({NUMBER})(?:,[^()]{{0,80}})?[)
 _BARE = re.compile(NUMBER)
 _YEAR_GLUED = re.compile(rf"({NUMBER}?)20\d\d-\d\d-\d\d[ T]")
 _CLOCK = re.compile(r"(2\d{3}-\d\d-\d\d \d\d:\d\d):(\d\d)(?:[.,](\d{1,6}))?")
+_LOOSE_CLOCK = re.compile(r"(2\d{3})[-/](\d\d)[-/](\d\d)[ T_-](\d\d:\d\d):(\d\d)(?:[.,](\d{1,3}))?")
 _CONSTANTS = {"True": 1.0, "False": 0.0}
 
+_PROCESS = (
+    r"\[(?:default|rank)\d+\]: ?"  # torchrun
+    r"|\((?:[\w.]{1,80} )?pid=\d+(?:, ip=[\d.]+)?\) ?"  # Ray
+)
+_GLUED_PROCESS = re.compile(_PROCESS)
 _LAUNCHER = re.compile(
-    r"(?:\[(?:default|rank)\d+\]: ?"  # torchrun
-    r"|\([\w.]{1,80} pid=\d+(?:, ip=[\d.]+)?\) ?"  # Ray
+    rf"(?:{_PROCESS}"
     r"|\[\d+,\d+\]<std(?:out|err)>:"  # mpirun
     r"|\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+) "  # container runtimes
     r"| {0,6}\d{1,6}: "  # srun
     r"){0,4}"
 )
 _HOST = re.compile(r"[A-Za-z0-9][\w.-]{0,80}: ")
+# Unlike `RuntimeError: ` or `wandb: `, a host's name has a digit in it.
+_HOST_BEFORE_TEXT = re.compile(
+    r"(localhost|(?=[\w.-]{0,60}\d)(?![\w.]*(?:Error|Exception)|E[A-Z\d]\d{4}|\d+:)[\w.-]{2,60}): "
+)
+_RANK_IN_PREFIX = re.compile(r"\[rank(\d{1,7})\]|\[\d+,(\d{1,7})\]<")
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+")
 
 
@@ -62,6 +73,13 @@ def clock_in(text: str) -> float | None:
     return None if start is None else start + int(second) + (float("0." + fraction) if fraction else 0.0)
 
 
+def loose_clock_in(text: str) -> float | None:
+    """As `clock_in`, but the first date and time, and also as launchers and CANN write them."""
+    found = _LOOSE_CLOCK.search(text)
+    start = found and _minute_start("{}-{}-{} {}".format(*found.groups()))
+    return start + int(found[5]) + float(f"0.{found[6] or 0}") if found and start else None
+
+
 @lru_cache(maxsize=64)
 def _minute_start(text: str) -> float | None:
     try:
@@ -74,6 +92,36 @@ def _minute_start(text: str) -> float | None:
 def without_launcher(line: str) -> str:
     found = _LAUNCHER.match(line)
     return line[found.end() :] if found else line
+
+
+class Spoken(NamedTuple):
+    """A line, taken apart from its launcher's prefix."""
+
+    prefix: str  # without time stamps, so the same for all lines of one process
+    text: str
+    rank: int | None
+    host: str | None
+    is_worker: bool  # of Ray, whose driver prints without a prefix
+
+
+def speaker_of(line: str) -> Spoken:
+    host = _HOST_BEFORE_TEXT.match(line)
+    text = without_launcher(line[host.end() :] if host else line)
+    prefix = line[: len(line) - len(text)]
+    if not prefix:
+        return Spoken("", line, None, None, False)
+    if "<std" in prefix:  # mpirun repeats its tag in the middle of a line
+        text = text.replace(prefix, "")
+    rank, address = _RANK_IN_PREFIX.search(prefix), re.search(r"ip=([\d.]+)", prefix)
+    name = host[1] if host else address[1] if address else None
+    return Spoken(
+        _STAMP.sub("", prefix).strip(), text, int(rank[1] or rank[2]) if rank else None, name, "pid=" in prefix
+    )
+
+
+def without_glued_line(text: str) -> str:
+    found = _GLUED_PROCESS.search(text)
+    return text[: found.start()] if found else text
 
 
 class Speaker:
@@ -89,5 +137,6 @@ class Speaker:
         self._pattern = re.compile(_STAMP.pattern.join(map(re.escape, _STAMP.split(prefix))))
 
     def said(self, line: str) -> str | None:
+        """The line's text if this process printed it, without another's line that is glued to its end."""
         found = self._pattern.match(line)
-        return line[found.end() :] if found else None
+        return without_glued_line(line[found.end() :]) if found else None

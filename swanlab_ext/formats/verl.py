@@ -1,15 +1,18 @@
 """VeRL: `step:N - name:value - ...` on the console, or one JSON object a step from its file logger."""
 
 import re
-from pathlib import Path
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from swanlab_ext.formats.base import LogFormat, split_before
+from swanlab_ext.formats.cells import CellReader, CellStyle
 from swanlab_ext.formats.derive import Derivation
-from swanlab_ext.formats.launch import Keys
+from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, json_object, whole_number
-from swanlab_ext.formats.scan import CUT, last_number, number
+from swanlab_ext.formats.scan import CUT
 from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
@@ -19,21 +22,45 @@ _RESUME = re.compile(r"(?:Setting global step to |Resuming from .{0,1000}?global
 _TOTAL = re.compile(r"(?:Total training steps:|total number of steps) (\d{1,14})(?![\d\0])")
 _SAVED = re.compile(r"(?:local_global_step_folder|Saving checkpoint to): .{0,1000}?global_step_(\d{1,14})(?![\d\0])")
 _SIZES = re.compile(r"(Normalize batch size by dp|Using sequence parallel size:) (\d{1,6})(?![\d\0])")
-_THREE_DECIMALS = re.compile(r"-?\d+\.\d{3}")
+_OTHER_THAN_THREE_DECIMALS = re.compile(r":(?!(?:-?\d{1,30}\.\d{3}|nan|-?inf)(?: - |$))")
+_ENDS_IN_THREE_DECIMALS = re.compile(r":-?\d{1,30}\.\d{3}\0")
 _SCALED = re.compile(r"(.*)\((1e-\d)\)")
 _VALIDATION = ("val/", "val-", "test_score/")
-_ROUNDED = "three decimals"
 
 
-class Verl(LogFormat):
+def _keys_of(names: list[str]) -> Keys:
+    return tuple(metrics.valid_key(name) if "/" in name else metrics.key_for(name) for name in names)
+
+
+@lru_cache(maxsize=64)
+def _is_validation(keys: Keys) -> bool:
+    return all(key.startswith(_VALIDATION) or key.endswith("/testing") for key in keys)
+
+
+_STYLE = CellStyle(
+    separator=" - ",
+    name=re.compile(r"[^:]{1,400}(?::[^-\d:][^:]{0,200}){0,3}"),  # a data set's name may hold a colon
+    keys=_keys_of,
+    is_own=re.compile(r"[^\s:]{1,400}/[^\s:]{1,400}:\S{1,200}\s?").fullmatch,
+)
+
+
+@dataclass(eq=False)
+class VerlLaunch(LoggedLaunch):
+    three_decimals: bool = False  # as every number has, up to version 0.4
+
+
+class Verl(LogFormat[VerlLaunch]):
+    launch_type = VerlLaunch
     names = ("verl",)
     in_time_order = False
     step_mark = re.compile(rf"step:\d{{1,14}} - [^\s:/]{{1,400}}/[^\s:]{{1,400}}:|{_JSON_ROW.pattern}")
     header_mark = re.compile(r"\{'actor_rollout_ref': |-m verl\.trainer\.")
 
-    def __init__(self, path: Path, label: str | None = None, keep_console: bool = True) -> None:
-        super().__init__(path, label, keep_console)
-        self._shapes: dict[Keys, tuple[Keys, bool]] = {}
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._cells = CellReader(_STYLE)
+        self._json_keys: dict[Keys, Keys] = {}
         self._row_keys: Keys = ()
 
     def read_step(self, line: str) -> bool:
@@ -43,11 +70,7 @@ class Verl(LogFormat):
             return True
         pieces = split_before(_STEP, line)
         for _, head, body in pieces:
-            cells = self._cells(body)
-            if cells is None:
-                self.unreadable(line)
-            else:
-                self._add(int(head[1]), *cells)
+            self._read_cells(int(head[1]), body)
         if not pieces and (" - critic/score/mean:" in line or " - train/loss:" in line):
             self.unreadable(line)
         return bool(pieces)
@@ -57,55 +80,27 @@ class Verl(LogFormat):
         if row is None or (step := whole_number(row.get("step"))) is None or not isinstance(row["data"], dict):
             self.unreadable(text)
         elif values := json_numbers(row["data"]):
-            self.launch.traits.add("data file")
-            self._add(step, tuple(values), list(values.values()))
+            if (names := tuple(values)) not in self._json_keys:
+                self._json_keys = {names: _keys_of(list(names))}
+            self._add(step, self._json_keys[names], list(values.values()))
+            self.launch.is_data_file = True
 
-    def _cells(self, body: str) -> tuple[Keys, list[float]] | None:
-        parts = body.replace(" - ", ":").split(":")
-        names = tuple(parts[::2])
-        if names in self._shapes and len(parts) % 2 == 0 and self.launch.steps:
-            try:
-                return names, [float(text[11:-1] if text[:11] == "np.float64(" else text) for text in parts[1::2]]
-            except ValueError:
-                pass
-        return self._any_cells(body.split(" - "))
+    def _read_cells(self, step: int, body: str) -> None:
+        if self.launch.three_decimals and body.endswith(CUT) and _ENDS_IN_THREE_DECIMALS.search(body[-40:]):
+            body = body[:-1]  # the last number is whole
+        cells, values = self._cells.read(body)
+        # Some forks print lists and words. A broken number is damage, which may have changed its neighbours too.
+        if not values or (cells.unread and any(re.match(r"[-+.\d]", text) for text in cells.unread.values())):
+            self.unreadable(body)
+        elif self.is_usable(cells, body):
+            self._add(step, cells.keys, values)
+            if len(self.launch.steps) < 3 and len(values) > 1 and "." in body:
+                cells_only = body.removesuffix(cells.rest).strip()
+                self.launch.three_decimals |= not _OTHER_THAN_THREE_DECIMALS.search(cells_only)
 
-    def _any_cells(self, cells: list[str]) -> tuple[Keys, list[float]] | None:
-        values: dict[str, float] = {}
-        texts = []
-        for place, cell in enumerate(cells, 1):
-            name, _, text = cell.rpartition(":")
-            value = number(text)
-            if value is not None and (len(name) < 400 and not re.search(r":[-\d]", name)):
-                values[name.strip()] = value
-                texts.append(text.strip())
-                continue
-            name, _, text = cell.partition(":")
-            whole = _ROUNDED in self.launch.traits and _THREE_DECIMALS.fullmatch(text[:-1]) and text.endswith(CUT)
-            value = number(text[:-1]) if whole else last_number(text)
-            more_follow = place < len(cells) and re.fullmatch(r"[^\s:]+/[^\s:]+:\S+", cells[place].strip())
-            if more_follow and not re.match(r"[-+.\d]", text):
-                continue  # a list or a word, which some forks print
-            if more_follow or (value is None and not cell.endswith(CUT)):
-                return None
-            if value is not None:
-                values[name.strip()] = value
-            elif values:
-                self.unreadable(cell)
-            break
-        if len(texts) > 1 and all(map(_THREE_DECIMALS.fullmatch, texts)):
-            self.launch.traits.add(_ROUNDED)
-        return (tuple(values), list(values.values())) if values else None
-
-    def _add(self, step: int, names: Keys, values: list[float]) -> None:
-        if names not in self._shapes:
-            if len(self._shapes) > 1000:
-                self._shapes.clear()
-            keys = tuple(metrics.valid_key(name) if "/" in name else metrics.key_for(name) for name in names)
-            self._shapes[names] = keys, all(key.startswith(_VALIDATION) or key.endswith("/testing") for key in keys)
-        keys, validation_only = self._shapes[names]
+    def _add(self, step: int, keys: Keys, values: list[float]) -> None:
         launch = self.launch
-        if validation_only:
+        if keys is not self._row_keys and _is_validation(keys):
             launch.add_extra(dict(zip(keys, values, strict=True)), step)
         elif launch.steps and step == launch.steps[-1] and keys != self._row_keys:
             launch.extend_row(keys, values)
@@ -131,11 +126,11 @@ class Verl(LogFormat):
             self.header()
             self.launch.facts["data_parallel" if "dp" in found[1] else "context_parallel"] = int(found[2])
         if "Final validation metrics" in line:
-            self.launch.finished = True
+            self.training_ends()
 
     @staticmethod
-    def derive(run: Derivation) -> None:
-        if _ROUNDED in run.launch.traits:
+    def derive(run: Derivation[VerlLaunch]) -> None:
+        if run.launch.three_decimals:
             _drop_rounded_rates(run)
         rates = {found[1]: found for key in run.series if (found := _SCALED.fullmatch(key))}
         for name in ("actor/lr", "train/lr"):
@@ -148,6 +143,7 @@ class Verl(LogFormat):
         run.alias(metrics.EVAL_LOSS, "val/loss")
         run.alias(metrics.STEP_TIME, "perf/time_per_step", "timing_s/step", "timing/step", "train/time(s)")
         run.alias(metrics.PEAK_MEMORY, "perf/max_memory_allocated_gb", "actor/perf/max_memory_allocated_gb")
+        run.pauses = run.get("timing_s/testing")
         _settle_facts(run)
         run.tokens_as_logged("perf/throughput", "Tokens/Sec/GPU")
         if metrics.TOKENS_PER_S not in run.series and "train/global_tokens" in run.series:
@@ -156,18 +152,19 @@ class Verl(LogFormat):
         run.samples_from_batch()
 
 
-def _drop_rounded_rates(run: Derivation) -> None:
+def _drop_rounded_rates(run: Derivation[VerlLaunch]) -> None:
     """With three decimals a learning rate reads 0.000, which is not its value."""
     for key in [key for key in run.series if key.endswith("/lr")]:
-        if not run.series[key].values.any():
-            del run.series[key]
+        zero = run.series[key].values == 0
+        if zero.any():
+            run.drop(key, zero)
             run.notices.append(f"{key} was printed as 0.000, too few decimals to know it, and is left out")
 
 
-def _settle_facts(run: Derivation) -> None:
+def _settle_facts(run: Derivation[VerlLaunch]) -> None:
     facts, config = run.facts, run.config
     if isinstance(batch := config.get("data.train_batch_size"), int):
-        facts.setdefault("global_batch_size", batch)
+        run.work_out("global_batch_size", batch)
     rate, per_node = run.get("perf/throughput"), config.get("trainer.n_gpus_per_node")
     with np.errstate(divide="ignore", invalid="ignore"):
         implied = (
@@ -177,8 +174,8 @@ def _settle_facts(run: Derivation) -> None:
     if metrics.REWARD not in run.series:  # torchrun starts SFT, whatever the config says of nodes
         facts.pop("nodes", None)
         if "data_parallel" in facts and "context_parallel" in facts:
-            facts.setdefault("devices", facts["data_parallel"] * facts["context_parallel"])
+            run.work_out("devices", facts["data_parallel"] * facts["context_parallel"])
     elif isinstance(per_node, int) and "nodes" in facts:
-        facts.setdefault("devices", per_node * facts["nodes"])
+        run.work_out("devices", per_node * facts["nodes"])
     if len(implied) and implied[0] > 0.5 and abs(implied[0] - round(implied[0])) < 0.01:
-        facts.setdefault("devices", round(implied[0]))
+        run.work_out("devices", round(implied[0]))

@@ -10,21 +10,20 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
-from swanlab_ext import limits
 from swanlab_ext.errors import SwanLabExtError, UsageError
-from swanlab_ext.importing.job_import import ImportPlan, import_job
+from swanlab_ext.importing.importer import Importer
 from swanlab_ext.importing.memory import Results
-from swanlab_ext.importing.outcome import BackfillResult, RunOutcome
-from swanlab_ext.plain import encodable
+from swanlab_ext.importing.outcome import UP_TO_DATE, BackfillResult, RunOutcome
+from swanlab_ext.importing.plan import ImportPlan, choose_mode, make_placement, make_plan
 from swanlab_ext.reading.discover import Job, find_jobs
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.paths import Paths, as_paths, why_no_run
+from swanlab_ext.reading.paths import Paths, as_paths, copy_of, why_no_run
 from swanlab_ext.reading.split import split_job
-from swanlab_ext.store.runfile.writer import Placement
-from swanlab_ext.store.sdk import has_dashboard, record_class
-from swanlab_ext.store.server.upload import Uploader, check_destination
+from swanlab_ext.store.sdk import record_class
+from swanlab_ext.store.server.upload import Uploader
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is, and of how much
 
@@ -64,44 +63,6 @@ def backfill_runs(
     return result
 
 
-def choose_mode(mode: str | None) -> str:
-    chosen = mode or os.environ.get("SWANLAB_MODE") or ("local" if has_dashboard() else "offline")
-    chosen = "online" if chosen == "cloud" else chosen
-    if chosen not in ("local", "offline", "online"):
-        source = "The mode" if mode else "SWANLAB_MODE"
-        raise UsageError(f"{source} is {chosen!r}, but backfill needs local, offline or online; give --mode.")
-    if chosen == "local" and not has_dashboard():
-        raise UsageError("Mode local needs the dashboard: pip install 'swanlab-ext[dashboard]', or use --mode offline.")
-    return chosen
-
-
-def make_placement(project: str | None, workspace: str | None, group: str | None, tags: Iterable[str]) -> Placement:
-    check_destination(project, workspace)
-    tags = tuple(dict.fromkeys(map(encodable, [tags] if isinstance(tags, str) else tags)))
-    if len(tags) > limits.TAGS or not all(0 < len(tag) <= limits.TAG_CHARS for tag in tags):
-        raise UsageError(f"SwanLab takes up to {limits.TAGS} tags of 1 to {limits.TAG_CHARS} characters.")
-    if len(group or "") > limits.NAME_CHARS:
-        raise UsageError(f"SwanLab takes a group name of up to {limits.NAME_CHARS} characters.")
-    return Placement(project or "backfill", workspace, group and encodable(group), tags)
-
-
-def make_plan(
-    read: ReadOptions,
-    placement: Placement,
-    mode: str,
-    log_dir: str | os.PathLike[str] | None,
-    name: str | None,
-    max_points: int | None,
-    dry_run: bool,
-) -> ImportPlan:
-    if max_points is not None and max_points < 4:
-        raise UsageError("--max-points must be at least 4: a series keeps its ends and extremes.")
-    folder = Path(os.path.abspath(Path(log_dir or os.environ.get("SWANLAB_LOG_DIR") or "swanlog").expanduser()))
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file; give --log-dir a folder.")
-    return ImportPlan(read, placement, folder, mode == "local", name and encodable(name), max_points, dry_run)
-
-
 def run_backfill(
     paths: list[Path], plan: ImportPlan, mode: str, jobs: int, timeout: float, progress: Progress | None = None
 ) -> BackfillResult:
@@ -116,9 +77,23 @@ def run_backfill(
         for runs, passed in _import_all(found, plan, jobs, progress):
             result.runs += runs
             result.passed_over += passed
+        _set_copies_aside(result)
         if uploader:
             _upload_all([run for run in result.runs if run.run_dir], uploader, progress)
     return result
+
+
+def _set_copies_aside(result: BackfillResult) -> None:
+    """Of several jobs that are one experiment, list the one that goes furthest."""
+    kept: dict[str, RunOutcome] = {}
+    for run in result.runs:
+        first = kept.setdefault(run.id + (run.files[0] if run.error else ""), run)
+        if first is not run:
+            original, copy = (run, first) if run.last_step > first.last_step else (first, run)
+            original.status = run.status if first.status == UP_TO_DATE else first.status
+            original.name, kept[run.id] = first.name, original
+            result.passed_over.append(copy_of(copy.files[0], original.files[0]))
+    result.runs = list(kept.values())
 
 
 def _import_all(found: list[Job], plan: ImportPlan, processes: int, progress: Progress) -> Iterator[Results]:
@@ -130,7 +105,7 @@ def _import_all(found: list[Job], plan: ImportPlan, processes: int, progress: Pr
         plan.target.sweep()
         if pending:
             record_class()
-    in_parallel = processes > 1 and len(pending) > 1
+    in_parallel = processes > 1 and len(pending) > 1 and not plan.dry_run
     imported = _in_processes(pending, plan, processes, progress) if in_parallel else _in_turn(pending, plan, progress)
     for memory, results, job_pieces in zip(memories, known, pieces, strict=True):
         if results is None:
@@ -157,9 +132,10 @@ def _in_turn(pending: list[Job], plan: ImportPlan, progress: Progress) -> Iterat
         done += count
         progress("Importing", done, total)
 
+    importer = Importer(plan)
     for job, size in zip(pending, sizes, strict=True):
         after = done + size
-        results = import_job(job, plan, on_read)
+        results = importer.import_job(job, on_read)
         on_read(after - done)
         yield results
 
@@ -169,7 +145,7 @@ def _in_processes(pending: list[Job], plan: ImportPlan, processes: int, progress
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     sizes = [_size(job) for job in pending]
     with ProcessPoolExecutor(min(processes, len(pending)), context, _follow_parent, (os.getpid(),)) as pool:
-        futures = [pool.submit(import_job, job, plan) for job in pending]
+        futures = [pool.submit(_import_in_worker, job, plan) for job in pending]
         try:
             for place, future in enumerate(futures):
                 progress("Importing", sum(sizes[:place]), sum(sizes))
@@ -181,6 +157,13 @@ def _in_processes(pending: list[Job], plan: ImportPlan, processes: int, progress
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             raise
+
+
+def _import_in_worker(job: Job, plan: ImportPlan) -> Results:
+    return _importer_for(plan).import_job(job)
+
+
+_importer_for = cache(Importer)  # so that a worker reads the catalog once
 
 
 def _follow_parent(parent: int) -> None:

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from swanlab_ext._version import __version__
-from swanlab_ext.importing.outcome import RunOutcome
+from swanlab_ext.importing.outcome import UP_TO_DATE, RunOutcome
 from swanlab_ext.reading.discover import Job, PassedOver
 from swanlab_ext.store import state_files
-from swanlab_ext.store.logdir import UP_TO_DATE, LogDir
+from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.runfile.manifest import Manifest
 
 Results = tuple[list[RunOutcome], list[PassedOver]]

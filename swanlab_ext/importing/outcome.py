@@ -7,6 +7,8 @@ from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.discover import PassedOver
 
+UP_TO_DATE = "up to date"
+
 
 @dataclass
 class RunOutcome:

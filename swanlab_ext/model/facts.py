@@ -48,7 +48,10 @@ TEXTS = {
 }
 
 # Sections that repeat the same names for something other than the model being trained.
-_ASIDE = re.compile(r"(?:^|\.)(?:rollout|ref|ref_config|critic|reward\w*|generate_config|eval_\w+|vision\w*|visual)\.")
+_ASIDE = re.compile(
+    r"(?:^|\.)(?:rollout|ref|ref_config|critic|reward\w*|distillation|teacher\w*|draft\w*|inference|generate_config"
+    r"|eval_\w+|vision\w*|visual|audio\w*)\."
+)
 
 
 def facts_in(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,3 +81,8 @@ def facts_in(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_config(facts: Mapping[str, Any]) -> dict[str, Any]:
     return {PREFIX + name: value for name, value in facts.items() if value is not None}
+
+
+def contradict(one: Mapping[str, Any], other: Mapping[str, Any], *facts: str) -> bool:
+    """Whether both state one of these facts, and not alike."""
+    return any(fact in one and fact in other and one[fact] != other[fact] for fact in facts)

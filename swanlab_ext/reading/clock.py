@@ -1,13 +1,13 @@
 """Give every row a real time: from its line's clock, or rebuilt from durations."""
 
 from datetime import datetime, timezone, tzinfo
+from typing import Any
 
 import numpy as np
 
-from swanlab_ext.formats.launch import Launch
-from swanlab_ext.formats.llamafactory import ELAPSED
+from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Clock, Floats, Series
+from swanlab_ext.model.series import Floats, Ints, Series
 
 _QUARTER_HOUR = 900  # zones change their offsets on one
 _LONGEST_S = 10 * 365 * 86400
@@ -23,42 +23,32 @@ def to_utc(naive: Floats, zone: tzinfo | None) -> Floats:
     return result
 
 
-def row_times(
-    launch: Launch, series: dict[str, Series], zone: tzinfo | None, began: float | None, ended_by: float
-) -> tuple[Floats, Clock]:
-    """`began` is on the log's clock. `ended_by` is a real time, for logs that have no clock at all."""
-    steps, times = np.array(launch.steps), np.array(launch.times)
+def with_gaps_filled(steps: Ints, times: Floats) -> Floats:
+    """Some of the times must be known."""
     known = ~np.isnan(times)
-    if known.any():
-        return to_utc(times if known.all() else np.interp(steps, steps[known], times[known]), zone), "logged"
-    elapsed = np.clip(np.nan_to_num(_elapsed(launch, series)), 0, _LONGEST_S)
-    if began is not None:
-        return to_utc(np.array([began]), zone)[0] + elapsed, "estimated"
-    return np.maximum(ended_by - elapsed[-1], 0) + elapsed, "file"
+    return times if known.all() else np.interp(steps, steps[known], times[known])
 
 
-def _elapsed(launch: Launch, series: dict[str, Series]) -> Floats:
-    steps = np.array(launch.steps)
-    if counted := series.get(ELAPSED):
-        return np.interp(steps, counted.steps, counted.values)
-    if (durations := series.get(metrics.STEP_TIME)) and (durations := durations.finite()):
+def elapsed_seconds(steps: Ints, run: Derivation[Any]) -> Floats:
+    """From the start to each of these rows, by the durations that the log states."""
+    seconds = np.zeros(len(steps))
+    if run.elapsed:
+        seconds = np.interp(steps, run.elapsed.steps, run.elapsed.values)
+    elif durations := run.get(metrics.STEP_TIME).finite():
         following = np.minimum(np.searchsorted(durations.steps, steps), len(durations) - 1)
-        spans = np.diff(steps, prepend=steps[0] - launch.interval)
-        pauses = np.nan_to_num(series["timing_s/testing"].at(steps)) if "timing_s/testing" in series else 0
-        return np.cumsum(durations.values[following] * spans + pauses)
-    if runtime := series.get("single_value/train_runtime"):
-        return steps / max(runtime.steps[-1], 1) * runtime.values[-1]
-    return np.zeros(len(steps))
+        spans = np.diff(steps, prepend=steps[0] - run.launch.interval)
+        seconds = np.cumsum(durations.values[following] * spans + np.nan_to_num(run.pauses.at(steps)))
+    return np.clip(np.nan_to_num(seconds), 0, _LONGEST_S)
 
 
-def with_times(series: dict[str, Series], launch: Launch, times: Floats, zone: tzinfo | None) -> dict[str, Series]:
-    """A point outside the step lines has its own line's time, or else the time of its step."""
-    steps, timed = np.array(launch.steps), {}
+def with_times(series: dict[str, Series], rows: Series, zone: tzinfo | None) -> dict[str, Series]:
+    """Put the rows' times on all points. One outside the step lines keeps its own line's time, if that has any."""
+    timed = {}
     for key, points in series.items():
-        if np.array_equal(points.steps, steps):
-            timed[key] = Series(steps, points.values, times)
-        else:
+        if len(points) == len(rows) and np.array_equal(points.steps, rows.steps):
+            timed[key] = Series(rows.steps, points.values, rows.times)
+        elif len(points):
             own = to_utc(points.times, zone)
-            own = np.where(np.isnan(own), np.interp(points.steps, steps, times), own)
+            own = np.where(np.isnan(own), np.interp(points.steps, rows.steps, rows.times), own)
             timed[key] = Series(points.steps, points.values, own)
     return timed

@@ -1,113 +1,184 @@
-"""Read the files of one job into its runs."""
+"""Read a job's files into its runs, once or again and again. Each time, only what was added is read."""
 
 import hashlib
+from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from swanlab_ext.formats import FORMATS, LlamaFactory, TrainerConsole, TrainerState
-from swanlab_ext.model.facts import facts_in
-from swanlab_ext.model.run import Run, iso_date
-from swanlab_ext.reading.assemble import assemble
-from swanlab_ext.reading.attachments import attach_hardware, attach_images, read_settings
-from swanlab_ext.reading.discover import SETTINGS_FILES, Job, PassedOver
-from swanlab_ext.reading.endings import ending
-from swanlab_ext.reading.hints import Source, natural
+from swanlab_ext.formats.launch import UNCHANGED
+from swanlab_ext.model.facts import contradict, facts_in
+from swanlab_ext.model.failure import FailedJob
+from swanlab_ext.model.run import Run
+from swanlab_ext.reading.attachments import Attachments
+from swanlab_ext.reading.builder import RunBuilder
+from swanlab_ext.reading.discover import Job, PassedOver
+from swanlab_ext.reading.endings import Endings, witnesses_of
+from swanlab_ext.reading.grouping import group_into_runs, parse_needed
+from swanlab_ext.reading.hardware import attach_hardware
+from swanlab_ext.reading.launch import Launch
+from swanlab_ext.reading.names import make_names_unique, name_of
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.parse import OnRead, ParsedJob, Part, parse_job
-from swanlab_ext.reading.ranks import Start, contradict, join_ranks
-from swanlab_ext.reading.stitch import Chain, chain_launches
-from swanlab_ext.reading.trainer_files import absorb_consoles, absorb_state, newest_states
+from swanlab_ext.reading.source import Source, natural
+from swanlab_ext.reading.source_reader import SourceLaunch, SourceReader
+from swanlab_ext.reading.source_text import OnRead
 from swanlab_ext.reading.unused import why_unused
 from swanlab_ext.redact import redact_text
+
+_LAG_ROWS = 3  # that the authoritative copy of a launch may be behind another
 
 
 @dataclass
 class Reading:
     runs: list[Run] = field(default_factory=list)
     passed_over: list[PassedOver] = field(default_factory=list)
+    failed_jobs: list[FailedJob] = field(default_factory=list)
 
 
-def read_job(job: Job, options: ReadOptions, on_read: OnRead = None) -> Reading:
-    try:
-        return _read_job(job, options, on_read)
-    except Exception as error:  # one bad job must not stop a year of others
-        reason = f"it could not be read ({type(error).__name__}: {redact_text(str(error))})"
-        return Reading(passed_over=[PassedOver(job.folder, reason, serious=True, failure=True)])
+class JobReader:
+    def __init__(self, job: Job, options: ReadOptions, on_read: OnRead = None) -> None:
+        self.job = job  # may be replaced by a newer listing of the same job
+        self._options, self._on_read = options, on_read
+        self._readers: dict[Path, SourceReader] = {}
+        self._attachments = Attachments()
+        self._endings = Endings(self._readers, options.zone())
+        self._outline: object = None
+        self._builders: dict[RunBuilder, object] = {}  # each with the outline that it was made from
+        self._builder_of: dict[Run, RunBuilder] = {}
+        self._strays: list[SourceLaunch] = []
 
+    def read(self, final: bool = True) -> Reading:
+        """The job's runs as they stand. `final`: take a last line that has no end as far as it goes.
 
-def _read_job(job: Job, options: ReadOptions, on_read: OnRead) -> Reading:
-    parsed = parse_job(job, options, on_read)
-    reading = Reading(passed_over=parsed.passed_over)
-    chains, strays = _chains_of(parsed)
-    settings = read_settings(job.attachments, reading.passed_over) if chains else {}
-    spare = parsed.unread + list(dict.fromkeys(part.source for part in strays))
-    for chain in chains:
-        others = _other_ranks(chain, chains, spare)
-        # Each start rewrites the settings file, so it may describe a later run than this one.
-        fits = len(chains) == 1 or not contradict(facts_in(settings), chain[-1].facts, "total_steps", "seq_length")
-        run = assemble(chain, settings if fits else {}, options, ending(chain[-1], others))
-        run.files += [part for source in others for part in source.parts if part not in run.files]
-        run.files += [path for path in job.attachments if path.name in SETTINGS_FILES and fits and settings]
-        run.name = _name(job, run, chain[0].main.source, alone=len(chains) == 1 and not job.shares_folder)
-        # Two fresh starts in one log without a clock can begin with the very same row.
-        while any(other.id == run.id and other.files[0] == run.files[0] for other in reading.runs):
-            run.id = hashlib.sha256(run.id.encode()).hexdigest()[: len(run.id)]
-        reading.runs.append(run)
-    if reading.runs:
-        attach_images(reading.runs[-1], job.attachments)
-    reading.passed_over += attach_hardware(reading.runs, parsed.hardware, options)
-    used = {file for run in reading.runs for file in run.files}
-    reading.passed_over += [why_unused(source, strays) for source in spare if source.parts[0] not in used]
-    make_names_unique(reading.runs)
-    return reading
+        The runs' series are good until the next call.
+        """
+        try:
+            self._take_new_bytes(final)
+            return self._runs()
+        except Exception as error:  # one bad job must not stop a year of others
+            self._outline = None
+            reason = f"it could not be read ({type(error).__name__}: {redact_text(str(error))})"
+            return Reading(passed_over=[PassedOver(self.job.folder, reason, serious=True, failure=True)])
 
+    def add_facts(self, run: Run, facts: dict[str, Any]) -> None:
+        """Derive one of the last reading's runs again, with facts from a beginning that its logs have lost."""
+        builder = self._builder_of[run]
+        before = builder.run().notices
+        builder.remember(facts)
+        again = builder.run()
+        run.series, run.config = {**run.series, **again.series}, {**run.config, **again.config}
+        run.notices = again.notices + [notice for notice in run.notices if notice not in before]
 
-def _chains_of(parsed: ParsedJob) -> tuple[list[Chain], list[Part]]:
-    parts: dict[Any, list[Part]] = {format: [] for format in FORMATS}
-    for part in parsed.parts:
-        parts[part.format].append(part)
-    consoles, states = parts.pop(TrainerConsole), parts.pop(TrainerState)
-    chains, strays = {}, [part for part in states if not part.launch.steps]
-    for format, own in parts.items():
-        starts, without_steps = join_ranks(own)
-        chains[format] = chain_launches(starts)
-        strays += without_steps
-    newest, copies = newest_states([part for part in states if part.launch.steps])
-    trainers = chains.pop(LlamaFactory)
-    trainers += [[Start([state])] for state in newest if not absorb_state(trainers, state)]
-    strays += copies + absorb_consoles(trainers, consoles)
-    return [chain for own in chains.values() for chain in own] + trainers, strays
+    def _take_new_bytes(self, final: bool) -> None:
+        sources = {source.path: source for source in self.job.sources}
+        for path, reader in self._readers.items():
+            reader.text.source = sources.get(path, reader.source)
+            reader.read(final)
+        self._attachments.read(self.job.attachments)
+        if final or self._outline != self._job_outline() or self._has_lagging_copy():
+            parse_needed(self.job.sources, lambda source: self._reader_of(source, final))
+            self._regroup(rebuild=final)
 
+    def _reader_of(self, source: Source, final: bool) -> SourceReader:
+        if source.path not in self._readers:
+            self._readers[source.path] = SourceReader(source, self._options, self._on_read)
+            self._readers[source.path].read(final)
+        return self._readers[source.path]
 
-def _other_ranks(chain: Chain, chains: list[Chain], spare: list[Source]) -> list[Source]:
-    """The unread logs of the chain's last launch. They end as the last run that wrote to them did."""
+    def _job_outline(self) -> object:
+        logged = [launch.outline() for reader in self._readers.values() for launch in reader.logged]
+        return logged, list(self.job.sources), self._attachments.settings
 
-    def belongs(source: Source, start: Start) -> bool:
+    def _has_lagging_copy(self) -> bool:
+        last_launches = [builder.launches[-1] for builder in self._builders]
         return any(
-            (source.rank is not None and source.family == part.source.family)
-            or (source.path.name == "error.log" and part.source.is_process_log)
-            for part in start.parts
+            len(copy.logged.steps) > len(launch.logged.steps) + _LAG_ROWS and Launch(launch.copies).main is copy
+            for launch in last_launches
+            for copy in launch.copies
         )
 
-    later = chains[chains.index(chain) + 1 :]
-    own = [source for source in spare if belongs(source, chain[-1]) and not any(belongs(source, c[-1]) for c in later)]
-    return sorted(own, key=lambda source: natural(source.path))
+    def _regroup(self, rebuild: bool) -> None:
+        """Decide again which launches make which run. A run in which only steps were added keeps its builder."""
+        readers = [self._readers[path] for path in sorted(self._readers, key=natural)]
+        runs, self._strays = group_into_runs([seen for reader in readers for seen in reader.launches()])
+        earlier = {builder.launches[0].logged: (builder, outline) for builder, outline in self._builders.items()}
+        in_file = facts_in(self._attachments.settings)
+        self._builders = {}
+        for launches in runs:
+            # Each launch rewrites the settings file, so it may describe a later run than this one.
+            fits = len(runs) == 1 or not contradict(in_file, launches[-1].facts, "total_steps", "seq_length")
+            settings = self._attachments.settings if fits else {}
+            outline = settings, [(seen.source, seen.logged.outline()) for own in launches for seen in own.everyone]
+            builder, known = earlier.get(launches[0].logged, (None, None))
+            if builder is None or rebuild or outline != known:
+                builder = RunBuilder(launches, settings, self._options)
+            self._builders[builder] = outline
+        self._outline = self._job_outline()
 
+    def _runs(self) -> Reading:
+        readers = self._readers.values()
+        reading = Reading(passed_over=[reader.problem for reader in readers if reader.problem])
+        spare = self._spare_sources()
+        witnesses = witnesses_of([builder.launches[-1] for builder in self._builders], spare)
+        self._builder_of, first_rows = {}, set()
+        for builder, others in zip(self._builders, witnesses, strict=True):
+            run = builder.run()
+            if not len(run.training_steps):
+                reason = "its steps hold no finite number; check that the job logs a loss or a reward"
+                reading.passed_over.append(PassedOver(run.files[0], reason, serious=True))
+                continue
+            device_logs = self.job.device_logs if others is witnesses[-1] else []
+            self._endings.settle(run, builder.launches[-1], others, device_logs, builder.secrets)
+            run.files += self._attachments.settings_files if builder.settings else []
+            run.name = name_of(self.job, run, builder.launches[0].main.source, alone=len(self._builders) == 1)
+            # Two fresh starts in one log without a clock can begin with the very same row.
+            while (run.id, run.sources[0]) in first_rows:
+                run.id = hashlib.sha256(run.id.encode()).hexdigest()[: len(run.id)]
+                run.launch_ids = [run.id]
+            first_rows.add((run.id, run.sources[0]))
+            self._builder_of[run] = builder
+            reading.runs.append(run)
+        for logged in (logged for reader in readers for logged in reader.logged):
+            logged.changed_from = UNCHANGED
+        if reading.runs:
+            self._attachments.attach_images(reading.runs[-1])
+            reading.passed_over += self._attachments.problems
+        reading.passed_over += attach_hardware(reading.runs, [reader.hardware for reader in readers if reader.hardware])
+        self._account_for_the_rest(spare, reading)
+        make_names_unique(reading.runs)
+        return reading
 
-def _name(job: Job, run: Run, source: Source, alone: bool) -> str:
-    if alone and not source.named:
-        return job.name
-    if source.title or alone:
-        return source.title or job.name
-    date = "" if run.clock == "file" else "-" + iso_date(run.started_at)[:10]
-    return (run.fact("job_name") or job.name) + date
+    def _spare_sources(self) -> list[Source]:
+        """Those that gave no run its steps or settings. They may hold an error."""
+        used = {seen.source.path for own in self._builders for launch in own.launches for seen in launch.everyone}
+        used |= {
+            path
+            for path, reader in self._readers.items()
+            if reader.problem or (reader.hardware and not reader.testimony.evidence)
+        }
+        return [source for source in self.job.sources if source.path not in used]
 
-
-def make_names_unique(runs: list[Run]) -> None:
-    taken: set[str] = set()
-    for run in runs:
-        name, number = run.name, 1
-        while run.name in taken:
-            number += 1
-            run.name = f"{name}-{number}"
-        taken.add(run.name)
+    def _account_for_the_rest(self, spare: list[Source], reading: Reading) -> None:
+        """Find the launches that died before their first step, and say why each other source is in no run."""
+        strays: dict[Path, list[SourceLaunch]] = defaultdict(list)
+        for stray in self._strays:
+            strays[stray.source.path].append(stray)
+        in_runs = {file for run in reading.runs for file in run.files}
+        unused = {source.path: source for source in spare if source.parts[0] not in in_runs}
+        relaunched = [
+            own[-1].source
+            for path, own in strays.items()
+            if self._readers[path].has_steps and own[-1].logged is self._readers[path].logged[-1]
+        ]
+        device_logs = [] if reading.runs else self.job.device_logs
+        for dead in self._endings.dead_launches(self.job, [*unused.values(), *relaunched], device_logs):
+            reading.failed_jobs.append(dead.job)
+            path = dead.sources[0].path if len(dead.sources) == 1 else self.job.folder
+            reason = f"its job died before it logged a step in a known format, of {dead.job.failure.headline()}"
+            reading.passed_over.append(PassedOver(path, reason, True, any(source.named for source in dead.sources)))
+            for source in dead.sources:
+                unused.pop(source.path, None)
+        if device_logs and self._endings.notice:
+            reading.passed_over.append(PassedOver(self.job.folder, self._endings.notice, serious=True))
+        reading.passed_over += [why_unused(s, strays[path], self._readers.get(path)) for path, s in unused.items()]
+        reading.passed_over += self._endings.problems

@@ -6,12 +6,14 @@ from pathlib import Path
 from warnings import warn
 
 from swanlab_ext.errors import SwanLabExtError
-from swanlab_ext.model.lineage import Lineage
+from swanlab_ext.model.history import History, HistoryIndex, Lineage, Relation, relate
+from swanlab_ext.model.notices import by_kind, count
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.discover import PassedOver, find_jobs
-from swanlab_ext.reading.job import Reading, make_names_unique, read_job
+from swanlab_ext.reading.job import JobReader, Reading
+from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.parse import OnRead
+from swanlab_ext.reading.source_text import OnRead
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -34,14 +36,22 @@ def read_runs(
     reading = read_paths(paths, ReadOptions(format, devices, seq_length, global_batch_size, tz, console))
     if not reading.runs:
         raise SwanLabExtError(why_no_run(paths, reading.passed_over))
-    for entry in reading.passed_over:
-        if entry.serious:
-            warn(f"{entry.path} was passed over: {entry.reason}.", stacklevel=2)
+    for message, _ in warnings_of(reading.passed_over):
+        warn(message, stacklevel=2)
     return reading.runs
 
 
 def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+
+
+def warnings_of(passed_over: Iterable[PassedOver]) -> list[tuple[str, bool]]:
+    """One for each kind of serious reason, and whether it makes the command fail."""
+    warnings = []
+    for first, *others in by_kind((entry for entry in passed_over if entry.serious), lambda entry: entry.reason):
+        more = f" The same holds for {count(len(others), 'other path')}; --json lists them." if others else ""
+        warnings.append((f"{first.path} was left out: {first.reason}.{more}", any(e.failure for e in [first, *others])))
+    return warnings
 
 
 def why_no_run(paths: list[Path], passed_over: list[PassedOver]) -> str:
@@ -57,24 +67,45 @@ def why_no_run(paths: list[Path], passed_over: list[PassedOver]) -> str:
 def read_paths(paths: list[Path], options: ReadOptions, on_read: OnRead = None) -> Reading:
     jobs, passed_over = find_jobs(paths)
     reading = Reading(passed_over=passed_over)
+    distinct = _DistinctRuns(reading.passed_over)
     for job in jobs:
-        part = read_job(job, options, on_read)
-        reading.passed_over += part.passed_over
-        for run in part.runs:
-            _add_unless_copy(reading, run)
+        own = JobReader(job, options, on_read).read()
+        reading.passed_over += own.passed_over
+        reading.failed_jobs += own.failed_jobs
+        for run in own.runs:
+            distinct.add(run, job.folder)
+    reading.runs = [run for run, _, _ in distinct.known.values()]
     make_names_unique(reading.runs)
     return reading
 
 
-def _add_unless_copy(reading: Reading, run: Run) -> None:
-    for place, other in enumerate(reading.runs):
-        if other.id.partition("-")[0] == run.id:
-            ours, theirs = Lineage.of(run), Lineage.of(other)
-            if not theirs.conflicts_with(run):
-                if ours.progress > theirs.progress:
-                    reading.runs[place], run, other = run, other, run
-                reading.passed_over.append(PassedOver(run.files[0], f"it is a copy of {other.files[0]}", serious=True))
+def copy_of(copy: str, original: str) -> PassedOver:
+    return PassedOver(Path(copy), f"it is a copy of {original}", serious=True)
+
+
+class _DistinctRuns:
+    """Keeps the most complete copy of each run."""
+
+    def __init__(self, passed_over: list[PassedOver]) -> None:
+        self.known: dict[str, tuple[Run, History, Path]] = {}
+        self._index = HistoryIndex()
+        self._passed_over = passed_over
+
+    def add(self, run: Run, job: Path) -> None:
+        history, lineage = History.of(run), Lineage.of(run)
+        for id in self._index.candidates(history):
+            other, known, its_job = self.known[id]
+            apart = its_job == job and not set(run.sources).isdisjoint(other.sources)  # the reader told them apart
+            if apart or relate(known, history, known_logs_exist=True) is Relation.OTHER:
+                continue
+            if history.last_step <= known.last_step:
+                self._passed_over.append(copy_of(run.sources[0], other.sources[0]))
                 return
-    if any(other.id == run.id for other in reading.runs):
-        run.id = Lineage.of(run).distinct_id(run.id)
-    reading.runs.append(run)
+            self._passed_over.append(copy_of(other.sources[0], run.sources[0]))
+            run.id = id
+            break
+        else:
+            while run.id in self.known:
+                run.id = lineage.distinct_id(run.id)
+        self.known[run.id] = run, history, job
+        self._index.add(run.id, run.launch_ids, lineage)

@@ -1,142 +1,138 @@
-"""Read a log as people really save it: any usual encoding, compressed, coloured, damaged or still growing."""
+"""Turn a file's bytes into clean lines, from any place at which an earlier reading stopped."""
 
 import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from io import BufferedReader
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from swanlab_ext import limits
-from swanlab_ext.errors import LimitError, SwanLabExtError
+from swanlab_ext.errors import LimitError
+from swanlab_ext.formats.base import Lines
 from swanlab_ext.formats.scan import CUT
 
-_BLOCK = 2**18
+BLOCK_BYTES = 2**18
+UNKNOWN_ENCODING = "utf-8-sig"  # what no listed encoding fits is read as UTF-8, with its stray bytes replaced
+DAMAGED_ARCHIVE = (EOFError, zlib.error, gzip.BadGzipFile)
+
+Bytes = BufferedReader | gzip.GzipFile
+
 _ANSI = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\([AB0])")
 _NUL_RUN = re.compile("\0+")
-_CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
-_HIGH_BYTES = bytes(range(128, 256))
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
-class LogText:
-    def __init__(self, path: Path, on_read: Callable[[int], None] | None = None, tail_bytes: int | None = None) -> None:
-        self.path = path
-        self.damage = ""
-        self._on_read = on_read
-        self._tail_bytes = tail_bytes
+@dataclass(frozen=True)
+class Place:
+    """How far a file has been read."""
 
-    def blocks(self) -> Iterator[str]:
-        """Clean text, in pieces that end where a line ends. An overlong line is shortened to just past the limit."""
-        held = ""
-        for block in self._decoded():
-            end = max(block.rfind("\n"), block.rfind("\r")) + 1
-            if end:
-                yield _clean(held + block[:end])
-                held = block[end:]
-            elif len(held) <= limits.LINE_CHARS:
-                held += block
-        if held:
-            yield _clean(held)
-
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Numbered lines, without the empty ones. A line whose end is missing ends in `CUT`."""
-        number = 1
-        for block in self.blocks():
-            if not block.endswith(("\n", "\r")):
-                block += CUT
-            lines = block.split("\n")
-            if "\r" in block or CUT in block:
-                for offset, line in enumerate(lines):
-                    pieces = line.replace(CUT, CUT + "\r").split("\r")
-                    yield from ((number + offset, piece) for piece in pieces if piece.strip(CUT))
-            else:
-                yield from (numbered for numbered in enumerate(lines, number) if numbered[1])
-            number += len(lines) - 1
-
-    def whole(self, limit: int) -> str:
-        pieces, size = [], 0
-        for block in self._decoded():
-            pieces.append(block)
-            size += len(block)
-            if size > limit:
-                raise LimitError(f"it is over {limit:,} characters long, far more than any real one")
-        return _clean("".join(pieces))
-
-    def _decoded(self) -> Iterator[str]:
-        raw = self._bytes()
-        first = next(raw, b"")
-        encoding = _wide_encoding(first)
-        if not encoding and _is_binary(first):
-            raise SwanLabExtError("it is a binary file, not a text log")
-        decode = codecs.getincrementaldecoder(encoding)("replace").decode if encoding else None
-        held = b""
-        for data in chain([first], raw):
-            if decode:
-                yield decode(data)
-                continue
-            data = held + data
-            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or len(data.rstrip(_HIGH_BYTES)) or len(data)
-            held = data[end:]
-            yield _decode_narrow(data[:end])
-        yield _decode_narrow(held)
-
-    def _bytes(self) -> Iterator[bytes]:
-        with self.path.open("rb") as file:
-            start = file.peek(4)[:4]
-            compressed = start[:2] == b"\x1f\x8b"
-            if self._tail_bytes and not compressed and not _wide_encoding(start):
-                file.seek(max(self.path.stat().st_size - self._tail_bytes, 0))
-            stream = gzip.GzipFile(fileobj=file) if compressed else file
-            position = file.tell()
-            try:
-                while data := stream.read1(_BLOCK):
-                    if self._on_read:
-                        self._on_read(file.tell() - position)
-                        position = file.tell()
-                    yield data
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                self.damage = f"{self.path.name} is damaged or cut short ({error}); it was read as far as possible"
+    offset: int = 0
+    encoding: str | None = None  # None while all was ASCII, which tells nothing
+    decoder_state: tuple[bytes, int] | None = None
+    held: str = ""  # a line that waits for its end
+    line_number: int = 1
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if start.startswith(mark) and (0 in start[:4096] or len(start) <= 4):
-            return encoding
-    even, odd = start[0:400:2], start[1:400:2]
-    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros and zeros.count(0) > 0.7 * len(zeros) and letters.count(0) < 0.1 * len(letters):
-            return encoding
-    return None
+def unpacked(file: BufferedReader) -> Bytes:
+    return gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
 
 
-def _is_binary(start: bytes) -> bool:
-    sample = start[:8192].replace(b"\0", b"")
-    return len(sample) - len(sample.translate(None, _CONTROL_BYTES)) > max(8, 0.04 * len(sample))
+def encoding_of(sample: bytes) -> str:
+    # A sample must end between two characters: at a line's end, and in UTF-16 at an even length.
+    sample = sample[: sample.rfind(b"\n") + 1] or sample
+    wide = ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in sample else []
+    best = from_bytes(sample + bytes(len(sample) % 2), cp_isolation=["utf_8", "gb18030", *wide]).best()
+    return best.encoding if best else UNKNOWN_ENCODING
 
 
-def _decode_narrow(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return "\n".join(map(_decode_line, data.split(b"\n")))
+def read_blocks(file: Bytes, place: Place, final: bool, stop: int = 2**62) -> Iterator[tuple[str, Place]]:
+    """Text in pieces that end where a line ends, each with the place after it. `final`: no more bytes will come."""
+    file.seek(place.offset)
+    waiting = b""
+    while True:
+        new = file.read1(min(BLOCK_BYTES, stop - place.offset - len(waiting)))
+        data, waiting = waiting + new, b""
+        if place.encoding is None and (new or not final) and len(data) < BLOCK_BYTES:
+            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1  # half a line is too little to tell the encoding
+            data, waiting = data[:end], data[end:]
+        if data:
+            text, place = _decode(data, place)
+            yield text, place
+        if not new:
+            return
 
 
-def _decode_line(line: bytes) -> str:
-    # GBK may take an ASCII letter as a character's second byte, so a few stray bytes must not pass for it.
-    chinese = len(line) - len(line.translate(None, _HIGH_BYTES)) >= 8
-    for encoding in ("utf-8", "gbk" if chinese else "gb2312"):
-        try:
-            return line.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return line.decode(errors="replace")
+def _decode(data: bytes, place: Place) -> tuple[str, Place]:
+    encoding = place.encoding or (None if data.isascii() and b"\0" not in data else encoding_of(data))
+    decoder = codecs.getincrementaldecoder(encoding or "ascii")("replace")
+    if place.decoder_state:
+        decoder.setstate(place.decoder_state)
+    text = decoder.decode(data)
+    end = max(text.rfind("\n"), text.rfind("\r")) + 1
+    text, held = (place.held + text[:end], text[end:]) if end else ("", place.held + text)
+    held = _NUL_RUN.sub(CUT, held)[: limits.LINE_CHARS + 1]
+    state = decoder.getstate() if encoding else None
+    return text, Place(place.offset + len(data), encoding, state, held, place.line_number + text.count("\n"))
+
+
+def split_lines(path: Path, text: str, first_number: int) -> Lines:
+    """The lines of `text`, without colours. One whose end is missing ends in `CUT`."""
+    text = _clean(text if text.endswith(("\n", "\r")) else text + CUT)
+    texts = text.removesuffix("\n").split("\n")
+    lines = Lines(path, texts, range(first_number, first_number + len(texts)))
+    lengths = set(map(len, texts))
+    is_plain = not lengths & {0, limits.WANDB_LINE_CHARS} and max(lengths) <= limits.LINE_CHARS
+    if is_plain and "\r" not in text and CUT not in text:
+        return lines
+    kept, numbers = [], []
+    for number, line in zip(lines.numbers, texts, strict=True):
+        for piece in line.replace(CUT, CUT + "\r").split("\r"):
+            if len(piece) > limits.LINE_CHARS:
+                lines.overlong.append(number)
+            elif piece.strip(CUT):
+                kept.append(piece.removesuffix(CUT) + CUT if len(piece) == limits.WANDB_LINE_CHARS else piece)
+                numbers.append(number)
+    return replace(lines, texts=kept, numbers=numbers)
+
+
+def whole_text(path: Path, limit: int) -> str:
+    with path.open("rb") as file:
+        data = unpacked(file).read(limit + 1)
+    if len(data) > limit:
+        raise LimitError(f"it is over {limit:,} bytes long, far more than any real one")
+    return _clean(data.decode(encoding_of(data), "replace"))
+
+
+def last_lines(path: Path, size: int) -> Lines:
+    """The lines in about the last `size` bytes. They are numbered from the first of those bytes."""
+    with path.open("rb") as packed:
+        file = unpacked(packed)
+        start = file.read(4096)
+        encoding = encoding_of(start) if b"\0" in start else None
+        offset = _offset_of_last(file, size)
+        file.seek(offset)
+        data = (start[:2] if encoding == "utf_16" and offset else b"") + file.read(size + 1)
+    whole_lines = data.partition(b"\n")[2] if offset and not encoding else data
+    encoding = encoding or ("ascii" if whole_lines.isascii() else encoding_of(whole_lines))
+    return split_lines(path, whole_lines.decode(encoding, "replace"), 1 if whole_lines is data else 2)
+
+
+def lines_before_last(path: Path, size: int) -> int:
+    """How many lines precede those that `last_lines` gives."""
+    with path.open("rb") as packed:
+        file = unpacked(packed)
+        offset = _offset_of_last(file, size)
+        file.seek(0)
+        blocks = (file.read(min(BLOCK_BYTES, offset - start)) for start in range(0, offset, BLOCK_BYTES))
+        return sum(block.count(b"\n") for block in blocks)
+
+
+def _offset_of_last(file: Bytes, size: int) -> int:
+    return max(file.seek(0, 2) - size, 0) // 2 * 2  # even, for UTF-16
 
 
 def _clean(text: str) -> str:

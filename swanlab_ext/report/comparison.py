@@ -2,7 +2,8 @@
 
 from swanlab_ext.analysis.alignment import Comparison, Difference, Errors
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run, Series
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 from swanlab_ext.report.document import Block, Document, Heading, Paragraph, Plot, Table, settings_table
 
 

@@ -6,14 +6,17 @@ from typing import Any
 
 from swanlab_ext.analysis import basics
 from swanlab_ext.errors import SwanLabExtError, UsageError
+from swanlab_ext.formats import has_fixed_length
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import FLAGS, as_config
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.discover import PassedOver
-from swanlab_ext.reading.job import Reading, make_names_unique
+from swanlab_ext.reading.endings import failure_in
+from swanlab_ext.reading.job import Reading
+from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.parse import OnRead
 from swanlab_ext.reading.paths import read_paths, why_no_run
+from swanlab_ext.reading.source_text import OnRead
 from swanlab_ext.store.runfile.reader import find_run_files, join_resumed, read_run_file
 
 _SHORT_NAMES = {label.lower(): name for name, label in (basics.COUNTS | basics.TEXTS).items() if " " not in label}
@@ -40,7 +43,13 @@ def parse_facts(assignments: tuple[str, ...]) -> dict[str, Any]:
     return facts
 
 
-def load_runs(paths: list[Path], options: ReadOptions, facts: dict[str, Any], on_read: OnRead = None) -> Reading:
+def load_runs(
+    paths: list[Path],
+    options: ReadOptions,
+    facts: dict[str, Any],
+    on_read: OnRead = None,
+    with_failed_jobs: bool = False,
+) -> Reading:
     options = replace(options, console=False, **{n: facts[n] for n in FLAGS if n in facts})
     run_files = {path: find_run_files(path) for path in paths}
     reading = read_paths([path for path in paths if run_files[path] != [path]], options, on_read)
@@ -55,8 +64,9 @@ def load_runs(paths: list[Path], options: ReadOptions, facts: dict[str, Any], on
             reading.passed_over.append(PassedOver(run.files[0], "it holds no metric", serious=True))
         elif run.id not in from_logs:  # else it is the backfill of a log that is here too
             _apply_flags(run, options)
+            run.failure = run.failure or (failure_in(run.error) if run.state != "finished" else None)
             reading.runs.append(run)
-    if not reading.runs:
+    if not reading.runs and not (with_failed_jobs and reading.failed_jobs):
         raise SwanLabExtError(why_no_run(paths, reading.passed_over))
     for run in reading.runs:
         run.config.update(as_config(facts))
@@ -86,7 +96,7 @@ def _apply_flags(run: Run, options: ReadOptions) -> None:
     times = times.take(times.values > 0)
     if (batch := run.fact("global_batch_size")) and len(times):
         run.series.setdefault(metrics.SAMPLES_PER_S, times.with_values(metrics.samples_per_second(batch, times.values)))
-        by_length = options.seq_length or (run.fact("seq_length") and run.format != "mindspeed-mm")
+        by_length = options.seq_length or (run.fact("seq_length") and has_fixed_length(run.format))
         if by_length and run.fact("devices") and metrics.TOKENS_PER_S not in run.series:
             rates = metrics.tokens_per_second_per_device(
                 batch * run.fact("seq_length"), times.values, run.fact("devices")
@@ -94,4 +104,4 @@ def _apply_flags(run: Run, options: ReadOptions) -> None:
             run.series[metrics.TOKENS_PER_S] = times.with_values(rates)
             formula = {"tokens_formula": metrics.LENGTH_FORMULA, "tokens_upper_bound": run.fact("variable_length")}
             run.config.update(as_config(formula))
-            run.notices = [notice for notice in run.notices if not notice.startswith("Left out for lack")]
+            run.notices = [notice for notice in run.notices if not notice.startswith("Cannot compute perf/")]

@@ -3,10 +3,13 @@
 from rich.console import Console
 
 from swanlab_ext.importing.outcome import BackfillResult, RunOutcome
+from swanlab_ext.model.notices import by_kind
 from swanlab_ext.report.document import Table, number
 from swanlab_ext.report.terminal import print_table, text
 
 _COLUMNS = ["Name", "Format", "Steps", "Last", "Throughput", "State", "Warnings", "Result"]
+_FILES_LISTED = 10
+_ALIKE_LISTED = 3
 
 
 def print_outcomes(console: Console, result: BackfillResult, with_files: bool) -> None:
@@ -16,12 +19,17 @@ def print_outcomes(console: Console, result: BackfillResult, with_files: bool) -
         return
     for run in result.runs:
         console.print(text(f"\n{run.name}", "bold"))
-        for file in run.files:
+        for file in run.files[:_FILES_LISTED]:
             console.print(text(f"  {file}"), soft_wrap=True)
+        if len(run.files) > _FILES_LISTED:
+            console.print(text(f"  and {len(run.files) - _FILES_LISTED:,} more; --json lists all"))
     if result.passed_over:
-        console.print(text("\nPassed over", "bold"))
-    for entry in result.passed_over:
-        console.print(text(f"  {entry.path}: {entry.reason}"), soft_wrap=True)
+        console.print(text("\nLeft out", "bold"))
+    for alike in by_kind(result.passed_over, lambda entry: entry.reason):
+        for entry in alike[:_ALIKE_LISTED]:
+            console.print(text(f"  {entry.path}: {entry.reason}"), soft_wrap=True)
+        if len(alike) > _ALIKE_LISTED:
+            console.print(text(f"  and {len(alike) - _ALIKE_LISTED:,} more for the same reason; --json lists all"))
 
 
 def _row(run: RunOutcome) -> list[str]:

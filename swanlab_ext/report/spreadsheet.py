@@ -6,7 +6,8 @@ from typing import IO
 import numpy as np
 
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run, iso_date, merged_steps
+from swanlab_ext.model.run import Run, iso_date
+from swanlab_ext.model.series import merged_steps
 
 _ROWS_AT_ONCE = 10_000
 

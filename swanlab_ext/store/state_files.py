@@ -7,10 +7,8 @@ from typing import Any
 
 from swanlab_ext.errors import SwanLabExtError
 
-VERSION = 1
 
-
-def load(path: Path) -> dict[str, Any] | None:
+def load(path: Path, newest: int = 1) -> dict[str, Any] | None:
     """None if the file is missing or damaged: whatever it recorded is then worked out again."""
     try:
         content = json.loads(path.read_bytes())
@@ -18,15 +16,15 @@ def load(path: Path) -> dict[str, Any] | None:
         return None
     if not isinstance(content, dict) or not isinstance(version := content.pop("version", None), int):
         return None
-    if version > VERSION:
+    if version > newest:
         raise SwanLabExtError(f"{path} was written by a newer swanlab-ext (format {version}); upgrade to go on.")
     return content
 
 
-def save(path: Path, content: dict[str, Any]) -> None:
+def save(path: Path, content: dict[str, Any], version: int = 1) -> None:
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        unfinished.write_text(json.dumps({"version": VERSION, **content}))
+        unfinished.write_text(json.dumps({"version": version, **content}))
         os.replace(unfinished, path)
     finally:
         unfinished.unlink(missing_ok=True)

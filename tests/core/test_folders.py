@@ -83,11 +83,10 @@ def test_every_nodes_copy_of_the_steps_is_one_run():
     assert [len(run.files) for run in swanlab_ext.read_runs(["job", "verl"])] == [2, 2]
 
 
-def test_only_the_first_and_last_of_many_ranks_are_read(opened):
+def test_only_the_first_and_last_of_many_ranks_are_parsed():
     make_logs.mindformers(Path("job"), Job(devices=16), stages=2)
-    opened.clear()
-    swanlab_ext.read_runs("job")
-    assert {Path(file).name for file in opened if "worker_" in file} == {"worker_0.log", "worker_15.log"}
+    (joined,) = swanlab_ext.read_runs("job")
+    assert {Path(file).name for file in joined.sources if "worker_" in file} == {"worker_0.log", "worker_15.log"}
 
 
 def test_an_error_is_found_in_any_rank_but_not_from_an_earlier_launch():
@@ -129,11 +128,11 @@ def test_weights_data_pipes_and_loops_are_passed_over(opened):
     os.symlink("itself", "job/itself")
     opened.clear()
     result = cli("backfill", "job", "--dry-run")
-    assert not [file for file in opened if file.endswith((*closed, "plog-1.log"))]
+    assert not [file for file in opened if file.endswith(tuple(closed))]
     for expected in (
         "run_log-N2-WS16.txt",
         "named like weights",
-        "plog: folders of this name",
+        "global_step_5: folders of this name",
         "it is a pipe",
         "loop: it is a link",
     ):

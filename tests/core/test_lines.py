@@ -28,13 +28,14 @@ def test_a_missing_loss_or_a_nan_norm_marks_the_step():
         [
             classic(1),
             classic(2, "grad norm: 0.0 |"),
-            classic(3, "lm loss: 2.0 | grad norm: nan |"),
-            classic(4, "lm loss: INF |"),
+            classic(3, "grad norm: 0.0 |"),
+            classic(4, "lm loss: 2.0 | grad norm: nan |"),
+            classic(5, "lm loss: INF |"),
         ]
     )
-    assert points(run, "health/nonfinite") == {2: 1, 3: 1, 4: 1}
-    assert points(run, "train/loss") == {1: 2.5, 3: 2.0}
-    assert points(run, "train/grad_norm") == {1: 1.0, 2: 0.0}
+    assert points(run, "health/nonfinite") == {2: 1, 3: 1, 4: 1, 5: 1}
+    assert points(run, "train/loss") == {1: 2.5, 4: 2.0}
+    assert points(run, "train/grad_norm") == {1: 1.0, 2: 0.0, 3: 0.0}
 
 
 def test_the_time_unit_and_the_batch_size_are_each_lines_own():
@@ -46,7 +47,7 @@ def test_a_missing_input_is_named_and_never_guessed():
     run = read_lines([classic(1)], devices=2)
     assert TOKENS not in run.series
     assert [notice for notice in run.notices if "--" in notice] == [
-        f"Left out for lack of an input: {TOKENS}. Give --seq-length"
+        f"Cannot compute {TOKENS}: the log does not say enough. Give --seq-length"
     ]
 
 

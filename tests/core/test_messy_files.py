@@ -176,7 +176,7 @@ def test_a_dump_nested_too_deeply_is_left_out():
 def test_unusable_settings_are_refused_and_the_run_is_kept(lines):
     log.write(Path("job/exp-config.yaml"), lines)
     log.write(Path("job/train.log"), log.megatron(log.Job()))
-    with pytest.warns(UserWarning, match="exp-config.yaml was passed over") as caught:
+    with pytest.warns(UserWarning, match="exp-config.yaml was left out") as caught:
         (run,) = swanlab_ext.read_runs("job")
     assert run.state == "finished"
     assert "hunter2" not in str(caught[0].message)

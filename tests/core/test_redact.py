@@ -1,4 +1,10 @@
+from pathlib import Path
+
 import pytest
+import synthetic as log
+from support.commands import cli
+from support.logs import read_lines
+from support.stored import all_bytes, stored_run
 
 from swanlab_ext.redact import redact_config, redact_text
 
@@ -65,3 +71,76 @@ def test_credentials_in_text(text, masked):
 def test_a_value_can_show_that_a_token_is_no_secret():
     config = {"tool_token": "<tool>", "chi2_token": 1.5, "password": 1234}
     assert redact_config(config) == config | {"password": "***"}
+
+
+LEAKS = [
+    "['train.py', '--wandb_api_key', 'SECRET', '--lr', '1e-5']",
+    '["--hub-token", "SECRET"]',
+    "{'name': 'HF_TOKEN', 'value': 'SECRET'}",
+    "secrets: {'wandb': 'SECRET', 'obs': 'SECRET'}",
+    "api_keys=['SECRET', 'SECRET']",
+    "secrets.wandb=SECRET",
+    "os.environ['WANDB_API_KEY'] = 'SECRET'",
+    "https://oapi.dingtalk.com/robot/send?access_token=SECRET",
+    "https://open.feishu.cn/open-apis/bot/v2/hook/SECRET",
+    "https://qyapi.weixin.qq.com/cgi-bin/webhook/send?key=SECRET",
+    "https://hooks.slack.com/services/T000/B000/SECRET",
+    "--notify dingtalk://SECRET",
+    "webhook_url: https://example.invalid/SECRET",
+    "wandb login --relogin SECRET",
+    "swanlab login -k SECRET",
+    "huggingface-cli login --token SECRET",
+    "wandb.login(key='SECRET')",
+    'swanlab.login("SECRET")',
+    "docker login -u me -p SECRET registry.example.invalid",
+    "echo SECRET | docker login --password-stdin",
+    "obsutil config -i=SECRET -k=SECRET -e=obs.example.invalid",
+    "obsutil cp a obs://b -k SECRET",
+    "curl -s -u me:SECRET https://example.invalid",
+    "curl --user 'me:SECRET' https://example.invalid",
+    "sshpass -p SECRET ssh node1",
+    "aws configure set aws_secret_access_key SECRET",
+    "export http_proxy=me:SECRET@proxy.example.invalid:8080",
+    "https_proxy me:SECRET@192.0.2.1:3128",
+    "Authorization: Token SECRET",
+    "-H 'Proxy-Authorization: Basic SECRET'",
+    "{'authorization': 'AWS4-HMAC-SHA256 SECRET'}",
+    "X-Auth-Token: SECRET",
+    "x-api-key: SECRET",
+    "env:\n  - name: WANDB_API_KEY\n    value: SECRET",
+    "secrets:\n  wandb: SECRET\n  cloud:\n    user: SECRET",
+    "api_keys:\n  - SECRET",
+    "-----BEGIN RSA PRIVATE KEY-----\nSECRET\nSECRET\n-----END RSA PRIVATE KEY-----",
+]
+
+
+@pytest.mark.parametrize("shape", LEAKS)
+def test_usual_shapes_never_reach_the_console(shape):
+    lines = shape.replace("SECRET", "madeUp0123456789abcd").splitlines()
+    console = [text for _, _, text in read_lines(lines, ["lr: 1e-5"], log.megatron(log.Job())).console]
+    assert "madeUp" not in "".join(console) and "lr: 1e-5" in console
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step:1 - val-core/gsm8k/acc/mean@1:0.25 - val/reward@8:0.5",
+        "git@github.com:team/repo.git",
+        "login node: ln01, port -1",
+        "GPU util -k 5",
+        "tokens: 4096 | max_tokens: 128 | key_dim: 64",
+        "curl https://example.invalid/data.tar",
+    ],
+)
+def test_ordinary_lines_are_kept(text):
+    assert redact_text(text) == text
+
+
+def test_settings_nested_under_a_secret_name_never_reach_the_run_folder():
+    settings = ["secrets:", "  wandb: made-up-1", "api_keys: {judge: made-up-2}", "lr: 0.5", "env:"]
+    settings += ["  - {name: HF_TOKEN, value: made-up-3}", "  - {name: NNODES, value: two}"]
+    log.write(Path("job/exp-config.yaml"), settings)
+    log.write(Path("job/train.log"), ["using made-up-1 and made-up-3"], log.megatron(log.Job()))
+    cli("backfill", "job", "--mode", "local")
+    assert b"made-up" not in all_bytes()
+    assert (stored_run().config["lr"], stored_run().config["env"][1]["value"]) == (0.5, "two")

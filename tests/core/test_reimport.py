@@ -81,7 +81,7 @@ def test_a_rollback_or_other_flags_replace_it_in_place():
 def test_an_older_copy_never_replaces_the_longer_log():
     write(Path("jobs/a/train.log"), log.megatron(JOB))
     write(Path("jobs/b/train.log"), log.megatron(replace(JOB, last=10)))
-    assert backfill("jobs") == ["imported", "up to date"]
+    assert backfill("jobs") == ["imported"]
     assert len(stored_run().values["train/loss"]) == 40
 
 

@@ -10,13 +10,14 @@ from swanlab_ext.cli import main
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
+CASES = ROOT / "tests" / "cases"
 EXAMPLES = ROOT / "examples"
 COMMAND = [sys.executable, "-m", "swanlab_ext"]
 
 
 def cli(*arguments, status=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    assert status in (None, result.exit_code), result.output
     return result
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Floats, Run, Series
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Floats, Series
 from swanlab_ext.store.runfile.writer import image_file
 
 _POINTS_PER_FILE = 20_000

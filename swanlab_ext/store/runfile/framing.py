@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from swanlab_ext.errors import SwanLabExtError
-from swanlab_ext.model.run import Ints, Series
+from swanlab_ext.model.series import Ints, Series
 
 _FILE_HEADER = b":SWL\xd6\xe1\x02"
 _BLOCK = 32768

@@ -9,14 +9,16 @@ import numpy as np
 
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.model import metrics
-from swanlab_ext.model.lineage import Lineage
-from swanlab_ext.model.run import Run, Series
+from swanlab_ext.model.history import Lineage
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 from swanlab_ext.store import state_files
 from swanlab_ext.store.runfile.writer import Placement
 
 MANIFEST_FILE = "swanlab-ext.json"
+_VERSION = 2
 # They change when a log is only copied: a log without a clock is dated by its file.
-_INCIDENTAL = ("run/started_at", "run/finished_at", "run/notices")
+_INCIDENTAL = ("run/started_at", "run/finished_at", "run/notices", "run/failure_file")
 
 
 @dataclass
@@ -33,17 +35,24 @@ class Manifest:
     superseded: list[str] = field(default_factory=list)  # earlier server ids, oldest first
     dashboard: bool = False
     size: int = 0  # of the run file
+    # Format 1 lacks these.
+    sources: list[str] = field(default_factory=list)
+    launch_ids: list[str] = field(default_factory=list)
+    placement: str = ""
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest | None":
-        content = state_files.load(folder / MANIFEST_FILE)
+        content = state_files.load(folder / MANIFEST_FILE, _VERSION)
+        if not content:
+            return None
         try:
-            return content and cls(**{**content, "lineage": Lineage(**content["lineage"])}) or None
-        except (TypeError, KeyError):
+            history = {key: tuple(entry) for key, entry in content["history"].items()}
+            return cls(**{**content, "history": history, "lineage": Lineage(**content["lineage"])})
+        except (TypeError, KeyError, AttributeError):
             raise SwanLabExtError(f"{folder / MANIFEST_FILE} is damaged; remove its folder and import again.") from None
 
     def save(self, folder: Path) -> None:
-        state_files.save(folder / MANIFEST_FILE, asdict(self))
+        state_files.save(folder / MANIFEST_FILE, {**vars(self), "lineage": vars(self.lineage)}, _VERSION)
 
     def is_whole(self, folder: Path) -> bool:
         run_file = folder / f"run-{self.id}.swanlab"

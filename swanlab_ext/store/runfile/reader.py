@@ -3,16 +3,21 @@
 import os
 from array import array
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import as_config, facts_in
-from swanlab_ext.model.run import Run, Series, State, later_wins, set_nonfinite_aside
+from swanlab_ext.model.failure import Failure
+from swanlab_ext.model.run import Run, State, join_launches, set_nonfinite_aside
+from swanlab_ext.model.series import Series
 from swanlab_ext.plain import flatten, plain
+from swanlab_ext.store import yaml_text
 from swanlab_ext.store.runfile.framing import read_records
 from swanlab_ext.store.sdk import record_class
 
@@ -36,31 +41,59 @@ def stored_config(run_file: Path, payload: bytes) -> dict[str, Any]:
     """The file beside the run wins over the path in its record, which is of the machine that trained."""
     file = run_file.parent / "files" / "config.yaml"
     try:
-        entries = yaml.load(
-            payload or (file.read_bytes() if file.exists() else b""), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        )
+        entries = yaml.load(payload or (file.read_bytes() if file.exists() else b""), yaml_text.Loader)
         ordered = sorted((entries or {}).items(), key=lambda item: item[1].get("sort", 0))
         return plain({key: entry["value"] for key, entry in ordered})
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, SwanLabExtError):
         raise SwanLabExtError(f"{file} is not a SwanLab config; restore it, or remove it to go on without.") from None
 
 
-def read_run_file(path: Path) -> Run:
-    record = record_class()()
+class _Columns:
+    """Points by key. Most keys have the same steps and times, which are then held once."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, tuple[array[int], array[float], array[float]]] = {}
+        self._by_first_point: dict[tuple[int, float], tuple[array[int], array[float]]] = {}
+
+    def add(self, key: str, step: int, time: float, value: float) -> None:
+        if key not in self._columns:
+            self._columns[key] = (*self._by_first_point.setdefault((step, time), (array("q"), array("d"))), array("d"))
+        steps, times, values = self._columns[key]
+        place = len(values)
+        if place < len(steps) and (steps[place] != step or times[place] != time):
+            steps, times, values = self._columns[key] = steps[:place], times[:place], values
+        if place == len(steps):
+            steps.append(step)
+            times.append(time)
+        values.append(value)
+
+    def series(self) -> dict[str, Series]:
+        shared: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+        series = {}
+        for key, (steps, times, values) in self._columns.items():
+            rows = np.asarray(steps)[: len(values)], np.asarray(times)[: len(values)]
+            rows = shared.setdefault((id(steps), len(values)), rows)
+            series[key] = Series.of(rows[0], values, rows[1])
+        return series
+
+
+def read_run_file(path: Path, everything: bool = False) -> Run:
+    """With `everything`, also the console and the images."""
+    parse = record_class().FromString
     run = Run(name=path.parent.name, format="swanlab", files=[path])
-    columns: dict[str, tuple[array[int], array[float], array[float]]] = {}
-    payload, ended = b"", False
-    for raw in read_records(path):
-        record.ParseFromString(raw)
+    columns, payload, ended = _Columns(), b"", False
+    for record in map(parse, read_records(path)):
         kind = record.WhichOneof("record_type")
         if kind == "scalar":
             point = record.scalar
-            column, time = columns.get(point.key), point.timestamp
-            if column is None:
-                column = columns[point.key] = (array("q"), array("d"), array("d"))
-            column[0].append(point.step)
-            column[1].append(point.value.number)
-            column[2].append(time.seconds + time.nanos / 1e9)
+            time = point.timestamp
+            columns.add(point.key, point.step, time.seconds + time.nanos / 1e9, point.value.number)
+        elif kind == "log" and everything:
+            run.console.append((record.log.epoch, record.log.timestamp.ToMicroseconds() / 1e6, record.log.line))
+        elif kind == "media" and everything and record.media.value.items:
+            with suppress(OSError):
+                file = path.parent / "media" / "image" / Path(record.media.value.items[0].filename).name
+                run.images[record.media.key] = file.read_bytes()
         elif kind == "start":
             run.id, run.name = record.start.id, record.start.name or run.name
             run.started_at = record.start.started_at.ToMicroseconds() / 1e6
@@ -68,14 +101,15 @@ def read_run_file(path: Path) -> Run:
             run.state, run.error, ended = STATES.get(record.finish.state, "aborted"), record.finish.error, True
         elif kind == "save" and record.save.type == CONFIG_SAVE:
             payload = record.save.payload
-    run.series = {key: Series.of(*column) for key, column in columns.items()}
+    run.series = columns.series()
     set_nonfinite_aside(run.series)
     run.finished_at = max((float(points.times.max()) for points in run.series.values()), default=run.started_at)
     config = flatten(stored_config(path, payload))
     run.config = config if "run/framework" in config else {**as_config(facts_in(config)), **config}
     run.format = str(run.fact("framework") or config.get("FRAMEWORK") or run.format)
     if "estimated" in str(run.fact("times")):
-        run.clock = "estimated"
+        run.clock = "file" if "file" in run.fact("times") else "estimated"
+    run.failure = Failure.from_config(config)
     if isinstance(notices := config.get("run/notices"), list):
         run.notices = [str(notice) for notice in notices]
     return run
@@ -90,7 +124,7 @@ def join_resumed(runs: Iterable[Run]) -> list[Run]:
             checkpoint = run.fact("resumed_from_step") or int(run.training_steps[0]) - 1
             if metrics.RESTART not in run.series:
                 run.series[metrics.RESTART] = Series.of(run.training_steps[:1], [1.0], [run.started_at])
-            run.series = later_wins(earlier.series, run.series, checkpoint)
+            run.series = join_launches([earlier.series, run.series], [checkpoint])
             run.started_at, run.files = earlier.started_at, earlier.files + run.files
         elif earlier and len(run.training_steps) <= len(earlier.training_steps):
             continue

@@ -11,6 +11,7 @@ import yaml
 from swanlab_ext import limits
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
+from swanlab_ext.store import yaml_text
 from swanlab_ext.store.runfile.framing import RunFileWriter
 from swanlab_ext.store.sdk import record_class
 
@@ -66,8 +67,7 @@ def image_file(data: bytes) -> str:
 
 def config_text(config: dict[str, Any]) -> bytes:
     entries = {key: {"value": value, "desc": "", "sort": place} for place, (key, value) in enumerate(config.items())}
-    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    return yaml.dump(entries, Dumper=dumper, allow_unicode=True, sort_keys=False).encode()
+    return yaml.dump(entries, Dumper=yaml_text.Dumper, allow_unicode=True, sort_keys=False).encode()
 
 
 def timestamp(time: float) -> dict[str, int]:

@@ -4,14 +4,15 @@ import json
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
-from email.utils import parsedate_to_datetime
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 _send = HTTPAdapter.send
 _PASSING = (408, 425, 429)
@@ -232,10 +233,6 @@ def _latest_steps(summary: dict[str, Any]) -> dict[str, int]:
 
 
 def _retry_after(response: requests.Response | None) -> float:
-    value = response.headers.get("Retry-After", "") if response is not None else ""
-    if re.fullmatch(r"\d+(\.\d+)?", value):
-        return float(value)
-    try:
-        return max((parsedate_to_datetime(value) - datetime.now(timezone.utc)).total_seconds(), 0)
-    except (ValueError, TypeError):
-        return 0
+    with suppress(InvalidHeader):
+        return Retry().parse_retry_after(response.headers.get("Retry-After", "0")) if response is not None else 0
+    return 0

@@ -13,6 +13,8 @@ from swanlab.sdk.internal.core_python.transport import sender
 from swanlab.sdk.internal.probe_python.environment import requirements
 from swanlab.sdk.internal.run.components import config
 
+from swanlab_ext.store import yaml_text
+
 _NAME, _VERSION = (re.compile(rf"^{field}: *(\S+)", re.MULTILINE) for field in ("Name", "Version"))
 
 
@@ -45,20 +47,19 @@ def packages_listed_in_process() -> Iterator[None]:
 
 
 def use_libyaml() -> None:
-    if yaml.__with_libyaml__:
-        config.dump_config = _dump_config
-        sender.yaml = SimpleNamespace(safe_load=_load_config, YAMLError=yaml.YAMLError)
+    config.dump_config = _dump_config
+    sender.yaml = SimpleNamespace(safe_load=_load_config, YAMLError=yaml.YAMLError)
 
 
 def _dump_config(content: dict[str, object]) -> str:
     try:
-        return yaml.dump(content, Dumper=yaml.CSafeDumper, allow_unicode=True)
+        return yaml.dump(content, Dumper=yaml_text.Dumper, allow_unicode=True)
     except UnicodeError:  # a lone surrogate, which only PyYAML's own emitter can escape
         return yaml.safe_dump(content, allow_unicode=True)
 
 
 def _load_config(text: str) -> object:
     try:
-        return yaml.load(text, yaml.CSafeLoader)
+        return yaml.load(text, yaml_text.Loader)
     except yaml.YAMLError:  # likewise
         return yaml.safe_load(text)

@@ -1,0 +1,179 @@
+"""Read a job, and store its runs as experiments. This is the work that `--jobs` spreads over processes."""
+
+import hashlib
+import sqlite3
+from dataclasses import astuple
+
+import numpy as np
+
+from swanlab_ext import limits
+from swanlab_ext.errors import SwanLabExtError
+from swanlab_ext.importing import merge
+from swanlab_ext.importing.catalog import Catalog, Entry
+from swanlab_ext.importing.memory import Results
+from swanlab_ext.importing.outcome import UP_TO_DATE, RunOutcome
+from swanlab_ext.importing.plan import ImportPlan
+from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import PREFIX
+from swanlab_ext.model.history import Lineage
+from swanlab_ext.model.run import Run
+from swanlab_ext.reading.discover import Job
+from swanlab_ext.reading.job import JobReader
+from swanlab_ext.reading.names import make_names_unique
+from swanlab_ext.reading.source_text import OnRead
+from swanlab_ext.store.logdir import stem_of
+from swanlab_ext.store.runfile.manifest import Manifest, digest_of, history_of
+from swanlab_ext.store.sdk import record_class
+
+_MARKS = (metrics.NONFINITE, metrics.RESTART)
+
+
+class Importer:
+    def __init__(self, plan: ImportPlan) -> None:
+        self.plan = plan
+        self.log_dir = plan.target
+        self._catalog = Catalog(self.log_dir)
+
+    def import_job(self, job: Job, on_read: OnRead = None) -> Results:
+        memory = self.plan.memory(job)
+        if not self.plan.dry_run and (known := memory.recall()):
+            return known
+        reader = JobReader(job, self.plan.read, on_read)
+        reading = reader.read()
+        for run in reading.runs:
+            run.name = self.plan.name or run.name
+        make_names_unique(reading.runs)
+        outcomes: list[RunOutcome] = []
+        # The reader has told a job's runs apart, so none may be taken for another's experiment.
+        others, placed = {run.id for run in reading.runs}, set[str]()
+        for run in reading.runs:
+            if run.id not in placed:
+                others.discard(run.id)
+            outcomes.append(self.import_run(run, reader, others))
+            others.add(run.id)
+            placed.add(run.id)
+        if not self.plan.dry_run:
+            memory.keep(outcomes, reading.passed_over)
+        return outcomes, reading.passed_over
+
+    def import_run(self, run: Run, reader: JobReader, not_these: set[str]) -> RunOutcome:
+        try:
+            if self.plan.dry_run:
+                return self._pretend(run, reader, not_these)
+            record_class()
+            self.log_dir.create()
+            stem = run.id
+            while True:
+                with self.log_dir.lock(stem):
+                    entry = self._catalog.find(run, not_these)
+                    if stem_of(entry.id) == stem:
+                        return self._store(run, entry, self._complete(run, entry, reader))
+                stem = stem_of(entry.id)  # it is an experiment that began with another row: that one's lock counts
+        except (OSError, sqlite3.Error, NotImplementedError) as error:
+            cause = getattr(error, "strerror", None) or error
+            message = f"Cannot write to {self.plan.log_dir} ({cause}); mend that and repeat."
+        except SwanLabExtError as error:
+            message = str(error)
+        outcome = RunOutcome.of(run)
+        outcome.status, outcome.error = "failed", message
+        return outcome
+
+    def _pretend(self, run: Run, reader: JobReader, not_these: set[str]) -> RunOutcome:
+        entry = self._catalog.find(run, not_these)
+        outcome = self._complete(run, entry, reader)
+        if not entry.is_behind:
+            self._catalog.pretend(run, entry.folder)
+        return outcome
+
+    def _complete(self, run: Run, entry: Entry, reader: JobReader) -> RunOutcome:
+        """Give the run its experiment's id and name, what only that still holds, and its summary."""
+        run.id, stored = entry.id, None if entry.is_behind else entry.stored
+        if entry.manifest and not self.plan.name:
+            run.name = entry.manifest.name
+        lost_beginning = stored and merge.has_lost_beginning(run, stored)
+        if stored and lost_beginning:
+            reader.add_facts(run, merge.lasting_facts(stored))
+        if entry.manifest and run.clock == "file" and (lost_beginning or entry.manifest.clock == "file"):
+            merge.keep_stored_dates(run, entry.manifest.started_at, stored)
+        if stored:
+            merge.keep_stored_points(run, stored)
+        if entry.is_behind and entry.stored:
+            last = entry.stored.training_steps[-1]
+            run.notices.append(f"These logs are older than the experiment, which goes to step {last:,} and is kept")
+        outcome, most = RunOutcome.of(run), self.plan.max_points
+        longest = max(map(len, run.series.values()))
+        if most and longest > most:
+            run.notices.append(f"Series were thinned to about {most:,} points")
+            run.config[f"{PREFIX}thinned_to"] = most
+        elif longest > limits.ADVISED_POINTS:
+            run.notices.append(
+                f"A metric has {longest:,} points; SwanLab advises under {limits.ADVISED_POINTS:,} (see --max-points)"
+            )
+        run.config = {**outcome.summary(), **{key: run.config[key] for key in sorted(run.config, key=_facts_first)}}
+        run.config[f"{PREFIX}notices"] = list(run.notices)
+        return outcome
+
+    def _store(self, run: Run, entry: Entry, outcome: RunOutcome) -> RunOutcome:
+        earlier = entry.manifest
+        if earlier and entry.is_behind and entry.stored:
+            entry.stored.name, entry.stored.sources, entry.stored.launch_ids = run.name, earlier.sources, []
+            run = entry.stored
+        if earlier is None or run.name != earlier.name:
+            run.name = self.log_dir.reserve_name(run, entry.folder, is_new=earlier is None)
+        lineage = Lineage.of(run)
+        _thin(run, None if entry.is_behind else self.plan.max_points)
+        manifest = self._manifest_of(run, lineage, earlier)
+        if earlier and self._adds_nothing(manifest, earlier, entry):
+            outcome.status, manifest = UP_TO_DATE, earlier
+            if not entry.is_copy and not entry.is_behind and earlier.sources != run.sources:
+                earlier.sources = run.sources  # the logs have moved
+                earlier.save(entry.folder)
+                self._catalog.note_written(entry.folder)
+        else:
+            outcome.status = _carry_over(manifest, earlier, run) if earlier else "imported"
+            self.log_dir.write(run, manifest, entry.folder)
+            self._catalog.note_written(entry.folder)
+        outcome.name, outcome.run_dir = manifest.name, str(entry.folder)
+        outcome.points = sum(count for count, _ in manifest.history.values())
+        return outcome
+
+    def _manifest_of(self, run: Run, lineage: Lineage, earlier: Manifest | None) -> Manifest:
+        history, placement = history_of(run), self.plan.placement
+        digest, source = digest_of(run, history, placement), run.sources[0] if run.sources else ""
+        manifest = Manifest(run.id, run.name, source, digest, history, lineage, run.started_at, run.clock, run.id)
+        manifest.dashboard = self.log_dir.dashboard or bool(earlier and earlier.dashboard)
+        manifest.sources, manifest.placement = run.sources, repr(astuple(placement))
+        manifest.launch_ids = list(dict.fromkeys([*run.launch_ids, *(earlier.launch_ids if earlier else [])]))
+        if earlier and not run.sources:
+            manifest.source = earlier.source
+        return manifest
+
+    def _adds_nothing(self, manifest: Manifest, earlier: Manifest, entry: Entry) -> bool:
+        """A copy's console and settings may differ a little, which is no reason to write it over the original."""
+        same_points = entry.is_behind or (entry.is_copy and manifest.history == earlier.history)
+        same_place = manifest.name == earlier.name and earlier.placement in ("", manifest.placement)
+        return self.log_dir.holds(entry.folder, earlier.digest if same_points and same_place else manifest.digest)
+
+
+def _carry_over(manifest: Manifest, earlier: Manifest, run: Run) -> str:
+    """Carry over the run's place on servers. Returns what became of it."""
+    if earlier.is_extended_by(run):
+        manifest.server_id, manifest.superseded = earlier.server_id, earlier.superseded
+        return "updated" if manifest.history == earlier.history else "extended"
+    manifest.superseded = [*earlier.superseded, earlier.server_id]
+    change = hashlib.sha256(repr((manifest.superseded, sorted(manifest.history.items()))).encode()).hexdigest()
+    manifest.server_id = f"{run.id}-r{change[:8]}"
+    return "replaced"
+
+
+def _facts_first(key: str) -> bool:
+    return not key.startswith(PREFIX)
+
+
+def _thin(run: Run, points: int | None) -> None:
+    if points:
+        marks = run.get(metrics.NONFINITE).steps
+        # The first and last step of each non-finite stretch: a run that stays NaN must still be thinned.
+        breaks = np.flatnonzero(np.diff(np.searchsorted(run.training_steps, marks)) > 1)
+        edges = marks[np.concatenate([[0, -1], breaks, breaks + 1])] if len(marks) else marks
+        run.series = {key: s if key in _MARKS else s.thinned(points, edges) for key, s in run.series.items()}

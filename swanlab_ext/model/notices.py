@@ -1,0 +1,36 @@
+"""Say each kind of thing once, with a count."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# What differs between two notices of one kind: quoted text, places in files, paths, and numbers.
+_PARTICULARS = re.compile(r"""(?<!\w)'.*'|".*"|(?:\S+:\d+(?:, |\b))+(?:\.\.\.)?|(?<!\S)/\S+|\d[\d,.]*(?: \d[\d,.]*)*""")
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    """`1 line`, `1,200 lines`."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
+
+
+def some(names: Sequence[object], most: int = 3) -> str:
+    """`a, b, c and 5 more`."""
+    listed = ", ".join(map(str, names[:most]))
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+
+
+def by_kind(items: Iterable[T], text_of: Callable[[T], str]) -> list[list[T]]:
+    """Group the items whose texts differ only in their particulars."""
+    groups: dict[str, list[T]] = {}
+    for item in items:
+        kind = re.sub(r"s\b", "", _PARTICULARS.sub("", text_of(item)))  # plurals too
+        groups.setdefault(kind, []).append(item)
+    return list(groups.values())
+
+
+def once_each(notices: Iterable[str]) -> list[str]:
+    """The first notice of each kind, with the number of the others."""
+    groups = by_kind(dict.fromkeys(notices), str)
+    return [f"{first} (and {len(others):,} more like it)" if others else first for first, *others in groups]

@@ -1,0 +1,119 @@
+"""Give a job's hardware samples to the runs that they were taken beside."""
+
+from collections import defaultdict
+from datetime import tzinfo
+
+import numpy as np
+
+from swanlab_ext.formats import layouts, npu_smi
+from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import PREFIX
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import GrowingSeries, Series
+from swanlab_ext.reading.clock import to_utc, with_gaps_filled
+from swanlab_ext.reading.discover import PassedOver
+from swanlab_ext.reading.source import Source, natural
+
+_CARDS_PER_NODE = 8
+_NEAR_S = 3600
+
+Chip = tuple[int, int, str]  # the NPU, its chip, and what is measured
+
+
+class HardwareLog:
+    """The samples in one source. As in SwanLab's own monitor, a step counts samples."""
+
+    def __init__(self, source: Source, zone: tzinfo | None) -> None:
+        self.source = source
+        self.tables = npu_smi.NpuTables()
+        self.has_all_times = True
+        self._zone = zone
+        self._samples = GrowingSeries()
+        self._series: dict[Chip, GrowingSeries] = defaultdict(GrowingSeries)
+
+    def feed(self, lines: list[str]) -> list[str]:
+        """Returns the lines that are no part of a table."""
+        self.tables.feed(lines)
+        return [line for line in lines if line[0] not in "|+"]
+
+    @property
+    def samples(self) -> Series:
+        """Only its steps and times matter. A time is NaN where the table has none."""
+        known = len(self._samples.series)
+        if len(self.tables.times) > known:
+            times = to_utc(np.array(self.tables.times[known:]), self._zone)
+            self._samples.add(Series(np.arange(known, known + len(times)), times, times))
+            self.has_all_times &= not np.isnan(times).any()
+        return self._samples.series
+
+    @property
+    def series(self) -> dict[Chip, Series]:
+        samples = self.samples
+        for chip, (tables, values) in self.tables.take_chips().items():
+            is_in_all = len(tables) == len(samples)
+            own = samples if is_in_all else samples.take(np.array(tables))
+            columns = np.frombuffer(values).reshape(len(tables), -1).T
+            for suffix, column in zip(npu_smi.SUFFIXES, columns, strict=True):
+                self._series[(*chip, suffix)].add(own.with_values(column).finite())
+        return {chip: growing.series for chip, growing in self._series.items() if len(growing.series)}
+
+
+def attach_hardware(runs: list[Run], logs: list[HardwareLog]) -> list[PassedOver]:
+    passed_over = []
+    nodes: dict[Run, dict[int, list[HardwareLog]]] = defaultdict(lambda: defaultdict(list))
+    for log in sorted(logs, key=lambda log: natural(log.source.path)):
+        source = log.source
+        run = _owner(runs, log) if log.samples and not layouts.HARDWARE_CHECK_FILE.search(source.path.name) else None
+        if run:
+            nodes[run][source.rank or 0].append(log)
+            run.files += source.parts
+        else:
+            reason = "it holds hardware samples, but no run beside it trained while they were taken"
+            passed_over.append(PassedOver(source.path, reason, serious=source.named))
+    for run, own in nodes.items():
+        highest = max(npu for node in own.values() for log in node for npu, _, _ in log.series)
+        for number, node in own.items():
+            _add_node(run, node, number * max(_CARDS_PER_NODE, highest + 1))
+    return passed_over
+
+
+def _owner(runs: list[Run], log: HardwareLog) -> Run | None:
+    if len(runs) <= 1:
+        return runs[0] if runs else None
+    stem = log.source.path.name.partition(layouts.HARDWARE_FILE)[0]
+    named = [run for run in runs if stem and any(file.name.startswith(stem) for file in run.files)]
+    if len(named) == 1:
+        return named[0]
+    times = log.samples.finite().times
+    if not len(times):
+        return None
+    overlaps = {run: min(run.finished_at, times[-1]) - max(run.started_at, times[0]) for run in runs}
+    best = max(overlaps, key=overlaps.__getitem__)
+    return best if overlaps[best] > -_NEAR_S else None
+
+
+def _add_node(run: Run, logs: list[HardwareLog], first_npu: int) -> None:
+    """NPU ids run on from node to node, and samples from one launch's file to the next."""
+    pieces: dict[Chip, list[Series]] = defaultdict(list)
+    before = 0
+    for log in logs:
+        for chip, points in log.series.items():
+            pieces[chip].append(Series(points.steps + before, points.values, points.times) if before else points)
+        before += len(log.samples)
+    times = None if all(log.has_all_times for log in logs) else _estimated_times(run, logs)
+    for (npu, chip_number, suffix), own in pieces.items():
+        points = Series.join(own)
+        if times is not None:
+            points = Series(points.steps, points.values, times if len(points) == before else times[points.steps])
+        run.series[f"{metrics.SYSTEM_PREFIX}npu.{first_npu + npu}-{chip_number}.{suffix}"] = points
+    run.config.setdefault(f"{PREFIX}device_type", logs[0].tables.device_type)
+
+
+def _estimated_times(run: Run, logs: list[HardwareLog]) -> np.ndarray:
+    times = np.concatenate([log.samples.times for log in logs])
+    if not np.isnan(times).all():
+        return with_gaps_filled(np.arange(len(times)), times)
+    notice = "The hardware samples have no times; they are spread evenly over the run"
+    if notice not in run.notices:
+        run.notices.append(notice)
+    return np.linspace(run.started_at, run.finished_at, len(times))

@@ -1,0 +1,199 @@
+"""Recognise what a source holds, and parse it as far as it has been written."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from swanlab_ext import limits
+from swanlab_ext.errors import LimitError, SwanLabExtError
+from swanlab_ext.formats import BY_NAME, FORMATS, Format, npu_smi, with_header_in, with_steps_in
+from swanlab_ext.formats.base import Lines, LogFormat
+from swanlab_ext.formats.evidence import EvidenceWatch
+from swanlab_ext.formats.launch import LoggedLaunch
+from swanlab_ext.model.failure import Testimony
+from swanlab_ext.reading.discover import PassedOver
+from swanlab_ext.reading.hardware import HardwareLog
+from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.source import Source
+from swanlab_ext.reading.source_text import OnRead, ReadAgain, SourceText
+from swanlab_ext.reading.text import BLOCK_BYTES, DAMAGED_ARCHIVE, whole_text
+
+
+@dataclass(eq=False)
+class SourceLaunch:
+    """One launch as one source saw it."""
+
+    text: SourceText
+    format: Format
+    logged: LoggedLaunch
+    place: int = 0  # among the source's launches
+    is_epilogue: bool = False  # a last resume that trained nothing: it tells how the run ended, and nothing else
+
+    @property
+    def source(self) -> Source:
+        return self.text.source
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        return self.logged.all_facts()
+
+
+class SourceReader:
+    def __init__(self, source: Source, options: ReadOptions, on_read: OnRead = None) -> None:
+        self.text = SourceText(source, on_read)
+        self.hardware: HardwareLog | None = None
+        self.problem: PassedOver | None = None
+        self._options, self._on_read = options, on_read
+        self._among = [BY_NAME[options.format]] if options.format else list(FORMATS)
+        # The formats whose steps were seen. Until there is one, a header suggests how to read the source.
+        self._formats: list[Format] = self._among[:] if options.format and source.named else []
+        self._suggested: Format | None = None
+        self._parsers: list[LogFormat[Any]] = []
+        self._unrecognised_chars = 0
+        self._is_refused = False
+        self._start_parsers()
+
+    @property
+    def source(self) -> Source:
+        return self.text.source
+
+    @property
+    def formats(self) -> list[Format]:
+        return [type(parser) for parser in self._parsers]
+
+    @property
+    def logged(self) -> list[LoggedLaunch]:
+        return [launch for parser in self._parsers for launch in parser.launches]
+
+    @property
+    def has_steps(self) -> bool:
+        return any(launch.steps for launch in self.logged)
+
+    @property
+    def testimony(self) -> Testimony:
+        """How the source ends."""
+        last = max((parser.launch for parser in self._parsers), key=lambda launch: launch.end_line, default=None)
+        return last.testimony if last else self._watch.testimony
+
+    def launches(self) -> list[SourceLaunch]:
+        found = [
+            SourceLaunch(self.text, type(parser), launch, place)
+            for parser in self._parsers
+            for place, launch in enumerate(parser.launches)
+        ]
+        return found if len(self._parsers) < 2 else [launch for launch in found if not _is_aside(launch, found)]
+
+    def read(self, final: bool, rows: int | None = None) -> bool:
+        """Parse what was added, and say whether anything was. With `rows`, stop once a launch has as many."""
+        if self._is_refused:
+            return False
+        grew = False
+        try:
+            for _ in self._parse_blocks(final):
+                grew, self.problem = True, None
+                if rows and any(len(launch.steps) >= rows for launch in self.logged):
+                    break
+        except (OSError, *DAMAGED_ARCHIVE) as error:
+            cause = getattr(error, "strerror", None) or error
+            self._fail(f"it cannot be read ({cause}); check the disk and the permissions, and try again")
+        except SwanLabExtError as error:
+            self._fail(str(error))
+            # A document may be half written. A log that is past a limit stays so.
+            self._parsers, self._is_refused = [], not any(format.whole_document for format in self._formats)
+        for parser in self._parsers if grew or final else ():
+            parser.pause(final)
+        return grew
+
+    def _fail(self, reason: str) -> None:
+        self.problem = PassedOver(self.source.path, reason, serious=True, failure=True)
+
+    def _parse_blocks(self, final: bool) -> Iterator[None]:
+        while True:
+            try:
+                if self._formats and self._formats[0].whole_document:
+                    yield from self._parse_document()
+                    return
+                for lines in self.text.new_lines(final):
+                    self._parse(lines)
+                    yield
+                    if self._is_refused:
+                        return
+                return
+            except ReadAgain:
+                self.text = SourceText(self.source, self._on_read)
+                self._start_parsers()
+
+    def _parse_document(self) -> Iterator[None]:
+        if self.text.has_changed():
+            self._start_parsers()
+            path = self.source.parts[-1]
+            self._parsers[0].feed(Lines(path, [whole_text(path, limits.JSON_DOCUMENT_BYTES)], [1]))
+            self.text.skip()
+            yield
+
+    def _start_parsers(self) -> None:
+        formats = self._formats or ([self._suggested] if self._suggested else [])
+        self._parsers, self._unrecognised_chars = [], 0
+        self._watch = EvidenceWatch(Testimony())  # for as long as there is no parser
+        for format in formats:
+            foreign = [other.step_mark for other in formats if other is not format and other.step_mark]
+            self._parsers.append(format(self.source.parts[0], self._options.format, foreign))
+        if self.hardware:
+            self.hardware = None if formats else HardwareLog(self.source, self._options.zone())
+
+    def _parse(self, lines: Lines) -> None:
+        if self.hardware:
+            others = self.hardware.feed(lines.texts)
+        else:
+            others = min((parser.feed(lines) for parser in self._parsers), key=len, default=lines.texts)
+        text = "\n".join(others)
+        if self._recognise(text):
+            if lines.first or any(format.whole_document for format in self._formats):
+                raise ReadAgain
+            self._start_parsers()
+            self._parse(lines)
+        elif not self._parsers:
+            for line, number in zip(lines.texts, lines.numbers, strict=True):
+                if not self.hardware or line[0] not in "|+":
+                    self._watch.feed_unknown(line, lines.path, number)
+            self._unrecognised_chars += 0 if self.hardware else len(text)
+            if self.source.path.suffix == ".jsonl":
+                self._is_refused = self._unrecognised_chars > BLOCK_BYTES // 4  # a data set is JSON lines too
+            elif self._unrecognised_chars > limits.DETECTION_CHARS:
+                raise LimitError(
+                    f"its first {limits.DETECTION_CHARS:,} characters hold no step or header; if it is a training log,"
+                    " name the file itself and give --format"
+                )
+
+    def _recognise(self, text: str) -> bool:
+        """Look for signs of a format in lines that no parser took for steps. Returns whether one is new."""
+        found = with_steps_in(text, (format for format in self._among if format not in self._formats))
+        if self._formats or len(found) > 1:
+            found = [format for format in found if not format.whole_document]
+        if found:
+            self._formats += found
+            return self._formats != self.formats
+        if self._formats:
+            return False
+        better = self._among[: self._among.index(self._suggested)] if self._suggested else self._among
+        if headed := with_header_in(text, better):
+            self._suggested = headed[0]
+            return True
+        if not self._suggested and not self.hardware and npu_smi.MARK.search(text):
+            self.hardware = HardwareLog(self.source, self._options.zone())
+            return True
+        return False
+
+
+def _is_aside(launch: SourceLaunch, all_in_source: list[SourceLaunch]) -> bool:
+    """Whether its steps lie between those of a longer launch of another format, as when a job logs in two ways."""
+    own = launch.logged.row_lines
+    for other in all_in_source:
+        theirs = other.logged.row_lines
+        interleaved = own and theirs and theirs[0] < own[-1] and own[0] < theirs[-1]
+        is_longer = (len(theirs), -FORMATS.index(other.format)) > (len(own), -FORMATS.index(launch.format))
+        if other.format is not launch.format and interleaved and is_longer:
+            other.logged.note(f"Lines in the format {launch.logged.label} between its steps were left out")
+            return True
+    return False
