@@ -1,5 +1,6 @@
 """Fill in the problem-information form for some runs. `report --json` prints these fields."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,9 @@ from swanlab_ext.analysis.figures import Figure, performance_figures
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding
 from swanlab_ext.analysis.findings import find_all
 from swanlab_ext.analysis.throughput import Throughput, steady_throughput
+from swanlab_ext.analysis.time_budget import TimeBudget, time_budget
+from swanlab_ext.analysis.timeline import timeline_of
+from swanlab_ext.model.failure import FailedJob, Failure
 from swanlab_ext.model.run import Run
 
 _BELOW_BASELINE = 0.97  # closer than this is noise
@@ -19,6 +23,7 @@ _PATTERNS = {
     "evaluation": "at evaluations",
     "periodic": "periodic",
     "random": "at random",
+    "stall": "a stall",
 }
 
 
@@ -66,6 +71,8 @@ class RunReport:
     convergence: Convergence | None
     findings: list[Finding]
     warnings: list[str]
+    failure: Failure | None
+    time_budget: TimeBudget
     objectives: list[Objective] = field(default_factory=list)
     scenarios: list[Scenario] = field(default_factory=list)
 
@@ -77,21 +84,29 @@ class Assessment:
     compared: list[str]  # the runs that each list of `changed_settings` is of
     changed_settings: dict[str, list[Any]]
     notes: list[str]
+    failed_jobs: list[FailedJob]
 
 
-def assess(runs: list[Run], goals: Goals) -> Assessment:
+def assess(runs: list[Run], goals: Goals, failed_jobs: Sequence[FailedJob] = ()) -> Assessment:
     reports = [_report(run, goals) for run in runs]
     measured = [(run, report.throughput) for run, report in zip(runs, reports, strict=True)]
     linearity = scaling.linearity(measured)
     baseline = (goals.baseline, steady_throughput(goals.baseline)) if goals.baseline else None
+    scaled_up = {row.name: row for row in linearity if row.devices > row.base_devices}
+    twins = scaling.fastest_twins(measured)
     for entry, report in zip(measured, reports, strict=True):
-        scaled = next((row for row in linearity if row.name == report.name and row.devices > row.base_devices), None)
+        scaled = scaled_up.get(report.name)
         _set_objectives(report, entry, goals, baseline, scaled)
-        _set_scenarios(report, entry, measured, scaled)
+        _set_scenarios(report, entry, twins[entry[0]], scaled)
         report.scenarios += [Scenario("user", text, "given with --scenario") for text in goals.scenarios]
     compared = [goals.baseline, *runs] if goals.baseline else runs
     return Assessment(
-        reports, linearity, [run.name for run in compared], scaling.changed_settings(compared), batch_notes(compared)
+        reports,
+        linearity,
+        [run.name for run in compared],
+        scaling.changed_settings(compared),
+        batch_notes(compared),
+        list(failed_jobs),
     )
 
 
@@ -105,6 +120,7 @@ def batch_notes(runs: list[Run]) -> list[str]:
 
 def _report(run: Run, goals: Goals) -> RunReport:
     speed, steps, warnings = steady_throughput(run), run.training_steps, list(run.notices)
+    timeline = timeline_of(run)
     if len(steps) < FEWEST_ROWS:
         warnings.append(f"With under {FEWEST_ROWS} logged steps, spikes and slow steps were not looked for")
     if run.fact("thinned_to"):
@@ -118,10 +134,12 @@ def _report(run: Run, goals: Goals) -> RunReport:
         last_step=int(steps[-1]),
         basic=basic_information(run),
         throughput=speed,
-        figures=performance_figures(run, speed, goals.peak_tflops),
+        figures=performance_figures(run, speed, timeline, goals.peak_tflops),
         convergence=convergence(run),
         findings=find_all(run),
         warnings=warnings,
+        failure=run.failure,
+        time_budget=time_budget(run, timeline),
     )
 
 
@@ -150,7 +168,7 @@ def _set_objectives(
 def _set_scenarios(
     report: RunReport,
     measured: tuple[Run, Throughput],
-    everyone: list[tuple[Run, Throughput]],
+    twins: list[tuple[Run, Throughput]],
     scaled: scaling.Linearity | None,
 ) -> None:
     add = report.scenarios.append
@@ -159,9 +177,9 @@ def _set_scenarios(
         if objective.gap is not None and tolerated is not None and objective.gap < tolerated:
             evidence = f"{-objective.gap:.1%} below {objective.goal:,.6g} {objective.unit} ({objective.source})"
             add(Scenario(f"below_{objective.kind}", f"Below the {objective.kind}", evidence))
-    slow = [finding for finding in report.findings if finding.kind in ("slow_steps", "slowdown")]
+    slow = [finding for finding in report.findings if finding.kind in ("slow_steps", "slowdown", "stall")]
     if slow:
-        kinds = dict.fromkeys(_PATTERNS.get(finding.pattern or "", "a lasting slowdown") for finding in slow)
+        kinds = dict.fromkeys(_PATTERNS.get(finding.pattern or finding.kind, "a lasting slowdown") for finding in slow)
         add(Scenario("fluctuation", "Fluctuation in long training", "; ".join(kinds)))
     if scaled and not scaled.good:
         add(
@@ -171,7 +189,6 @@ def _set_scenarios(
                 f"{scaled.ratio:.2f}, where {scaling.GOOD_LINEARITY} is good",
             )
         )
-    twins = [other for other in everyone if scaling.same_configuration(measured[0], other[0])]
     ratios = {
         other[0].name: rates[1][0] / rates[1][1] for other in twins if (rates := scaling.per_device(measured, other))
     }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 from swanlab_ext.formats.signatures import ANY_EXCEPTION, Role, Signature, Where, signature_of
-from swanlab_ext.model.failure import Evidence, Kind, Testimony
+from swanlab_ext.model.failure import Evidence, Failure, Kind, Testimony
 
 _LONGEST_MESSAGE = 2000
 # How many ordinary lines may follow an error that nothing else confirms, if it is to have ended the job.
@@ -62,6 +62,8 @@ class _Error:
             return False
         if self.signature.where is Where.FINAL or self.role is Role.VERDICT:
             return lines_after <= 10 * _LINES_AFTER_EXCEPTION
+        if self.role is Role.ECHO and not own.is_exception:
+            return False  # helper processes also say such things as a healthy job ends
         return lines_after <= (
             _LINES_AFTER_EXCEPTION if own.is_exception and not own.is_logged else _LINES_AFTER_DOUBTFUL
         )
@@ -84,6 +86,18 @@ def judge(testimonies: list[Testimony], devices: int | None = None) -> Judgement
     blamed = {error.rank for error in sure if error.role is Role.CAUSE and error.signature.kind == cause.signature.kind}
     echoing = {error.rank for error in sure if error.role is not Role.VERDICT} - blamed - {rank, None}
     return Judgement(cause.signature.kind, cause.evidence, rank, host, len(echoing))
+
+
+def is_wait(failure: Failure) -> bool:
+    """Whether its rank is the one that others wait for, rather than the one that printed its message."""
+    signature = signature_of(failure.message)
+    return signature is not None and signature.role is Role.WAIT
+
+
+def headline(failure: Failure) -> str:
+    """A failure in one line."""
+    rank = f", waiting for rank {failure.rank}" if is_wait(failure) else f" on rank {failure.rank}"
+    return f"{failure.kind}{'' if failure.rank is None else rank}: {' '.join(failure.message.split())[:300]!r}"
 
 
 def _errors_of(testimony: Testimony) -> list[_Error]:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from swanlab_ext.analysis.finding import step_range
 from swanlab_ext.analysis.memory import memory_series
-from swanlab_ext.analysis.throughput import Throughput, training_share
+from swanlab_ext.analysis.throughput import Throughput
+from swanlab_ext.analysis.timeline import Timeline
 from swanlab_ext.formats import has_fixed_length
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import FLAGS
+from swanlab_ext.model.notices import some
 from swanlab_ext.model.run import Run
 
 
@@ -21,7 +23,9 @@ class Figure:
     steps: str = ""
 
 
-def performance_figures(run: Run, speed: Throughput, peak_tflops: float | None) -> list[Figure]:
+def performance_figures(
+    run: Run, speed: Throughput, timeline: Timeline | None, peak_tflops: float | None
+) -> list[Figure]:
     window = ""
     if speed.first_step is not None and speed.last_step is not None:
         warm_up = ", ".join(step_range(*steps) for steps in speed.warm_up_steps[:4]) + ", ..." * (
@@ -29,6 +33,7 @@ def performance_figures(run: Run, speed: Throughput, peak_tflops: float | None) 
         )
         window = step_range(speed.first_step, speed.last_step)
         window += f" (warm-up left out: {warm_up})" if warm_up else " (too few to leave warm-up out)"
+        window += f"; stalls left out: {some(speed.stalled_steps)}" if speed.stalled_steps else ""
     total = f"{speed.logged_steps:,} logged steps, {speed.seconds:,.1f} s"
 
     def figure(name: str, value: float | None, unit: str, formula: str, inputs: str, otherwise: str) -> Figure:
@@ -50,6 +55,7 @@ def performance_figures(run: Run, speed: Throughput, peak_tflops: float | None) 
             "; ".join([*used, total]),
             _supply(run, *FLAGS) if has_fixed_length(run.format) else "the log counts no tokens, or give --devices",
         ),
+        _overall(speed),
         figure(
             "Samples",
             speed.samples_per_s,
@@ -77,7 +83,7 @@ def performance_figures(run: Run, speed: Throughput, peak_tflops: float | None) 
             f"peak {peak} TFLOP/s",
             "give --peak-tflops" if tflops else "needs TFLOP/s in the log, and --peak-tflops",
         ),
-        _training_share(run),
+        _training_share(run, timeline),
     ]
 
 
@@ -106,13 +112,20 @@ def _peak_memory(run: Run) -> Figure:
     return Figure("Peak memory", None, "GiB", "add the npu_info files, or --set peak_memory_gb=")
 
 
-def _training_share(run: Run) -> Figure:
-    name, share = "Wall time spent training", training_share(run)
-    if share is None:
+def _overall(speed: Throughput) -> Figure:
+    name, value, unit = "Overall throughput", speed.overall_tokens_per_s_per_device, "tokens/s/device"
+    if value is None and speed.overall_samples_per_s is not None:
+        value, unit = speed.overall_samples_per_s, "samples/s"
+    if value is None:
+        return Figure(name, None, unit, "needs a throughput, and a clock if the run was restarted")
+    return Figure(name, value, unit, "total work / wall time", "with warm-up, saves, stalls and restarts", "all")
+
+
+def _training_share(run: Run, timeline: Timeline | None) -> Figure:
+    name = "Wall time spent training"
+    if timeline is None or run.clock != "logged" or run.fact("thinned_to") or timeline.seconds[1:].sum() <= 0:
         return Figure(name, None, "%", "needs step times and a clock on the step lines")
-    steps = run.series[metrics.STEP_TIME].steps
-    inputs = f"{share[0]:,.1f} s of {share[1]:,.1f} s"
-    percent = min(100 * share[0] / share[1], 100)
-    return Figure(
-        name, percent, "%", "time in steps / time on the clock", inputs, step_range(int(steps[0]), int(steps[-1]))
-    )
+    training, wall = float(timeline.training[1:].sum()), float(timeline.seconds[1:].sum())
+    inputs, steps = f"{training:,.1f} s of {wall:,.1f} s", step_range(int(timeline.steps[0]), int(timeline.steps[-1]))
+    formula = "time in steps / time on the clock, from the first logged step on"
+    return Figure(name, min(100 * training / wall, 100), "%", formula, inputs, steps)

@@ -1,8 +1,30 @@
 """Something in a run that its owner should look at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
-KINDS = ("nonfinite", "divergence", "loss_spike", "slowdown", "memory_growth", "slow_steps", "restart")  # worst first
+Cause = Literal["save", "evaluation", "restart", "work"]
+
+# What to try, for each kind, worst first.
+_ADVICE = {
+    "nonfinite": "Resume from before it with a lower learning rate or in bf16, and check that step's data.",
+    "divergence": "Resume from the best checkpoint with a lower learning rate; in RL, check the reward and KL.",
+    "not_learning": "Check that the weights can be trained, that the learning rate is above 0, and that labels remain.",
+    "stall": "Read the system, storage and network logs of that time.",
+    "loss_spike": "Look at the data of those steps, and try a longer warm-up or a lower learning rate.",
+    "slow_rank": "Check that rank's device, host load and data path, or replace its node.",
+    "slowdown": "Look for what changed then: other jobs, device temperature, the network or the data.",
+    "overhead": "Profile what runs between steps, such as data loading or logging.",
+    "grad_spike": "Check that gradient clipping is on, and look at the data of those steps.",
+    "memory_growth": "Look for tensors that are kept from step to step, before the device runs out of memory.",
+    "slow_steps": "Profile one of those steps, and check data loading, garbage collection and other jobs on the node.",
+    "restart": "Find why the launch before it ended, and save more often if many steps were lost.",
+}
+_ADVICE_BY_CAUSE = {
+    "save": "Save less often, save asynchronously, or write checkpoints to faster storage.",
+    "evaluation": "Evaluate less often, or on fewer samples.",
+}
+KINDS = tuple(_ADVICE)
 FEWEST_ROWS = 20  # below this, noise can't be told from an event
 _MOST_LISTED = 5
 
@@ -17,6 +39,12 @@ class Finding:
     count: int = 1
     pattern: str | None = None  # checkpoint, evaluation, periodic, random, or loss scale
     period: int | None = None
+    cause: Cause | None = None  # only where the log proves it
+    rank: int | None = None
+    advice: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.advice = _ADVICE_BY_CAUSE.get(self.cause or "", _ADVICE[self.kind])
 
     @property
     def steps(self) -> str:
@@ -33,7 +61,9 @@ def summarised(findings: list[Finding], lead: str) -> Finding:
     others = ", ".join(finding.steps for finding in worst[1:_MOST_LISTED]) + ", ..." * (len(worst) > _MOST_LISTED)
     evidence = f"{lead}. At step {worst[0].steps}: {worst[0].evidence}" + f". Also at {others}" * bool(others)
     first, last = min(f.first_step for f in findings), max(f.last_step for f in findings)
-    return Finding(worst[0].kind, first, last, evidence, worst[0].size, len(findings), worst[0].pattern)
+    return Finding(
+        worst[0].kind, first, last, evidence, worst[0].size, len(findings), worst[0].pattern, cause=worst[0].cause
+    )
 
 
 def without_flood(findings: list[Finding], noun: str) -> list[Finding]:

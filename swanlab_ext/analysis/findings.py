@@ -7,16 +7,20 @@ from swanlab_ext.analysis.convergence import convergence_findings
 from swanlab_ext.analysis.finding import KINDS, Finding, without_flood
 from swanlab_ext.analysis.fluctuation import fluctuation_findings
 from swanlab_ext.analysis.memory import memory_growth
+from swanlab_ext.analysis.slow_rank import slow_ranks
+from swanlab_ext.analysis.time_budget import time_findings
+from swanlab_ext.analysis.timeline import timeline_of
 from swanlab_ext.model import metrics
+from swanlab_ext.model.notices import count, duration
 from swanlab_ext.model.run import Run
 
 _LOSS_SCALE = "loss scale"
 
 
 def find_all(run: Run) -> list[Finding]:
-    findings = (
-        _nonfinite(run) + convergence_findings(run) + fluctuation_findings(run) + memory_growth(run) + _restarts(run)
-    )
+    timeline = timeline_of(run)
+    findings = _nonfinite(run) + convergence_findings(run) + memory_growth(run) + _restarts(run)
+    findings += fluctuation_findings(run, timeline) + time_findings(run, timeline) + slow_ranks(run)
     return sorted(findings, key=lambda f: (f.pattern == _LOSS_SCALE, KINDS.index(f.kind), -f.size, f.first_step))
 
 
@@ -25,12 +29,10 @@ def _nonfinite(run: Run) -> list[Finding]:
     marked, scale = np.isin(steps, marks), run.get("train/loss_scale")
     findings = []
     for first, last in robust.stretches(marked, gap=5):
-        count, recovered = int(marked[first : last + 1].sum()), last < len(steps) - 1
-        evidence = (
-            f"the loss or gradient norm was NaN, infinite or hidden at {count:,} logged step{'s' * (count > 1)}, "
-        )
+        rows, recovered = int(marked[first : last + 1].sum()), last < len(steps) - 1
+        evidence = f"the loss or gradient norm was NaN, infinite or hidden at {count(rows, 'logged step')}, "
         evidence += "and then recovered" if recovered else "up to the end"
-        finding = Finding("nonfinite", int(steps[first]), int(steps[last]), evidence, count if recovered else np.inf)
+        finding = Finding("nonfinite", int(steps[first]), int(steps[last]), evidence, rows if recovered else np.inf)
         if first == 0 and recovered and len(scale) and scale.values[0] > 1:
             finding.evidence += "; this is usual while an fp16 loss scale settles"
             finding.pattern = _LOSS_SCALE
@@ -45,6 +47,6 @@ def _restarts(run: Run) -> list[Finding]:
     for step, time in zip(restarts.steps.tolist(), restarts.times.tolist(), strict=True):
         before, evidence, lost = times.until(step - 1), "training resumed from a checkpoint", 0.0
         if len(before) and run.clock == "logged" and (lost := time - before.times[-1]) > 0:
-            evidence += f", {lost / 60:,.1f} min after step {before.steps[-1]:,}"
-        findings.append(Finding("restart", step, step, evidence, float(lost)))
+            evidence += f", {duration(lost)} after step {before.steps[-1]:,}"
+        findings.append(Finding("restart", step, step, evidence, float(lost), cause="restart"))
     return without_flood(findings, "restarts")

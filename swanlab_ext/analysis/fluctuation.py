@@ -6,24 +6,33 @@ from dataclasses import replace
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding, summarised, without_flood
+from swanlab_ext.analysis.finding import FEWEST_ROWS, Cause, Finding, summarised, without_flood
 from swanlab_ext.analysis.throughput import steady_rows
+from swanlab_ext.analysis.time_budget import cause_at
+from swanlab_ext.analysis.timeline import Timeline, evaluation_steps
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Floats, Ints, Series, merged_steps
+from swanlab_ext.model.series import Floats, Ints, Series
 
 _SLOW_STEP = 1.2
 _SLOWDOWN = 1.08
 _WINDOW = 41
+_ROWS_OF_COMPILING = 3
+_PAUSES: dict[str, tuple[Cause, str, str]] = {
+    "checkpoint": ("save", "checkpoint saves", metrics.SAVE_TIME),
+    "evaluation": ("evaluation", "evaluations", metrics.EVAL_TIME),
+}
 _INTERVAL_SETTINGS = {
     "checkpoint": ("save_interval", "save_steps", "trainer.save_freq"),
     "evaluation": ("eval_interval", "eval_steps", "trainer.test_freq"),
 }
 
 
-def fluctuation_findings(run: Run) -> list[Finding]:
-    times = steady_rows(run)[0]
-    if len(times) < FEWEST_ROWS:
+def fluctuation_findings(run: Run, timeline: Timeline | None) -> list[Finding]:
+    if timeline is None or len(run.training_steps) < FEWEST_ROWS:
+        return []
+    times = timeline.step_times.take(steady_rows(timeline))
+    if len(times) < FEWEST_ROWS // 2:
         return []
     # A step that did more work, with longer responses or a larger batch, is not slow: both measures must agree.
     measures = [np.log(times.values)]
@@ -34,7 +43,37 @@ def fluctuation_findings(run: Run) -> list[Finding]:
                 measures.append(-np.log(rates))
             break
     levels = [robust.rolling_median(measure, _WINDOW) for measure in measures]
-    return _slowdowns(times, measures, levels) + _by_pattern(run, times, _slow_steps(times, measures, levels))
+    timed, events = _by_timers(run, timeline, _slow_steps(times, measures, levels))
+    return _slowdowns(times, measures, levels) + _slow_resumes(timeline) + timed + _by_pattern(run, times, events)
+
+
+def _slow_resumes(timeline: Timeline) -> list[Finding]:
+    """A resumed launch compiles for a step or two. One that stays slow for longer costs real time."""
+    findings, times = [], timeline.step_times
+    for first, last in robust.stretches(timeline.is_warm_up, gap=1):
+        during, usual = float(np.median(times.values[first : last + 1])), float(timeline.usual[last])
+        if first and last - first >= _ROWS_OF_COMPILING and during > _SLOW_STEP * usual:
+            evidence = (
+                f"after the restart steps took {during:.4g} s, {during / usual - 1:.0%} more than {usual:.4g} s later"
+            )
+            steps = int(times.steps[first]), int(times.steps[last])
+            findings.append(Finding("slowdown", *steps, evidence, (during - usual) * (last - first), cause="restart"))
+    return without_flood(findings, "slow restarts")
+
+
+def _by_timers(run: Run, timeline: Timeline, events: list[Finding]) -> tuple[list[Finding], list[Finding]]:
+    """One finding for the slow steps that the log's save timer explains, and one for evaluations; and the rest."""
+    findings = []
+    for pattern, (cause, noun, timer) in _PAUSES.items():
+        own = [
+            event for event in events if cause_at(timeline, int(timeline.steps.searchsorted(event.first_step))) == cause
+        ]
+        if own and timer in run.series:
+            period = _period(own)[0]
+            lead = f"Slow steps fall on {noun} ({len(own):,} of {len(run.series[timer]):,})"
+            findings.append(replace(summarised(own, lead), pattern=pattern, period=period, cause=cause))
+            events = _without(events, own)
+    return findings, events
 
 
 def _slowdowns(times: Series, measures: list[Floats], levels: list[Floats]) -> list[Finding]:
@@ -77,16 +116,11 @@ def _slow_steps(times: Series, measures: list[Floats], levels: list[Floats]) -> 
 
 def _by_pattern(run: Run, times: Series, events: list[Finding]) -> list[Finding]:
     findings = []
-    logged = {
-        "checkpoint": run.get(metrics.CHECKPOINT).steps,
-        "evaluation": merged_steps(
-            s.steps for key, s in run.series.items() if key.startswith(metrics.EVALUATION_PREFIXES)
-        ),
-    }
-    for pattern, noun in (("checkpoint", "checkpoint saves"), ("evaluation", "evaluations")):
+    logged = {"checkpoint": run.get(metrics.CHECKPOINT).steps, "evaluation": evaluation_steps(run)}
+    for pattern, (cause, noun, timer) in _PAUSES.items():
         moments = logged[pattern] if len(logged[pattern]) else _planned(run, pattern, int(times.steps[-1]))
-        if len(moments) > len(times) / 3:
-            continue  # so frequent that any slow step would fall on one
+        if len(moments) > len(times) / 3 or timer in run.series:
+            continue  # so frequent that any slow step would fall on one, or timed and so ruled out
         on_them = [event for event in events if _touches(event, times.steps, moments)]
         periodic = _period(events)[1]
         by_chance = len(on_them) < len(moments) / 4 or (
@@ -98,7 +132,8 @@ def _by_pattern(run: Run, times: Series, events: list[Finding]) -> list[Finding]
                 f"Slow steps fall on {noun} ({len(on_them):,} of {len(moments):,})"
                 + f", every {period} steps" * bool(period)
             )
-            findings.append(replace(summarised(on_them, lead), pattern=pattern, period=period))
+            proven = cause if len(logged[pattern]) else None
+            findings.append(replace(summarised(on_them, lead), pattern=pattern, period=period, cause=proven))
             events = _without(events, on_them)
     period, in_step = _period(events)
     if period:

@@ -89,18 +89,48 @@ def per_device(*measured: tuple[Run, Throughput]) -> tuple[str, list[float]] | N
     return None
 
 
-def linearity(measured: list[tuple[Run, Throughput]]) -> list[Linearity]:
-    groups: list[list[tuple[Run, Throughput]]] = []
-    for entry in sorted(
-        (e for e in measured if e[0].fact("devices") and per_device(e)), key=lambda e: e[0].fact("devices")
-    ):
-        fitting = (g for g in groups if all(same_model(entry[0], run) for run, _ in g) and per_device(entry, *g))
+def _kind_of(entry: tuple[Run, Throughput], *facts: str) -> tuple[object, ...]:
+    """Runs of one kind compare alike with any other, so one can stand for all."""
+    run, speed = entry
+    stated = (run.fact(name) for name in (*_MODEL, "seq_length", *facts))
+    measures = bool(speed.tokens_per_s_per_device), bool(speed.samples_per_s and run.fact("devices"))
+    return run.format, run.convergence_key, _model_name(run), *measures, *stated
+
+
+def fastest_twins(measured: list[tuple[Run, Throughput]]) -> dict[Run, list[tuple[Run, Throughput]]]:
+    """For each run, the fastest of each kind of run that has the same configuration."""
+    by_speed = sorted(measured, key=lambda entry: entry[1].tokens_per_s_per_device or entry[1].samples_per_s or 0)
+    fastest = {_kind_of(entry, *_LAYOUT): entry for entry in by_speed}
+    twins = {kind: [e for e in fastest.values() if same_configuration(own[0], e[0])] for kind, own in fastest.items()}
+    return {entry[0]: twins[_kind_of(entry, *_LAYOUT)] for entry in measured}
+
+
+def _by_model(measured: list[tuple[Run, Throughput]]) -> list[list[tuple[Run, Throughput]]]:
+    """Each model's runs, from the fewest devices to the most."""
+    kinds: dict[object, list[tuple[Run, Throughput]]] = {}
+    usable = (entry for entry in measured if entry[0].fact("devices") and per_device(entry))
+    for entry in sorted((entry for entry in usable if same_model(entry[0], entry[0])), key=_devices):
+        kinds.setdefault(_kind_of(entry), []).append(entry)
+    groups: list[list[list[tuple[Run, Throughput]]]] = []
+    for alike in kinds.values():
+        own = alike[0]
+        fitting = (
+            g for g in groups if all(same_model(own[0], k[0][0]) for k in g) and per_device(own, *(k[0] for k in g))
+        )
         if group := next(fitting, None):
-            group.append(entry)
+            group.append(alike)
         else:
-            groups.append([entry])
+            groups.append([alike])
+    return [sorted((entry for alike in group for entry in alike), key=_devices) for group in groups]
+
+
+def _devices(entry: tuple[Run, Throughput]) -> int:
+    return entry[0].fact("devices")
+
+
+def linearity(measured: list[tuple[Run, Throughput]]) -> list[Linearity]:
     rows = []
-    for group in groups:
+    for group in _by_model(measured):
         runs, measure = [run for run, _ in group], per_device(*group)
         fewest = runs[0].fact("devices")
         if measure is None or runs[-1].fact("devices") == fewest:
@@ -132,6 +162,10 @@ def changed_settings(runs: list[Run]) -> dict[str, list[Any]]:
     changed = {}
     for key in dict.fromkeys(key for run in runs for key in run.config):
         stated = [run.config[key] for run in runs if key in run.config]
-        if key not in ignored and not key.startswith("summary/") and any(value != stated[0] for value in stated):
+        if (
+            key not in ignored
+            and not key.startswith(("summary/", f"{PREFIX}failure"))
+            and any(value != stated[0] for value in stated)
+        ):
             changed[key] = [run.config.get(key) for run in runs]
     return dict(sorted(changed.items(), key=lambda item: not item[0].startswith(PREFIX)))

@@ -1,10 +1,12 @@
-"""Steady-state throughput: total work over total time, without warm-up."""
+"""Steady-state throughput: total work over total time, without warm-up and stalls."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
-from swanlab_ext.analysis.robust import sigma
+from swanlab_ext.analysis import robust
+from swanlab_ext.analysis.timeline import Timeline, timeline_of
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Floats, Series
@@ -23,6 +25,10 @@ class Throughput:
     seconds: float = 0.0
     warm_up_steps: list[tuple[int, int]] = field(default_factory=list)  # first and last logged step of each
     upper_bound: bool = False
+    stalled_steps: list[int] = field(default_factory=list)  # logged steps that were left out too
+    # Over the whole wall time, with warm-up, saves, evaluations, stalls and restarts.
+    overall_tokens_per_s_per_device: float | None = None
+    overall_samples_per_s: float | None = None
 
 
 def spans(points: Series) -> Floats:
@@ -32,37 +38,26 @@ def spans(points: Series) -> Floats:
     return np.append(usual, np.where(gaps > 4 * usual, usual, gaps))[: len(points)]
 
 
-def steady_rows(run: Run) -> tuple[Series, Floats, list[tuple[int, int]]]:
-    """The step times after each launch's warm-up, their spans, and the steps left out."""
-    times = run.get(metrics.STEP_TIME)
-    times = times.take(times.values > 0)
-    keep, left_out = np.ones(len(times), bool), []
-    starts = sorted({0, *np.searchsorted(times.steps, run.get(metrics.RESTART).steps).tolist()} - {len(times)})
-    for start, end in zip(starts, [*starts[1:], len(times)], strict=False):
-        count = _warm_up_length(times.values[start:end])
-        keep[start : start + count] = False
-        left_out.append((int(times.steps[start]), int(times.steps[start + count - 1])))
-    if not keep.any():
-        return times, spans(times), []
-    return times.take(keep), spans(times)[keep], left_out
+def steady_rows(timeline: Timeline) -> NDArray[np.bool_]:
+    """The rows whose step times are neither warm-up nor a stall; all of them, if that leaves none."""
+    steady = ~timeline.is_warm_up & ~_stalled(timeline)
+    return steady if steady.any() else ~steady
 
 
-def _warm_up_length(times: Floats) -> int:
-    """The first row, which holds compilation, and those right after it that are still clearly slow."""
-    most = min(max(3, len(times) // 5), 100, len(times) // 2)
-    later = times[most : most + 100]
-    level = float(np.median(later))
-    slow = times[:most] > level + max(4 * sigma(later), 0.1 * level)
-    count = 1
-    while slow[count : count + 2].any():  # graph mode compiles again at the second or third step
-        count += 1
-    return count
+def _stalled(timeline: Timeline) -> NDArray[np.bool_]:
+    """A stall between two steps is in no step's time."""
+    return timeline.is_stall & (timeline.step_times.values > 2 * timeline.usual)
 
 
 def steady_throughput(run: Run) -> Throughput:
-    times, steps, left_out = steady_rows(run)
-    if not len(times):
+    timeline = timeline_of(run)
+    if timeline is None:
         return Throughput()
+    steady, all_steps = steady_rows(timeline), timeline.steps.tolist()
+    times, steps = timeline.step_times.take(steady), spans(timeline.step_times)[steady]
+    left_out = [
+        (all_steps[first], all_steps[last]) for first, last in robust.stretches(timeline.is_warm_up & ~steady, 1)
+    ]
     seconds = times.values * steps
 
     def total_over_total(key: str) -> float | None:
@@ -72,7 +67,17 @@ def steady_throughput(run: Run) -> Throughput:
             return run.config.get("summary/" + key.partition("/")[2])
         return float((rates[known] * seconds[known]).sum() / seconds[known].sum()) if known.any() else None
 
+    def overall(key: str) -> float | None:
+        work = run.get(key).at(timeline.steps) * timeline.step_times.values * timeline.spans
+        known = ~np.isnan(work)
+        has_wall_time = not run.fact("thinned_to") and (run.clock == "logged" or metrics.RESTART not in run.series)
+        wall = timeline.seconds[known].sum()
+        return float(work[known].sum() / wall) if has_wall_time and wall > 0 else None
+
     return Throughput(
+        stalled_steps=timeline.steps[_stalled(timeline) & ~steady].tolist(),
+        overall_tokens_per_s_per_device=overall(metrics.TOKENS_PER_S),
+        overall_samples_per_s=overall(metrics.SAMPLES_PER_S),
         tokens_per_s_per_device=total_over_total(metrics.TOKENS_PER_S),
         samples_per_s=total_over_total(metrics.SAMPLES_PER_S),
         tflops_per_device=total_over_total(metrics.TFLOPS),
@@ -85,12 +90,3 @@ def steady_throughput(run: Run) -> Throughput:
         warm_up_steps=left_out,
         upper_bound=bool(run.fact("tokens_upper_bound")),
     )
-
-
-def training_share(run: Run) -> tuple[float, float] | None:
-    """Seconds in training steps and seconds on the clock, from the first logged step to the last."""
-    times = run.get(metrics.STEP_TIME)
-    if run.clock != "logged" or len(times) < 2 or run.fact("thinned_to"):
-        return None
-    training, wall = float((times.values * spans(times))[1:].sum()), float(times.times[-1] - times.times[0])
-    return (training, wall) if wall > 0 and training <= 1.02 * wall + 1 else None

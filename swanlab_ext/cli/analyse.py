@@ -27,7 +27,9 @@ _threshold_options = common.options(
 )
 
 
-def _load(paths: list[Path], reading: dict[str, Any], facts: dict[str, Any] | None = None) -> "Reading":
+def _load(
+    paths: list[Path], reading: dict[str, Any], facts: dict[str, Any] | None = None, with_failed_jobs: bool = False
+) -> "Reading":
     from swanlab_ext.reading.options import ReadOptions
     from swanlab_ext.report.loading import load_runs
 
@@ -39,7 +41,7 @@ def _load(paths: list[Path], reading: dict[str, Any], facts: dict[str, Any] | No
             done += count
             progress("Reading, bytes", done, 0)
 
-        loaded = load_runs(paths, ReadOptions(**reading), facts or {}, on_read)
+        loaded = load_runs(paths, ReadOptions(**reading), facts or {}, on_read, with_failed_jobs)
     common.warn_passed_over(loaded.passed_over)
     return loaded
 
@@ -106,11 +108,12 @@ def report(
 
     with common.clear_errors():
         _check_output(output)
-        loaded = _load(list(paths), reading, parse_facts(assignments))
+        loaded = _load(list(paths), reading, parse_facts(assignments), with_failed_jobs=True)
         reference = _load_one(baseline, reading) if baseline else None
-        assessment = assess(loaded.runs, Goals(target_throughput, target_source, reference, peak_tflops, scenarios))
+        goals = Goals(target_throughput, target_source, reference, peak_tflops, scenarios)
+        assessment = assess(loaded.runs, goals, loaded.failed_jobs)
         _deliver(report_document(assessment, loaded.runs), assessment, output, as_json)
-    sys.exit(int(any(entry.failure for entry in loaded.passed_over)))
+    sys.exit(int(not loaded.runs or any(entry.failure for entry in loaded.passed_over)))
 
 
 @click.command()

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from swanlab_ext.formats.scan import CUT, loose_clock_in, speaker_of
 from swanlab_ext.formats.signatures import ON_ITS_OWN, Role, Where, awaited_ranks, signature_of
@@ -12,6 +13,7 @@ _MOST_EVIDENCE = 2_000
 _LINE_CHARS = 1_000
 _MESSAGE_LINES = 12
 _TRACEBACK_LINES = 60
+_BUFFERED_STEPS = 40
 _LINES_BELOW = 80  # that may still belong to an exception
 _PLAIN_LINES_BELOW = 2  # that continue its message whatever they say
 
@@ -24,10 +26,14 @@ _EXCEPTION = re.compile(
 _ANY_EXCEPTION = re.compile(r"(?:\w{1,60}\.){1,9}\w{1,80}(?::|$)|[A-Z][a-z]\w{0,80}(?::|$)")
 _FRAME = re.compile(r'\s+File "|\s*frame #|Exception raised from')
 _LEADS_TO_CAUSE = re.compile(r"Last error:|Error Message(?: Summary)?:|E[A-Z\d]9999")
+_NATIVE_STACK = re.compile(r"^-|\.(?:cc|cpp|h):\d")
 _LOG_LINE = re.compile(r"\b(?:INFO|DEBUG|WARN(?:ING)?)\b|Warning|\[?[WI]\d{3,4} \d\d:|\d%\||^(?:wandb|swanlab):")
 _WARNING = re.compile(r"\[W\d|[Ww]arning|WARNING|\bINFO\b|[Rr]etry")
 _LOGGER = re.compile(r"\b(?:ERROR|WARNING|CRITICAL|INFO)\b|\b[EW]\d{4} ")
-_ASIDE = ("Exception ignored ", "Exception in thread", "--- Logging error ---", "Error in atexit")
+_HARMLESS = ("Exception ignored ", "--- Logging error ---", "Error in atexit")
+_IN_THREAD = "Exception in thread"
+_ANOTHER_MATTER = (*_HARMLESS, _IN_THREAD, "terminate called ")
+_RUNTIME_LOG = re.compile(r"\[[A-Z]{4,8}\] [A-Z_]{2,20}\(\d")  # of C++ code, which catches no Python exception
 # Signs of life in the log of any program.
 _PROGRESS = re.compile(r"""loss['"]?(?: is|:|=| =) ?['"\[]?\d""")
 _START = re.compile(r"^Namespace\(|^\{'\w+': |Setting OMP_NUM_THREADS|-  Configuration Arguments|Configuration  -")
@@ -46,6 +52,7 @@ class _Voice:
     after_frame: bool = False
     is_logged: bool = False
     is_aside: bool = False
+    is_harmless: bool = False
     last: Evidence | None = None  # the exception that lines below may belong to
     lines_below: int = 0
     is_chained: bool = False
@@ -58,28 +65,32 @@ class EvidenceWatch:
         self.testimony = testimony
         self.is_alert = False  # whether `goes_on` has anything to do
         self._voices: dict[str, _Voice] = {}
-        self._speakers: dict[Evidence, str] = {}
+        self._speakers: WeakKeyDictionary[Evidence, str] = WeakKeyDictionary()
         self._verdict: Evidence | None = None  # whose fields are being printed
         self._has_verdict = False
+        self._steps_since_error = 0
         self._previous = ""
         self._clock: float | None = None  # the latest on an ordinary line
 
     def goes_on(self) -> None:
-        """A step was logged, so what came before did not end the job, unless the step was only printed late."""
-        late = [] if self._has_verdict else [own for own in self.testimony.evidence if own.is_exception][-8:]
-        for evidence in late:
-            evidence.is_outlived = True
-        self.testimony.evidence = late
-        self._voices, self._speakers, self._verdict, self._has_verdict, self.is_alert = {}, {}, None, False, False
+        """A step was logged, so what came before did not end the job, unless buffering only printed the step late."""
+        self._steps_since_error += 1
+        is_over = self._has_verdict or self._steps_since_error > _BUFFERED_STEPS
+        self._outlive([] if is_over else self.testimony.evidence)
 
     def starts_again(self, line: str) -> None:
         """A program's first lines. Unless a launcher closed the last attempt, other ranks may only be late."""
-        speaker = speaker_of(line).prefix
-        self.testimony.evidence = [
-            own
-            for own in self.testimony.evidence
-            if not self._has_verdict and self._speakers.get(own, speaker) != speaker
-        ]
+        speaker, evidence = speaker_of(line).prefix, [] if self._has_verdict else self.testimony.evidence
+        others = [own for own in evidence if self._speakers.get(own, speaker) != speaker]
+        self._outlive([own for own in evidence if self._speakers.get(own, speaker) == speaker])
+        self.testimony.evidence += others
+        self.is_alert = bool(self.testimony.evidence)
+
+    def _outlive(self, evidence: list[Evidence]) -> None:
+        """Keep only the last exceptions of these, to fall back on if the job dies without another word."""
+        self.testimony.evidence = [own for own in evidence if own.is_exception][-8:]
+        for own in self.testimony.evidence:
+            own.is_outlived = True
         self._voices, self._verdict, self._has_verdict = {}, None, False
         self.is_alert = bool(self.testimony.evidence)
 
@@ -126,7 +137,8 @@ class EvidenceWatch:
             self._close_traceback(speaker.prefix, evidence)
         elif "Root Cause (first" in text:
             self._verdict = evidence
-        self._add(evidence, speaker.prefix, line)
+        if not (voice and voice.is_harmless):
+            self._add(evidence, speaker.prefix, line)
         return True
 
     def _open_traceback(self, prefix: str, lead: str, header: str, is_worker: bool) -> None:
@@ -135,8 +147,11 @@ class EvidenceWatch:
             # A logger prints its own message, which may take a line, and then the traceback.
             before = self._previous if speaker_of(self._previous).prefix == prefix else ""
             is_logged = _LOGGER.search(lead) or (_LOGGER.search(before) and re.search(r"ERROR|[Ee]xception", before))
-            voice.is_logged = bool(is_logged) and not ON_ITS_OWN.search(before)
-            voice.is_aside = is_worker or any(sign in before for sign in _ASIDE)
+            voice.is_logged = bool(is_logged) and not ON_ITS_OWN.search(before) and not _RUNTIME_LOG.search(before)
+            voice.is_aside, voice.is_harmless = (
+                is_worker or _IN_THREAD in before,
+                any(map(before.__contains__, _HARMLESS)),
+            )
             voice.last, voice.frames = None, []
         voice.open_tracebacks += 1
         voice.frames.append(header)
@@ -171,11 +186,11 @@ class EvidenceWatch:
         is_runtimes = "RankID:" in text
         ends_job = signature is not None and signature.where is Where.FINAL and not is_runtimes
         voice.lines_below += 1
-        if voice.lines_below > _LINES_BELOW or ends_job or any(sign in text for sign in _ASIDE):
+        if voice.lines_below > _LINES_BELOW or ends_job or any(sign in text for sign in _ANOTHER_MATTER):
             return False
         if not is_inner and not voice.open_tracebacks and _LOG_LINE.search(text):
             return False
-        if is_runtimes:
+        if is_runtimes and not voice.is_harmless:
             self._has_verdict = True
             evidence.is_logged = False  # the runtime prints this line only for an exception that nobody caught
         says_something = bool(text.strip("-= "))
@@ -191,7 +206,8 @@ class EvidenceWatch:
             voice.open_tracebacks, voice.is_chained, voice.lines_below = 0, False, 0
         voice.after_frame = False
         self._note_details(evidence, text)
-        self.testimony.quiet_lines += says_something and not (is_wanted or is_near or is_runtimes)
+        may_be_its_own = _NATIVE_STACK.search(text) if evidence.is_logged else voice.lines_below <= _LINES_BELOW // 4
+        self.testimony.quiet_lines += not (is_wanted or is_near or may_be_its_own)
         return True
 
     def _read_verdict(self, verdict: Evidence, text: str) -> bool:
@@ -218,9 +234,9 @@ class EvidenceWatch:
         evidence.time_before = self._clock
         kept = self.testimony.evidence
         if len(kept) >= _MOST_EVIDENCE:  # the first errors hold the cause, and the last the verdict
-            self._speakers.pop(kept.pop(_MOST_EVIDENCE // 2), None)
+            del kept[_MOST_EVIDENCE // 2]
         kept.append(evidence)
-        self._speakers[evidence], self.is_alert = prefix, True
+        self._speakers[evidence], self.is_alert, self._steps_since_error = prefix, True, 0
         self._note_details(evidence, line)
 
     def _note_details(self, evidence: Evidence, text: str) -> None:

@@ -59,6 +59,7 @@ def unmask_filtered_losses(run: Derivation[Any]) -> None:
 
 def derive_from_intervals(run: Derivation[Any]) -> None:
     """Give the common names to the fields that Paddle's Trainer adds to its console and its state."""
+    run.alias(metrics.EVAL_TIME, "eval/runtime")
     run.alias(metrics.EPOCH, "train/progress_or_epoch")
     run.alias(metrics.SAMPLES_PER_S, "train/interval_samples_per_second")
     run.alias(metrics.TFLOPS, "train/interval_hardware_tflops_per_device", scale=_TIB_TO_TERA)

@@ -18,6 +18,7 @@ from swanlab_ext.model.series import GrowingSeries, Ints, Series
 
 Keys = tuple[str, ...]
 UNCHANGED = 2**62  # a step beyond all others
+CLOCK = "clock"  # the key of a loose row's time, where it has one
 
 
 @dataclass(eq=False)

@@ -113,6 +113,7 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
         if scores:
             self.launch.add_extra(scores, step)
             if self._since and self._since[0] == step and _ELAPSED in values:
+                self.launch.add_extra({metrics.EVAL_TIME: values[_ELAPSED] - self._since[1]}, step)
                 self._since = (step, values[_ELAPSED], self._since[2])
         elif metrics.EPOCH in values and total == self.launch.facts.get("total_steps"):
             # Evaluations of several data sets also give rows without a loss, in the middle of a run.

@@ -11,6 +11,7 @@ from swanlab_ext.formats.cells import CellReader, Cells, CellStyle
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.megatron_settings import SettingsReader
+from swanlab_ext.formats.megatron_timers import TimerReader
 from swanlab_ext.formats.scan import CUT, NUMBER, clock_in, number
 from swanlab_ext.model import metrics
 from swanlab_ext.model.series import Series
@@ -91,6 +92,7 @@ class Megatron(LogFormat[MegatronLaunch]):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._settings = SettingsReader(self)
+        self._timers = TimerReader(self)
         self._cells = CellReader(_STYLE)
         self._last_keys: Keys = ()
         self._closes_with_pipe = False
@@ -98,6 +100,8 @@ class Megatron(LogFormat[MegatronLaunch]):
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line)
         for before, head, body in pieces:
+            if self._timers.is_in_list:
+                self._timers.end_list()
             text, _, tail = body.rpartition("|")
             if not tail or tail.isspace():
                 self._closes_with_pipe = True
@@ -136,7 +140,13 @@ class Megatron(LogFormat[MegatronLaunch]):
         elif self.launch.label == "megatron" and not re.search("lm[ -]loss:", body) and _MM_CELL.search(body):
             self.label("mindspeed-mm")
 
+    def pause(self, final: bool) -> None:
+        if final:
+            self._timers.end_list()
+        super().pause(final)
+
     def read_other(self, line: str) -> None:
+        self._timers.feed(line)
         self._settings.feed(line)
         if "validation" in line:
             self._read_validation(line)
@@ -190,6 +200,8 @@ class Megatron(LogFormat[MegatronLaunch]):
             run.put(metrics.STEP_TIME, run.per_step(mean.with_values(mean.values * mean.steps / 1000)))
         run.batch_size_as_logged()
         run.alias(metrics.PEAK_MEMORY, _MEMORY_GB)
+        run.alias(metrics.SAVE_TIME, f"{metrics.TIMER_PREFIX}save-checkpoint/max", scale=0.001)
+        run.alias(metrics.EVAL_TIME, f"{metrics.TIMER_PREFIX}evaluate/max", scale=0.001)
         if run.launch.fsdp2:
             _unmask_zeros(run)
             _devices_from_batches(run)

@@ -69,6 +69,8 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
             rewards = [chosen]
         run.alias(metrics.REWARD, *rewards, *scores)
         run.alias(metrics.STEP_TIME, "timing/all")
+        run.alias(metrics.SAVE_TIME, "timing/save_checkpoint", "timing/save")
+        run.alias(metrics.EVAL_TIME, "timing/testing", "timing/eval")
         run.alias(metrics.LEARNING_RATE, "actor/lr", "grpo/lr")
         run.alias(metrics.GRAD_NORM, "actor/grad_norm")
         run.tokens_as_logged("perf/e2e_tps", "tokens/p/s")

@@ -22,7 +22,7 @@ _LOST_DEVICE = re.compile(r"Exception Location\[IP/ID\]:\[([\d.]{7,15})/(\d{1,3}
 _HOST_FOLDER = re.compile(r"(?:worker|node)[-_]?\d+")
 _RANK_FOLDER = re.compile(r"rank_?(\d{1,7})")
 _MESSAGE_LINES = 6
-_ERRORS_JUDGED = 200  # of one file: the first ones hold the cause
+_ERRORS_JUDGED = 40  # at each end of a file
 
 
 @dataclass
@@ -78,7 +78,9 @@ class DeviceLogs:
 def _add_errors(testimony: Testimony, file: Path, text: str, first_line: int) -> None:
     """Healthy jobs log errors here too, so only those with a known meaning count."""
     evidence = None
-    for found, _ in zip(_ERROR.finditer(text), range(_ERRORS_JUDGED), strict=False):
+    errors = list(_ERROR.finditer(text))
+    del errors[_ERRORS_JUDGED:-_ERRORS_JUDGED]
+    for found in errors:
         line, time = found[0].strip(), loose_clock_in(found[0][:120])
         if not signature_of(line.partition("] ")[2].partition("] ")[2] or line):
             continue

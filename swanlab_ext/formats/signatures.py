@@ -76,7 +76,12 @@ _ROWS: tuple[tuple[Kind, Role, Where, str], ...] = (
     ("environment", CAUSE, IN_ERROR, r"Invalid device ID|PackageNotFoundError|api_key not configured|EI0001"),
     ("numerical", CAUSE, ALONE, r"found NaN in local|found Inf in local|loss is NAN or INF"),
     ("numerical", CAUSE, IN_ERROR, r"loss scale already at minimum|FloatingPointError|contains either `inf`, `nan`"),
-    ("numerical", CAUSE, IN_ERROR, r"(?i:(?:loss|grad\w*|norm)\b.{0,60}\b(?:nan|inf|non-?finite|not finite)\b)"),
+    (
+        "numerical",
+        CAUSE,
+        IN_ERROR,
+        r"(?i:(?:loss|grad\w*|norm)\b.{0,60}\b(?:nan(?! iter)|inf|non-?finite|not finite)\b)",
+    ),
     ("numerical", CAUSE, IN_ERROR, r"(?i:\b(?:nan|inf)\b.{0,40}\b(?:loss|grad|detected))|returned nan values"),
     ("cancelled", CAUSE, FINAL, r"CANCELLED AT |\[exiting program |job killed: walltime|TERM_RUNLIMIT|TERM_OWNER"),
     ("cancelled", CAUSE, IN_ERROR, r"KeyboardInterrupt"),

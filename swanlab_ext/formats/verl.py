@@ -25,6 +25,7 @@ _SIZES = re.compile(r"(Normalize batch size by dp|Using sequence parallel size:)
 _OTHER_THAN_THREE_DECIMALS = re.compile(r":(?!(?:-?\d{1,30}\.\d{3}|nan|-?inf)(?: - |$))")
 _ENDS_IN_THREE_DECIMALS = re.compile(r":-?\d{1,30}\.\d{3}\0")
 _SCALED = re.compile(r"(.*)\((1e-\d)\)")
+_PHASES = ("gen", "reward", "old_log_prob", "ref", "values", "adv", "update_critic", "update_actor")
 _VALIDATION = ("val/", "val-", "test_score/")
 
 
@@ -143,7 +144,9 @@ class Verl(LogFormat[VerlLaunch]):
         run.alias(metrics.EVAL_LOSS, "val/loss")
         run.alias(metrics.STEP_TIME, "perf/time_per_step", "timing_s/step", "timing/step", "train/time(s)")
         run.alias(metrics.PEAK_MEMORY, "perf/max_memory_allocated_gb", "actor/perf/max_memory_allocated_gb")
-        run.pauses = run.get("timing_s/testing")
+        run.alias(metrics.SAVE_TIME, "timing_s/save_checkpoint", "timing/save_checkpoint")
+        run.alias(metrics.EVAL_TIME, "timing_s/testing", "timing/testing")
+        _add_up_phases(run)
         _settle_facts(run)
         run.tokens_as_logged("perf/throughput", "Tokens/Sec/GPU")
         if metrics.TOKENS_PER_S not in run.series and "train/global_tokens" in run.series:
@@ -159,6 +162,15 @@ def _drop_rounded_rates(run: Derivation[VerlLaunch]) -> None:
         if zero.any():
             run.drop(key, zero)
             run.notices.append(f"{key} was printed as 0.000, too few decimals to know it, and is left out")
+
+
+def _add_up_phases(run: Derivation[VerlLaunch]) -> None:
+    """Whether the step's own timer takes in saves and evaluations depends on the version. Its phases tell."""
+    time = run.get(metrics.STEP_TIME)
+    phases = [run.get(f"{section}/{phase}") for section in ("timing_s", "timing") for phase in _PHASES]
+    beyond = time.values - sum(np.nan_to_num(points.at(time.steps)) for points in phases if points)
+    pauses = sum(np.nan_to_num(run.get(key).at(time.steps)) for key in (metrics.SAVE_TIME, metrics.EVAL_TIME))
+    run.pauses = time.with_values(np.maximum(pauses - np.maximum(beyond, 0), 0))
 
 
 def _settle_facts(run: Derivation[VerlLaunch]) -> None:

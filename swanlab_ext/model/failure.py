@@ -39,18 +39,6 @@ class Failure:
         stated = {own.name: config[key] for own in fields(cls) if (key := _config_key(own.name)) in config}
         return cls(**stated) if {"kind", "message"} <= stated.keys() else None
 
-    def headline(self) -> str:
-        """In one line."""
-        rank = (
-            "" if self.rank is None else f", waiting for rank {self.rank}" if self.is_wait else f" on rank {self.rank}"
-        )
-        return f"{self.kind}{rank}: {' '.join(self.message.split())[:300]!r}"
-
-    @property
-    def is_wait(self) -> bool:
-        """Whether `rank` is a suspect rather than the rank that printed `message`."""
-        return self.kind == "communication" and any(word in self.message.lower() for word in ("time", "barrier"))
-
 
 def _config_key(name: str) -> str:
     return f"{PREFIX}failure" if name == "kind" else f"{PREFIX}failure_{name}"

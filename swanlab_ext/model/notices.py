@@ -15,6 +15,14 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
 
 
+def duration(seconds: float) -> str:
+    """`4.4 s`, `12 min`, `6.1 h`, `3.5 days`."""
+    for unit, size, least in (("days", 86_400, 2), ("h", 3600, 2), ("min", 60, 2)):
+        if seconds >= least * size:
+            return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds:.3g} s"
+
+
 def some(names: Sequence[object], most: int = 3) -> str:
     """`a, b, c and 5 more`."""
     listed = ", ".join(map(str, names[:most]))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from swanlab_ext.analysis.failure import Judgement, judge
+from swanlab_ext.analysis.failure import Judgement, headline, judge
 from swanlab_ext.formats import FORMATS, layouts
 from swanlab_ext.formats.evidence import EvidenceWatch
 from swanlab_ext.model.failure import Evidence, FailedJob, Failure, Testimony
@@ -62,7 +62,7 @@ class Endings:
             run.state = "finished"
             if judgement and judgement.evidence.is_exception and judgement.kind != "communication":
                 failure = self._failure(judgement, secrets)
-                run.notices.append(f"Training finished, and then the job printed an error ({failure.headline()})")
+                run.notices.append(f"Training finished, and then the job printed an error ({headline(failure)})")
         elif judgement:
             run.state = "aborted" if judgement.kind == "cancelled" else "crashed"
             run.failure, run.error = self._failure(judgement, secrets), _error_text(judgement.evidence, secrets)

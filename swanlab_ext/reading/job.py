@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from swanlab_ext.analysis.failure import headline
 from swanlab_ext.formats.launch import UNCHANGED
 from swanlab_ext.model.facts import contradict, facts_in
 from swanlab_ext.model.failure import FailedJob
@@ -25,6 +26,7 @@ from swanlab_ext.reading.source_text import OnRead
 from swanlab_ext.reading.unused import why_unused
 from swanlab_ext.redact import redact_text
 
+DIED = "its job died before it logged a step in a known format"
 _LAG_ROWS = 3  # that the authoritative copy of a launch may be behind another
 
 
@@ -174,7 +176,7 @@ class JobReader:
         for dead in self._endings.dead_launches(self.job, [*unused.values(), *relaunched], device_logs):
             reading.failed_jobs.append(dead.job)
             path = dead.sources[0].path if len(dead.sources) == 1 else self.job.folder
-            reason = f"its job died before it logged a step in a known format, of {dead.job.failure.headline()}"
+            reason = f"{DIED}. The cause is {headline(dead.job.failure)}"
             reading.passed_over.append(PassedOver(path, reason, True, any(source.named for source in dead.sources)))
             for source in dead.sources:
                 unused.pop(source.path, None)

@@ -1,12 +1,14 @@
 """A launch is one start of the program, as all of its sources saw it."""
 
 import hashlib
+from bisect import bisect_left
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 from typing import Any, Protocol
 
-from swanlab_ext.formats.launch import LoggedLaunch
+from swanlab_ext.formats.launch import CLOCK, LoggedLaunch
 from swanlab_ext.model import metrics
 from swanlab_ext.model.series import Series
 from swanlab_ext.reading.source_reader import SourceLaunch
@@ -128,4 +130,19 @@ class Launch:
         for header in self.headers:  # the first rank reports the saves
             if saves := header.logged.series.get(metrics.CHECKPOINT):
                 series.setdefault(metrics.CHECKPOINT, saves.since(step))
+            series = {**self._placed_by_clock(header.logged.loose_rows, step), **series}
         return series
+
+    def _placed_by_clock(self, rows: list[dict[str, float]], step: int) -> dict[str, Series]:
+        """Give rows that name no step the one that was logged at about the same time."""
+        steps, times = self.logged.steps, self.logged.times
+        first = bisect_left(steps, step)
+        if not (rows and CLOCK in rows[0] and self.logged.clocked and first < len(steps)):
+            return {}
+        points: dict[str, list[tuple[int, float, float]]] = defaultdict(list)
+        for row in rows[bisect_left(rows, times[max(first - 1, 0)] - 1, key=lambda row: row[CLOCK]) :]:
+            after = min(bisect_left(times, row[CLOCK]), len(times) - 1)
+            nearest = min(after, max(after - 1, 0), key=lambda place: abs(times[place] - row[CLOCK]))
+            for key in row.keys() - {CLOCK}:
+                points[key].append((steps[nearest], row[key], row[CLOCK]))
+        return {key: Series.of(*zip(*own, strict=True)) for key, own in sorted(points.items())}

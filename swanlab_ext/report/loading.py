@@ -9,10 +9,11 @@ from swanlab_ext.errors import SwanLabExtError, UsageError
 from swanlab_ext.formats import has_fixed_length
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import FLAGS, as_config
+from swanlab_ext.model.failure import FailedJob
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.discover import PassedOver
 from swanlab_ext.reading.endings import failure_in
-from swanlab_ext.reading.job import Reading
+from swanlab_ext.reading.job import DIED, Reading
 from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.paths import read_paths, why_no_run
@@ -60,14 +61,18 @@ def load_runs(
         except (OSError, SwanLabExtError) as error:
             reading.passed_over.append(PassedOver(file, str(error).rstrip("."), serious=True, failure=True))
     for run in join_resumed(stored):
-        if not len(run.training_steps):
+        run.failure = run.failure or (failure_in(run.error) if run.state != "finished" else None)
+        if not len(run.training_steps) and run.failure and with_failed_jobs:
+            reading.failed_jobs.append(FailedJob(run.name, run.failure))
+        elif not len(run.training_steps):
             reading.passed_over.append(PassedOver(run.files[0], "it holds no metric", serious=True))
         elif run.id not in from_logs:  # else it is the backfill of a log that is here too
             _apply_flags(run, options)
-            run.failure = run.failure or (failure_in(run.error) if run.state != "finished" else None)
             reading.runs.append(run)
     if not reading.runs and not (with_failed_jobs and reading.failed_jobs):
         raise SwanLabExtError(why_no_run(paths, reading.passed_over))
+    if with_failed_jobs:  # they are reported, not left out
+        reading.passed_over = [entry for entry in reading.passed_over if not entry.reason.startswith(DIED)]
     for run in reading.runs:
         run.config.update(as_config(facts))
     make_names_unique(reading.runs)

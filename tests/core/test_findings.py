@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from swanlab_ext import Run, Series
+from swanlab_ext.analysis.convergence import convergence
 from swanlab_ext.analysis.findings import find_all
 from swanlab_ext.analysis.throughput import steady_throughput
 
@@ -110,3 +111,28 @@ def test_steady_state_is_total_over_total_without_warm_up_after_each_start():
     speed = steady_throughput(run)
     assert (speed.tokens_per_s_per_device, speed.warm_up_steps) == (pytest.approx(400), [(1, 2), (31, 31)])
     assert [(f.kind, f.first_step, f.last_step) for f in find_all(run)] == [("nonfinite", 40, 41), ("restart", 31, 31)]
+
+
+def kinds(**columns):
+    count = len(next(iter(columns.values())))
+    named = {f"train/{name}": values for name, values in columns.items()}
+    return [(f.kind, f.first_step) for f in find_all(as_run(np.arange(1, count + 1), {TIME: np.ones(count), **named}))]
+
+
+def test_a_spike_in_the_first_steps_and_one_of_the_gradient_alone():
+    loss = 3 + 9 * np.exp(-np.arange(20) / 8)
+    assert kinds(loss=loss) == []
+    assert kinds(loss=np.where(np.arange(20) == 2, 22, loss)) == [("loss_spike", 3)]
+    norm = np.random.default_rng(0).lognormal(0, 0.2, 20)
+    assert kinds(loss=loss, grad_norm=np.where(np.arange(20) == 11, 40, norm)) == [("grad_spike", 12)]
+
+
+def test_not_learning_needs_more_than_a_flat_curve_or_a_norm_that_is_not_computed():
+    noise = np.random.default_rng(0).normal(0, 0.01, 200)
+    assert kinds(loss=11.9 + noise) == kinds(loss=2 + noise, grad_norm=np.zeros(200)) == [("not_learning", 1)]
+    assert kinds(loss=2 + noise) == kinds(loss=np.linspace(9, 2, 200), grad_norm=np.zeros(200)) == []
+
+
+def test_a_negative_reward_that_rises_steadily_is_improving():
+    reward = np.linspace(-0.6, -0.3, 160) + np.random.default_rng(0).normal(0, 0.08, 160)
+    assert convergence(as_run(np.arange(160), {TIME: np.ones(160), "train/reward": reward})).trend == "improving"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.browser import api, dashboard
-from support.commands import ROOT, run, wait_for
+from support.commands import ROOT, cli_json, run, wait_for
 from support.kits import real_tokens, samples
 from support.stored import all_bytes, records, stored_run, stored_runs
 
@@ -24,6 +24,8 @@ def test_a_resume_in_a_new_process_continues_the_experiment(kit, monkeypatch):
     run(sys.executable, JOB, kit.name, "second_launch")
     first, second = stored_runs()
     assert (first.state, "ZeroDivisionError" in first.error, second.state) == ("crashed", True, "finished")
+    failure = cli_json("report", first.folder)["runs"][0]["failure"]
+    assert (failure["kind"], failure["message"].startswith("ZeroDivisionError")) == ("exception", True)
     assert (second.id, second.name, list(second.values["train/loss"])) == (first.id, "first", [5, 6, 7, 8])
     assert second.values["train/total_tokens"][8] == real_tokens(samples())
     with dashboard() as address:

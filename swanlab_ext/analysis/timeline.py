@@ -1,0 +1,148 @@
+"""Split the time between each two logged steps into training, saving, evaluating, restarting and the rest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from swanlab_ext.analysis import robust
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Floats, Ints, Series, merged_steps
+
+Flags = NDArray[np.bool_]
+
+STALL_STEPS = 10
+STALL_S = 300
+_WINDOW = 41
+
+
+@dataclass
+class Timeline:
+    """One entry for each logged step, about the time since the one before. All times are in seconds."""
+
+    steps: Ints
+    step_times: Series
+    spans: Floats  # how many steps were trained
+    usual: Floats  # for one step, around this one
+    seconds: Floats
+    training: Floats
+    saving: Floats
+    evaluating: Floats
+    restarting: Floats
+    is_warm_up: Flags
+    is_stall: Flags
+    is_save_or_evaluation: Flags  # both fall here, and nothing tells which took the time
+
+    @property
+    def other(self) -> Floats:
+        """Negative for single rows where the clock has only whole seconds."""
+        return self.seconds - self.training - self.saving - self.evaluating - self.restarting
+
+
+def timeline_of(run: Run) -> Timeline | None:
+    """None without step times, or where thinning has left only some of them."""
+    times = run.get(metrics.STEP_TIME)
+    times = times.take(times.values > 0)
+    if not len(times):
+        return None
+    steps = times.steps
+    spans = np.diff(steps, prepend=steps[0] - np.median(np.diff(steps) if len(steps) > 1 else [1]))
+    is_start = np.zeros(len(steps), bool)
+    is_start[_rows_of(steps, np.append(run.get(metrics.RESTART).steps, steps[0]))] = True
+    is_warm_up = _warm_up(times.values, is_start)
+    usual = _usual(times, is_warm_up)
+    logged = times.values * spans
+    seconds = np.diff(times.times, prepend=times.times[0] - logged[0])
+    if run.clock != "logged":
+        seconds = np.where(is_start, logged, np.maximum(seconds, logged))  # the time between launches is unknown
+    is_restart = is_start & (steps > steps[0])
+    excess = np.where(is_restart, 0, np.maximum(seconds - usual * spans, 0))
+    saving, evaluating, is_both = _pauses(run, steps, excess)
+    # A timer can also tell of a pause that the clock does not show, as after the last step.
+    seconds = np.maximum(seconds, np.minimum(logged, usual * spans) * (saving + evaluating > 0) + saving + evaluating)
+    restarting = np.where(is_restart, np.maximum(seconds - usual * spans - saving - evaluating, 0), 0)
+    is_long = (excess + usual >= np.maximum(STALL_STEPS * usual, STALL_S)) & (seconds >= 2.5 * usual * spans)
+    is_stall = is_long & ~(is_warm_up & (logged >= seconds / 2))
+    training = np.where(is_warm_up | is_stall | is_both, np.minimum(logged, usual * spans), logged)
+    training = np.where(
+        saving + evaluating + restarting > 0, np.minimum(training, seconds - saving - evaluating - restarting), training
+    )
+    return Timeline(
+        steps, times, spans, usual, seconds, training, saving, evaluating, restarting, is_warm_up, is_stall, is_both
+    )
+
+
+def _rows_of(steps: Ints, moments: Ints) -> Ints:
+    """The first row at or after each of these steps."""
+    rows = steps.searchsorted(moments)
+    return rows[rows < len(steps)]
+
+
+def _warm_up(times: Floats, is_start: Flags) -> Flags:
+    flags, starts = np.zeros(len(times), bool), np.flatnonzero(is_start).tolist()
+    for start, end in zip(starts, [*starts[1:], len(times)], strict=True):
+        flags[start : start + _warm_up_length(times[start:end])] = True
+    return flags
+
+
+def _warm_up_length(times: Floats) -> int:
+    """The first row, which holds compilation, and those right after it that are still clearly slow."""
+    most = min(max(3, len(times) // 5), 100, len(times) // 2)
+    later = times[most : most + 100]
+    level = float(np.median(later))
+    slow = times[:most] > level + max(4 * robust.sigma(later), 0.1 * level)
+    length = 1
+    while slow[length : length + 2].any():  # graph mode compiles again at the second or third step
+        length += 1
+    return length
+
+
+def _usual(times: Series, is_warm_up: Flags) -> Floats:
+    steady = times if is_warm_up.all() else times.take(~is_warm_up)
+    level = robust.rolling_median(steady.values, _WINDOW)
+    level[: _WINDOW // 2] = np.median(steady.values[:_WINDOW])
+    return np.interp(times.steps, steady.steps, level)
+
+
+def evaluation_steps(run: Run) -> Ints:
+    return merged_steps(
+        points.steps for key, points in run.series.items() if key.startswith(metrics.EVALUATION_PREFIXES)
+    )
+
+
+def _pauses(run: Run, steps: Ints, excess: Floats) -> tuple[Floats, Floats, Flags]:
+    """Seconds of saving and of evaluating: by the log's timers, or else the excess of the rows that hold a marker."""
+    saving, evaluating = (_timed(run.get(key), steps, excess) for key in (metrics.SAVE_TIME, metrics.EVAL_TIME))
+    rest = np.maximum(excess - saving - evaluating, 0)
+    saves = _marked(np.setdiff1d(run.get(metrics.CHECKPOINT).steps, run.get(metrics.SAVE_TIME).steps), steps, rest)
+    evaluations = _marked(np.setdiff1d(evaluation_steps(run), run.get(metrics.EVAL_TIME).steps), steps, rest)
+    both = saves & evaluations
+    saving, evaluating = saving + rest * (saves & ~both), evaluating + rest * (evaluations & ~both)
+    # Where both fall on one row, the one that is also seen alone is taken to last as long as it does there.
+    for alone, known, unknown in ((evaluations & ~both, evaluating, saving), (saves & ~both, saving, evaluating)):
+        if alone.any() and both.any():
+            share = np.minimum(rest[both], np.median(rest[alone]))
+            known[both] += share
+            unknown[both] += rest[both] - share
+            both = np.zeros(len(steps), bool)
+    return saving, evaluating, both
+
+
+def _holding_rows(moments: Ints, steps: Ints, excess: Floats) -> Ints:
+    """A pause after step N is counted in the row of step N by some frameworks, and in the next by others."""
+    rows = np.minimum(steps.searchsorted(moments), len(steps) - 1)
+    following = np.where(steps[rows] == moments, np.minimum(rows + 1, len(steps) - 1), rows)
+    return np.where(excess[following] > excess[rows], following, rows)
+
+
+def _timed(timer: Series, steps: Ints, excess: Floats) -> Floats:
+    timer = timer.since(int(steps[0]))
+    return np.bincount(_holding_rows(timer.steps, steps, excess), timer.values, len(steps)).astype(float)
+
+
+def _marked(moments: Ints, steps: Ints, excess: Floats) -> Flags:
+    flags = np.zeros(len(steps), bool)
+    flags[_holding_rows(moments[(moments >= steps[0]) & (moments <= steps[-1])], steps, excess)] = True
+    flags[0] = False  # its excess is start-up
+    return flags
