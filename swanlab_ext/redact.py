@@ -18,14 +18,11 @@ _VOCABULARY = re.compile(
     r"(?:^|_)(?:[be]os|eo[dtm]|pad|unk|sep|cls|mask|image|img|video|audio|vision|start|end|stop|special|placeholder"
     r"|per|next|first|last|each|by|max|min|num|ignore|prefix|suffix|middle|think|reward|step|new|prompt)_token$"
 )
-# Text without any of these holds no secret that we could recognise.
-_HINTS = (
-    *("token", "secret", "pass", "pwd", "cred", "auth", "cookie", "key", "bearer", "hook", "login", "dsn", "@", "://"),
-    *("hf_", "ghp_", "gho_", "ghs_", "github_pat", "glpat", "akia", "xox", "eyj", "aiza", "curl", "util", "mysql"),
-)
+# A name without any of these is no secret's.
+_HINTS = ("token", "secret", "pass", "pwd", "cred", "auth", "cookie", "key", "hook", "dsn")
 _SHORT_HINT = re.compile(r"k\b(?<=[as]k)(?<![^\W_]..)")  # `ak` or `sk`, as a word
 # A name and what joins it to its value: `a=b`, `a: b`, `'a': b`, `--a b`, `a ..... b` or `a     b`.
-_NAME = re.compile(r"(?<![\w.-])[\w.-]{2,200}(?![\w.-])")
+_NAME = re.compile(r"(?<![\w.-])(?!-?\d)[\w.-]{2,200}(?![\w.-])")
 _JOINT = re.compile(r"""\\?["']?\]?(?:[ \t]{0,200}(?:=>|[:=])[ \t]{0,200}| \.{1,200} |[ \t]{2,200})""")
 _FLAG_JOINT = re.compile(r""" |\\?["'], ?(?=\\?["'])""")  # on a command line, or in a printed list of arguments
 _NAMED_VALUE = re.compile(r"""name["']?: ?["']?([\w.-]{2,200})["']?,?\s{1,200}["']?value["']?: ?""")
@@ -34,37 +31,56 @@ _VALUE = re.compile(
     r"""|(?:(?i:bearer|basic|token|digest|apikey|bot) )?[^\s"']{1,4096}"""
 )
 _WORD = r"""(?:"[^"]{1,512}"|'[^']{1,512}'|[^\s"']{1,512})"""
-# In each, the first group stays and the rest is the secret.
+# In each, the first group stays and the rest is the secret. It is tried only on text with one of the words after it.
 _SHAPES = tuple(
-    re.compile(shape)
-    for shape in (
+    (re.compile(shape), words)
+    for shape, *words in (
         # In URLs
-        r"(://)[^\s/@:]{0,256}:[^\s/]{1,512}(?=@)",
-        r"(://)[^\s/@:]{12,512}(?=@)",
-        r"""(^|[\s="'])[\w.%-]{1,256}:(?!//)[^\s/"']{1,512}(?=@[\w-]{1,63}(?:\.[\w-]{1,63}){0,9}:\d|@\w+\.\w)""",
-        r"""(?i)([?&](?:[\w-]{0,40}(?:signature|credential|token)|sig|sign|key|accesskeyid)=)[^\s&'"]+""",
-        r"""(hooks\.slack\.com/\w+/|/bot/v2/hook/|/api/webhooks/|/webhookb2/|api\.telegram\.org/bot)[^\s'"]+""",
-        r"""(\b(?:dingtalk|feishu|lark|wecombot|slack|tgram)://)[^\s'"]+""",
+        (r"(://)[^\s/@:]{0,256}:[^\s/]{1,512}(?=@)", "@"),
+        (r"(://)[^\s/@:]{12,512}(?=@)", "@"),
+        (r"""(^|[\s="'])[\w.%-]{1,256}:(?!//)[^\s/"']{1,512}(?=@[\w-]{1,63}(?:\.[\w-]{1,63}){0,9}:\d|@\w+\.\w)""", "@"),
+        (r"""(?i)([?&](?:[\w-]{0,40}(?:signature|credential|token)|sig|sign|key|accesskeyid)=)[^\s&'"]+""", "?"),
+        (
+            r"""(hooks\.slack\.com/\w+/|/bot/v2/hook/|/api/webhooks/|/webhookb2/|api\.telegram\.org/bot)[^\s'"]+""",
+            "://",
+        ),
+        (r"""(\b(?:dingtalk|feishu|lark|wecombot|slack|tgram)://)[^\s'"]+""", "://"),
         # In headers
-        r"""(?i)(authorization["']?: ?["']?)(?:[\w-]{1,30} )?(?!None\b|null\b)[^\s'"]{4,4096}""",
-        r"(Bearer )[\w.~+/=-]{8,}",
+        (r"""(?i)(authorization["']?: ?["']?)(?:[\w-]{1,30} )?(?!None\b|null\b)[^\s'"]{4,4096}""", "authorization"),
+        (r"(Bearer )[\w.~+/=-]{8,}", "bearer "),
         # In commands and calls
-        r"((?:wandb|swanlab) login (?:--\w{1,20} |--host[= ]\S{1,200} |-k )*)(?!-)[\w-]{16,}",
-        r"""(\blogin\((?:(?:api_)?key=|token=)?)["'][^"']{8,512}["']""",
-        rf"(\blogin\b[^|;&]{{0,300}}? -[pkt][ =]?)(?!-){_WORD}",
-        rf"(\b(?:obsutil|ossutil(?:64)?|coscli) [^|;&]{{0,300}}?-[kt][ =])(?!-){_WORD}",
-        rf"(\b(?:obsutil|ossutil(?:64)?) config[^|;&]{{0,300}}?-i[ =])(?!-){_WORD}",
-        rf"(\bcurl [^|;&]{{0,600}}?(?<!\S)(?:-[uU] ?|--(?:proxy-)?user[ =])){_WORD}",
-        rf"(\bsshpass -p ?|\bmysql [^|;&]{{0,300}}?-p)(?!-){_WORD}",
-        rf"(\bconfigure set \w{{0,40}}(?:secret|key|token)\w{{0,40}} ){_WORD}",
-        rf"(\bmachine \S{{1,200}} login \S{{1,200}} password ){_WORD}",
-        r"""(\becho )["']?[^\s"'$]{6,512}["']?(?= ?\|[^|]{0,200}--password-stdin)""",
+        (r"((?:wandb|swanlab) login (?:--\w{1,20} |--host[= ]\S{1,200} |-k )*)(?!-)[\w-]{16,}", "login"),
+        (r"""(\blogin\((?:(?:api_)?key=|token=)?)["'][^"']{8,512}["']""", "login"),
+        (rf"(\blogin\b[^|;&]{{0,300}}? -[pkt][ =]?)(?!-){_WORD}", "login"),
+        (rf"(\b(?:obsutil|ossutil(?:64)?|coscli) [^|;&]{{0,300}}?-[kt][ =])(?!-){_WORD}", "sutil", "coscli"),
+        (rf"(\b(?:obsutil|ossutil(?:64)?) config[^|;&]{{0,300}}?-i[ =])(?!-){_WORD}", "sutil", "coscli"),
+        (rf"(\bcurl [^|;&]{{0,600}}?(?<!\S)(?:-[uU] ?|--(?:proxy-)?user[ =])){_WORD}", "curl "),
+        (rf"(\bsshpass -p ?|\bmysql [^|;&]{{0,300}}?-p)(?!-){_WORD}", "sshpass", "mysql "),
+        (rf"(\bconfigure set \w{{0,40}}(?:secret|key|token)\w{{0,40}} ){_WORD}", "configure set"),
+        (rf"(\bmachine \S{{1,200}} login \S{{1,200}} password ){_WORD}", "login"),
+        (r"""(\becho )["']?[^\s"'$]{6,512}["']?(?= ?\|[^|]{0,200}--password-stdin)""", "-stdin"),
         # Keys that show what they are
-        r"(\b)(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pos]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,})",
-        r"(\b)(?:AKIA[A-Z0-9]{16}|AIza[\w-]{35}|xox[abprs]-[\w-]{10,}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})",
-        r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----).+",
+        (
+            r"(\b)(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pos]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,})",
+            "hf_",
+            "sk-",
+            "ghp_",
+            "gho_",
+            "ghs_",
+            "_pat_",
+            "glpat",
+        ),
+        (
+            r"(\b)(?:AKIA[A-Z0-9]{16}|AIza[\w-]{35}|xox[abprs]-[\w-]{10,}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})",
+            "akia",
+            "aiza",
+            "xox",
+            "eyj",
+        ),
+        (r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----).+", "private key"),
     )
 )
+_SHAPE_WORDS = tuple({word for _, words in _SHAPES for word in words})
 _NO_CREDENTIAL = re.compile(r"<[^<>]{1,60}>|-?\d{1,6}(?:\.\d+)?(?:e[-+]?\d+)?")
 _INDENTED_VALUE = re.compile(r"( +(?:- )?[\w.-]{1,200}: | *- )\S")
 _KEY_BLOCK_LINE = re.compile(r"[A-Za-z0-9+/=]{8}$")
@@ -85,7 +101,8 @@ def _ends_like_secret(name: str) -> bool:
 
 
 def _has_hint(lowered: str) -> bool:
-    return any(map(lowered.__contains__, _HINTS)) or bool(_SHORT_HINT.search(lowered))
+    counts_nothing = lowered.replace("num_tokens", "")  # the commonest false hint, on every step line of some logs
+    return any(map(counts_nothing.__contains__, _HINTS)) or bool(_SHORT_HINT.search(lowered))
 
 
 def _could_be_secret(name: str, value: str) -> bool:
@@ -123,16 +140,17 @@ def redact_text(text: str, known: Iterable[str] = ()) -> str:
     for word in known:
         text = text.replace(word, MASK)
     lowered = text.lower()
+    if any(map(lowered.__contains__, _SHAPE_WORDS)):
+        for shape, words in _SHAPES:
+            text = shape.sub(rf"\1{MASK}", text) if any(map(lowered.__contains__, words)) else text
     if not _has_hint(lowered):
         return text
-    for shape in _SHAPES:
-        text = shape.sub(rf"\1{MASK}", text)
     for named in reversed(list(_NAMED_VALUE.finditer(text))):
         if is_secret_name(named[1]) and (secret := _VALUE.match(text, named.end())):
             text = text[: secret.start()] + MASK + text[secret.end() :]
     pieces, done = [], 0
     for name in _NAME.finditer(text):
-        if name.start() < done or not _has_hint(name[0].lower()) or not is_secret_name(name[0]):
+        if name.start() < done or not is_secret_name(name[0]):
             continue
         joint = _JOINT.match(text, name.end()) or (name[0].startswith("--") and _FLAG_JOINT.match(text, name.end()))
         value = joint and _VALUE.match(text, joint.end())

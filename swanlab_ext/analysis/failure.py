@@ -71,7 +71,7 @@ class _Error:
 
 def judge(testimonies: list[Testimony], devices: int | None = None) -> Judgement | None:
     """None if nothing shows that the job died. `devices` is the number of its ranks, where that is known."""
-    errors = sorted((error for testimony in testimonies for error in _errors_of(testimony)), key=lambda e: e.moment)
+    errors = sorted((error for testimony in testimonies for error in _errors_of(testimony)), key=_in_order)
     if not any(error.ends_job for error in errors):
         return None
     sure = [error for error in errors if not error.is_doubtful or error.ends_job]
@@ -115,6 +115,11 @@ def _errors_of(testimony: Testimony) -> list[_Error]:
     return errors
 
 
+def _in_order(error: _Error) -> tuple[float, bool]:
+    """A launcher may print a rank's error again, without the rank."""
+    return error.moment, error.testimony.rank is None
+
+
 def _is_recent(error: _Error) -> bool:
     return error.testimony.quiet_lines - error.evidence.quiet_lines_before <= _LINES_AFTER_EXCEPTION
 
@@ -139,7 +144,10 @@ def _cause_among(errors: list[_Error]) -> _Error | None:
     if first.role is Role.WAIT:
         as_early = [e for e in telling if e.role is not Role.WAIT and e.moment <= first.moment + _SAME_MOMENT_S]
         elsewhere = [error for error in as_early if error.testimony is not first.testimony and error.role is Role.CAUSE]
-        return next(iter([error for error in specific if error.signature.kind != "communication"] + elsewhere), first)
+        waiting = {error.rank for error in telling if error.role is Role.WAIT} | {None}
+        dead = [error for error in telling if error.signature.kind == "killed" and error.rank not in waiting]
+        explaining = [error for error in specific if error.signature.kind != "communication"] + elsewhere + dead
+        return next(iter(explaining), first)
     return first
 
 

@@ -38,7 +38,7 @@ _RUNTIME_LOG = re.compile(r"\[[A-Z]{4,8}\] [A-Z_]{2,20}\(\d")  # of C++ code, wh
 _PROGRESS = re.compile(r"""loss['"]?(?: is|:|=| =) ?['"\[]?\d""")
 _START = re.compile(r"^Namespace\(|^\{'\w+': |Setting OMP_NUM_THREADS|-  Configuration Arguments|Configuration  -")
 _FIELD = re.compile(r" {2}(time|host|rank|exitcode|traceback|error_file) *: (.*)")
-_RANK_ID = re.compile(r"RankID:(\d{1,7})\)")
+_RANK_ID = re.compile(r"(?:RankID:|Container rank )(\d{1,7})[) ]")
 
 MAY_MATTER = re.compile(rf"Traceback |Error|Exception|Interrupt|Unhandled error|Logging error|{ON_ITS_OWN.pattern}")
 
@@ -195,7 +195,7 @@ class EvidenceWatch:
             evidence.is_logged = False  # the runtime prints this line only for an exception that nobody caught
         says_something = bool(text.strip("-= "))
         is_wanted = is_inner or voice.wants_next or (signature is not None and signature.role is not Role.VERDICT)
-        is_near = voice.lines_below <= _PLAIN_LINES_BELOW and not is_runtimes and "Call Stack" not in text
+        is_near = voice.lines_below <= _PLAIN_LINES_BELOW and not is_runtimes and "C++" not in text
         if says_something and (is_wanted or is_near) and text.strip() not in evidence.lines:
             evidence.lines += [text.strip()[:_LINE_CHARS]][: _MESSAGE_LINES - len(evidence.lines)]
             evidence.traceback += [*voice.frames, text[:_LINE_CHARS]][: 3 * _TRACEBACK_LINES - len(evidence.traceback)]

@@ -7,7 +7,9 @@ SETTINGS_SECTION = "backend_config."  # where such a file keeps the framework's 
 DEVICES_PER_NODE_SETTINGS = ("env.NPUS_PER_NODE", "env.GPUS_PER_NODE")
 IMAGE_FILES = ("training_loss.png", "training_eval_loss.png", "training_reward.png")
 ERROR_FILE = "error.log"  # beside a rank's log, with nothing but its errors
-LAUNCHER_LOG = re.compile(r"scheduler\.log|launch(?:er)?\.(?:log|out)|nohup\.out|std(?:err|out)(?:\.\w+)?")
+LAUNCHER_LOG = re.compile(
+    r"scheduler\.log|default\.\w{6}\.log|launch(?:er)?\.(?:log|out)|nohup\.out|std(?:err|out)(?:\.\w+)?"
+)
 STREAM_ENDING = re.compile(r"\.(?:std)?(?:err|out|log|[eo]\d*)$")  # of a job's output and of its errors
 HARDWARE_FILE = "npu_info"
 HARDWARE_CHECK_FILE = re.compile(r"npu_info_(?:before|after)")  # one look at the machine, not a series

@@ -93,6 +93,7 @@ _ROWS: tuple[tuple[Kind, Role, Where, str], ...] = (
     ("communication", WAIT, IN_ERROR, r"failed to pass monitoredBarrier|Timed out (?:waiting|after|initializing)"),
     ("communication", WAIT, IN_ERROR, r"NOTIFY WAIT|[Nn]otify wait|socket establish timeout|get socket timeout"),
     ("communication", WAIT, IN_ERROR, r"Socket Timeout|socket has timed out|wait timeout after|RendezvousTimeout"),
+    ("communication", WAIT, IN_ERROR, r"TIMEOUT self_rank|TCPStore timeouted|elapsed > _timeout"),
     ("communication", WAIT, IN_ERROR, r"\| (?:time out|no connect) +\||\b507048\b|HCCL.{0,80}time(?:d )?out"),
     ("device", CAUSE, ALONE, r"EZ9999|E39999|uncorrectable ECC|fallen off the bus|uncorrectable NVLink"),
     ("device", CAUSE, IN_ERROR, r"\b5070(?:1[4578]|3[35]|5[345])\b|(?i:ai ?core (?:error|exception|timeout))"),
@@ -132,7 +133,7 @@ ON_ITS_OWN = re.compile("|".join(row.pattern for row in SIGNATURES if row.where 
 
 _AWAITED = re.compile(
     r"remote ?[Rr]ank(?:[ :]{1,3}\[?|\[)(\d{1,7})(?!\d)|\| +[\d.]{7,15}\((\d{1,7})\) +\|.{0,200}(?:time out|no connect)"
-    r"|Ranks? (\d[\d, ]{0,200}) failed to pass|The node: (\d{1,7}) is timed out"
+    r"|Ranks? (\d[\d, ]{0,200}) failed to pass|The node: (\d{1,7}) is timed out|pair_rank = (\d{1,7})"
 )
 
 

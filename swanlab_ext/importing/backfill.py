@@ -22,7 +22,7 @@ from swanlab_ext.reading.discover import Job, find_jobs
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.paths import Paths, as_paths, copy_of, why_no_run
 from swanlab_ext.reading.split import split_job
-from swanlab_ext.store.sdk import record_class
+from swanlab_ext.store.schema import record_class
 from swanlab_ext.store.server.upload import Uploader
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is, and of how much

@@ -23,7 +23,7 @@ from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.source_text import OnRead
 from swanlab_ext.store.logdir import stem_of
 from swanlab_ext.store.runfile.manifest import Manifest, digest_of, history_of
-from swanlab_ext.store.sdk import record_class
+from swanlab_ext.store.schema import record_class
 
 _MARKS = (metrics.NONFINITE, metrics.RESTART)
 

@@ -13,7 +13,8 @@ import requests
 
 from swanlab_ext.redact import redact_text
 from swanlab_ext.store.runfile.writer import FINISH_NUMBER, timestamp
-from swanlab_ext.store.sdk import internal, record_class
+from swanlab_ext.store.schema import record_class
+from swanlab_ext.store.sdk import internal
 
 Warn = Callable[[str], None]
 

@@ -1,6 +1,7 @@
 """Our bulk writer against the SDK. These run on the oldest and the newest swanlab that we support."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,12 +10,14 @@ import pytest
 import swanlab
 from support.commands import FIXTURES, cli, run
 from support.stored import records, stored_run
+from swanlab.proto.swanlab.record.v1.record_pb2 import Record
 from swanlab.sdk.internal.core_python.store import DataStoreWriter
 
 from swanlab_ext import Run, Series, read_runs
 from swanlab_ext.store.runfile.framing import RunFileWriter, read_records
 from swanlab_ext.store.runfile.reader import read_run_file
 from swanlab_ext.store.runfile.writer import Placement, write_run
+from swanlab_ext.store.schema import record_class
 
 
 def contents(folder):
@@ -101,9 +104,22 @@ def test_bulk_points_come_back_exactly_across_blocks(key):
     assert np.array_equal(read_run_file(file).series[key].values, values)
 
 
-@pytest.mark.parametrize("change", ["del store.LEVELDBLOG_BLOCK_LEN", "store.LEVELDBLOG_HEADER_VERSION = 3"])
-def test_a_changed_sdk_is_named_before_anything_is_written(change):
-    code = f"from swanlab.sdk.internal.core_python import store; {change}; from swanlab_ext.cli import main; main()"
-    done = run(sys.executable, "-c", code, "backfill", FIXTURES / "megatron", status=1)
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("sdk/internal/core_python/store/__init__.py", "HEADER_VERSION = 2", "HEADER_VERSION = 3"),
+        ("proto/swanlab/record/v1/record_pb2.py", r"scalar\x18\r", r"scalar\x18\x1f"),
+        ("proto/swanlab/run/v1/run_pb2.py", "AddSerializedFile", "Add"),
+    ],
+)
+def test_a_changed_sdk_is_named_before_anything_is_written(file, old, new):
+    shutil.copytree(Path(swanlab.__file__).parent, "swanlab", ignore=shutil.ignore_patterns("__pycache__"))
+    changed = Path("swanlab", file)
+    changed.write_text(changed.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+    done = run(sys.executable, "-m", "swanlab_ext", "backfill", FIXTURES / "megatron", status=1)
     assert "does not work with this swanlab-ext" in done.stderr
     assert not Path("swanlog").exists()
+
+
+def test_the_schema_that_we_read_is_the_sdks():
+    assert record_class().DESCRIPTOR.file.serialized_pb == Record.DESCRIPTOR.file.serialized_pb

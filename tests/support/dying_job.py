@@ -1,5 +1,6 @@
 """Three CPU processes that log steps until rank 1 dies: `dying_job.py torch|paddle raises|killed|hangs|disk`."""
 
+import atexit
 import os
 import signal
 import sys
@@ -23,17 +24,15 @@ else:
     import paddle.distributed as ranks
 
     ranks.init_parallel_env()
-    host, port = os.environ["PADDLE_MASTER"].split(":")
-    # Paddle's collectives on CPUs wait for half an hour, whatever they are told. Its store can be told.
-    store = paddle.base.core.TCPStore(host, int(os.environ["STORE_PORT"]), ranks.get_rank() == 0, 3, timeout=PATIENCE_S)
+    if ranks.get_rank() != 1:
+        atexit.register(time.sleep, 5)  # the launcher names only the first exit that it sees
 
     def meet(step):
-        if death == "hangs":
-            store.set(f"{step}/{ranks.get_rank()}", "here")
-            for rank in range(3):
-                store.wait(f"{step}/{rank}")
-        else:
-            ranks.all_reduce(paddle.ones([1]))
+        if death == "hangs" and step == 4:
+            # Paddle's collectives on CPUs wait for ever. Only the first rank of a new store gives up.
+            port = int(os.environ["STORE_PORT"])
+            paddle.base.core.TCPStore("127.0.0.1", port, ranks.get_rank() == 0, 3, timeout=PATIENCE_S)
+        ranks.all_reduce(paddle.ones([1]))
 
 
 for step in range(1, 9):

@@ -40,12 +40,13 @@ def test_the_cause_and_the_rank_are_named(kit, death, kind, says):
     variables = {"GLOO_SOCKET_IFNAME": "lo", "PADDLE_DISTRI_BACKEND": "gloo", "STORE_PORT": free_port()}
     Path("job").mkdir()
     with open("job/nohup.out", "wb") as output:
-        assert subprocess.run(command, stdout=output, stderr=output, env=os.environ | variables, timeout=300).returncode
+        assert subprocess.run(command, stdout=output, stderr=output, env=os.environ | variables, timeout=120).returncode
     result = cli_json("report", "job", "--devices", 3)
     (run,) = result["runs"]
     assert (run["state"], run["last_step"], result["failed_jobs"]) == ("crashed", 3, [])
     failure = run["failure"]
-    assert (failure["kind"], failure["rank"], says in failure["message"]) == (kind, 1, True), failure
+    rank = None if (framework, death) == ("paddle", "hangs") else 1  # there, two ranks are silent
+    assert (failure["kind"], failure["rank"], says in failure["message"]) == (kind, rank, True), failure
     assert (
         failure["message"].splitlines()[0][-40:] in Path(failure["file"]).read_text().split("\n")[failure["line"] - 1]
     )

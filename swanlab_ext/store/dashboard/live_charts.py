@@ -15,7 +15,7 @@ from swanlab_ext.model.metrics import SYSTEM_PREFIX
 from swanlab_ext.store.dashboard import index
 from swanlab_ext.store.runfile.framing import read_records
 from swanlab_ext.store.runfile.writer import section_of
-from swanlab_ext.store.sdk import record_class
+from swanlab_ext.store.schema import record_class
 
 _COLUMN_TYPES = {"line": 1, "image": 2, "audio": 3, "text": 4}
 

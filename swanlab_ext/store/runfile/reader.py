@@ -19,7 +19,7 @@ from swanlab_ext.model.series import Series
 from swanlab_ext.plain import flatten, plain
 from swanlab_ext.store import yaml_text
 from swanlab_ext.store.runfile.framing import read_records
-from swanlab_ext.store.sdk import record_class
+from swanlab_ext.store.schema import record_class
 
 CONFIG_SAVE = 1
 STATES: dict[int, State] = {1: "finished", 2: "crashed", 3: "aborted"}

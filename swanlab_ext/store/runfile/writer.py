@@ -13,7 +13,7 @@ from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.store import yaml_text
 from swanlab_ext.store.runfile.framing import RunFileWriter
-from swanlab_ext.store.sdk import record_class
+from swanlab_ext.store.schema import record_class
 
 START_NUMBER, FINISH_NUMBER, CONFIG_NUMBER = -1, -2, -3  # the SDK's reserved record numbers
 

@@ -24,7 +24,8 @@ from swanlab_ext.errors import SwanLabExtError, UsageError
 from swanlab_ext.store.runfile.framing import read_records
 from swanlab_ext.store.runfile.manifest import Manifest
 from swanlab_ext.store.runfile.reader import find_run_files
-from swanlab_ext.store.sdk import current_settings, internal, record_class
+from swanlab_ext.store.schema import record_class
+from swanlab_ext.store.sdk import current_settings, internal
 from swanlab_ext.store.server.receipts import Receipts
 
 _START_UP_S = 120  # importing swanlab from a cluster's file system is no stall of the upload

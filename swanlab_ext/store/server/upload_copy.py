@@ -15,7 +15,7 @@ from swanlab_ext.redact import redact_config, redact_text
 from swanlab_ext.store.runfile.framing import RunFileWriter, read_records
 from swanlab_ext.store.runfile.reader import CONFIG_SAVE, stored_config
 from swanlab_ext.store.runfile.writer import CONFIG_NUMBER, FINISH_NUMBER, START_NUMBER, config_text
-from swanlab_ext.store.sdk import record_class
+from swanlab_ext.store.schema import record_class
 
 _POINT_KINDS = ("scalar", "media", "histogram")
 _USER_FILE, _METADATA = 0, 2
