@@ -11,7 +11,7 @@ nox.options.sessions = ["lint", "base", "oldest", "transformers", "paddlenlp"]
 nox.options.reuse_venv = "yes"
 nox.options.default_venv_backend = "venv"
 
-PYTEST = ["pytest", "pytest-timeout", "playwright"]
+PYTEST = ["pytest", "pytest-timeout", "pytest-xdist", "playwright"]
 TORCH = "torch==2.13.0"
 REAL_LOGS = Path("../shared/check_logs.py")
 
@@ -44,9 +44,9 @@ def lint(session):
 @nox.session
 def base(session):
     """No trainer, and the newest swanlab."""
-    session.install("--upgrade", "-e", ".[dashboard,report]", "swanlab<0.11", "hypothesis", "build", *PYTEST)
+    session.install("--upgrade", "-e", ".[dashboard,notify,report]", "swanlab<0.11", "hypothesis", "build", *PYTEST)
     install_browser(session)
-    session.run("pytest", "tests/core", *session.posargs)
+    session.run("pytest", "-n2", "tests/core", *session.posargs)
     if REAL_LOGS.exists():  # published logs that may not be copied into this project
         session.run("python", REAL_LOGS)
 
@@ -56,7 +56,7 @@ def oldest(session):
     """The store's contract with the oldest swanlab that we support."""
     session.install("-e", ".[dashboard]", "swanlab==0.10.3", "hypothesis", *PYTEST)
     tests = (f"tests/core/test_{name}.py" for name in ("store_contract", "shortcuts", "upload"))
-    session.run("pytest", *tests, *session.posargs)
+    session.run("pytest", "-n2", *tests, *session.posargs)
 
 
 @nox.session

@@ -4,12 +4,16 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from swanlab_ext.cli import common
 from swanlab_ext.cli.common import COUNT, PATH, Positive
+from swanlab_ext.errors import UsageError
+
+if TYPE_CHECKING:
+    from swanlab_ext.importing.plan import ImportPlan
 
 _destination_options = common.options(
     click.option("--project", "-p", metavar="P", help="SwanLab project. Default: backfill, or an uploaded run's own."),
@@ -19,55 +23,60 @@ _destination_options = common.options(
     ),
 )
 
+import_options = common.options(
+    _destination_options,
+    click.option("--mode", metavar="local|offline|online", help="Default: SWANLAB_MODE, else local."),
+    click.option("--log-dir", type=PATH, metavar="DIR", help="Where run folders go. Default: ./swanlog."),
+    click.option("--name", metavar="N", help="Experiment name. Default: the job's folder or file."),
+    click.option("--group", metavar="G", help="Experiment group."),
+    click.option("--tag", "tags", multiple=True, metavar="T", help="Experiment tag; may be repeated."),
+    click.option("--dry-run", is_flag=True, help="Show which files make which run, and write nothing."),
+    click.option("--jobs", type=COUNT, default=1, metavar="N", help="Import with N processes."),
+    click.option("--no-console", is_flag=True, help="Leave the console log out."),
+    click.option("--max-points", type=COUNT, metavar="N", help="Thin each series to about N points."),
+    common.reading_options,
+)
 
-@click.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
-@_destination_options
-@click.option("--mode", metavar="local|offline|online", help="Default: SWANLAB_MODE, else local.")
-@click.option("--log-dir", type=PATH, metavar="DIR", help="Where run folders go. Default: ./swanlog.")
-@click.option("--name", metavar="N", help="Experiment name. Default: the job's folder or file.")
-@click.option("--group", metavar="G", help="Experiment group.")
-@click.option("--tag", "tags", multiple=True, metavar="T", help="Experiment tag; may be repeated.")
-@click.option("--dry-run", is_flag=True, help="Show which files make which run, and write nothing.")
-@common.json_option
-@click.option("--jobs", type=COUNT, default=1, metavar="N", help="Import with N processes.")
-@click.option("--no-console", is_flag=True, help="Leave the console log out.")
-@click.option("--max-points", type=COUNT, metavar="N", help="Thin each series to about N points.")
-@common.reading_options
-def backfill(
-    paths: tuple[Path, ...],
+
+def plan_from(
     project: str | None,
     workspace: str | None,
-    timeout: float,
     mode: str | None,
     log_dir: Path | None,
     name: str | None,
     group: str | None,
     tags: tuple[str, ...],
     dry_run: bool,
-    as_json: bool,
-    jobs: int,
     no_console: bool,
     max_points: int | None,
     **reading: Any,
-) -> None:
-    """Replay training logs as SwanLab experiments. Safe to repeat."""
-    from swanlab_ext.importing import plan as planning
-    from swanlab_ext.importing.backfill import run_backfill
+) -> tuple["ImportPlan", str]:
+    """The plan and the mode that the flags of `import_options` ask for."""
+    from swanlab_ext.importing.plan import choose_mode, make_placement, make_plan
     from swanlab_ext.reading.options import ReadOptions
+
+    chosen, placement = choose_mode(mode), make_placement(project, workspace, group, tags)
+    read = ReadOptions(**reading, console=not no_console)
+    return make_plan(read, placement, chosen, log_dir, name, max_points, dry_run), chosen
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+@common.json_option
+@import_options
+def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, **flags: Any) -> None:
+    """Replay training logs as SwanLab experiments. Safe to repeat."""
+    from swanlab_ext.importing.backfill import run_backfill
     from swanlab_ext.reading.paths import why_no_run
     from swanlab_ext.report.outcomes import print_outcomes
 
     with common.clear_errors(), common.progress() as progress:
-        chosen = planning.choose_mode(mode)
-        placement = planning.make_placement(project, workspace, group, tags)
-        read = ReadOptions(**reading, console=not no_console)
-        plan = planning.make_plan(read, placement, chosen, log_dir, name, max_points, dry_run)
+        plan, chosen = plan_from(**flags)
         result = run_backfill(list(paths), plan, chosen, jobs, timeout, progress)
     if as_json:
         common.print_json(result, ok=result.ok)
     else:
-        print_outcomes(common.console(), result, dry_run)
+        print_outcomes(common.console(), result, plan.dry_run)
     if result.runs or sum(entry.serious for entry in result.passed_over) > 1:
         common.warn_passed_over(result.passed_over)
     if not result.runs:
@@ -82,7 +91,7 @@ def backfill(
             else f"To send them: swanlab-ext upload {folder}",
             "",
         )
-        if chosen == "offline" and not (mode or os.environ.get("SWANLAB_MODE")):
+        if chosen == "offline" and not (flags["mode"] or os.environ.get("SWANLAB_MODE")):
             common.warn(
                 "The mode is offline because the dashboard is missing: pip install 'swanlab-ext[dashboard]'", ""
             )
@@ -92,9 +101,19 @@ def backfill(
 @click.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=PATH)
 @_destination_options
+@click.option(
+    "--start-step", type=click.IntRange(0), metavar="N", help="Send the steps from N on again, to fill a gap."
+)
+@click.option("--end-step", type=click.IntRange(0), metavar="N", help="Send the steps up to and with N again.")
 @common.json_option
 def upload(
-    folders: tuple[Path, ...], project: str | None, workspace: str | None, timeout: float, as_json: bool
+    folders: tuple[Path, ...],
+    project: str | None,
+    workspace: str | None,
+    timeout: float,
+    start_step: int | None,
+    end_step: int | None,
+    as_json: bool,
 ) -> None:
     """Send run folders to SwanLab. Exit status 0 means that every point arrived."""
     from dataclasses import asdict
@@ -104,15 +123,18 @@ def upload(
     from swanlab_ext.store.server.upload import upload_folders
 
     with common.clear_errors(), common.progress() as progress:
-        results = upload_folders(list(folders), project, workspace, timeout, progress)
+        steps = range(start_step or 0, 2**63 - 1 if end_step is None else end_step + 1)
+        if not steps:
+            raise UsageError("--start-step lies after --end-step.")
+        again = None if start_step is None and end_step is None else steps
+        results = upload_folders(list(folders), project, workspace, again, timeout, progress)
     if as_json:
         common.print_json({"runs": [{"run_dir": folder, **asdict(sent)} for folder, sent in results.items()]})
     else:
         rows = [[folder.name, sent.status, f"{sent.points:,}"] for folder, sent in results.items()]
         print_table(common.console(), Table(["Run folder", "Upload", "Points sent"], rows))
-    for folder, sent in results.items():
-        for notice in sent.notices:
-            common.warn(f"{folder.name}: {notice}.")
-        if sent.error:
-            common.warn(f"Error: {folder.name}: {sent.error}", "red")
+    common.warn_of_runs((folder.name, notice) for folder, sent in results.items() for notice in sent.notices)
+    common.warn_of_runs(
+        (f"Error: {folder.name}", sent.error.rstrip(".")) for folder, sent in results.items() if sent.error
+    )
     sys.exit(int(any(sent.error for sent in results.values())))

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -71,15 +71,14 @@ def run_backfill(
     progress = progress or (lambda *_: None)
     found, passed_over = find_jobs(paths)
     result = BackfillResult(mode, str(plan.log_dir), passed_over=passed_over)
-    with ExitStack() as stack:
-        # Made first, so that a missing key shows before an hour of reading.
-        uploader = stack.enter_context(Uploader(timeout)) if mode == "online" and found and not plan.dry_run else None
-        for runs, passed in _import_all(found, plan, jobs, progress):
-            result.runs += runs
-            result.passed_over += passed
-        _set_copies_aside(result)
-        if uploader:
-            _upload_all([run for run in result.runs if run.run_dir], uploader, progress)
+    # Made first, so that a missing key shows before an hour of reading.
+    uploader = Uploader(timeout) if mode == "online" and found and not plan.dry_run else None
+    for runs, passed in _import_all(found, plan, jobs, progress):
+        result.runs += runs
+        result.passed_over += passed
+    _set_copies_aside(result)
+    if uploader:
+        _upload_all([run for run in result.runs if run.run_dir], uploader, progress)
     return result
 
 

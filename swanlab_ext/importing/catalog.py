@@ -19,7 +19,7 @@ from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 from swanlab_ext.reading.source import Source, rotation
 from swanlab_ext.store.logdir import LogDir, id_in, stem_of
-from swanlab_ext.store.runfile.manifest import Manifest
+from swanlab_ext.store.runfile.manifest import Manifest, history_of
 from swanlab_ext.store.runfile.reader import read_run_file
 
 _JOURNAL_VERSION = 1
@@ -67,9 +67,16 @@ class Catalog:
                 return None
             sources = _sources_of(manifest)
             is_plainly_it = sources[0] in run.sources and stem_of(id) in run.launch_ids
-            if is_plainly_it and manifest.is_whole(entry.folder) and manifest.is_extended_by(run):
+            if (
+                is_plainly_it
+                and not manifest.is_open
+                and manifest.is_whole(entry.folder)
+                and manifest.is_extended_by(run)
+            ):
                 return entry
             entry.stored = _stored_run(entry.folder, manifest)
+            if entry.stored and manifest.is_open:  # points were appended since the manifest was written
+                manifest.history = history_of(entry.stored)
             known = History.of(entry.stored or _outline(manifest))
             known.sources, known.launch_ids = sources, _launch_ids_of(manifest)
         logs_exist = any(map(_exists, known.sources))

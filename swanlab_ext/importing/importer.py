@@ -28,6 +28,20 @@ from swanlab_ext.store.schema import record_class
 _MARKS = (metrics.NONFINITE, metrics.RESTART)
 
 
+class OtherRuns:
+    """The reader has told a job's runs apart, so none may be taken for another's experiment."""
+
+    def __init__(self, runs: list[Run]) -> None:
+        self._first_rows = {run.id for run in runs}
+        self._asked: list[Run | RunOutcome] = []  # whose ids are their experiments' by the next question
+
+    def than(self, run: Run, earlier: RunOutcome | None = None) -> set[str]:
+        """The ids that `run` can't have. `earlier` is how it was imported before, if it was."""
+        taken = {own.id for own in self._asked if own is not run and own is not earlier}
+        self._asked.append(earlier or run)
+        return (self._first_rows - {run.id}) | taken
+
+
 class Importer:
     def __init__(self, plan: ImportPlan) -> None:
         self.plan = plan
@@ -43,23 +57,20 @@ class Importer:
         for run in reading.runs:
             run.name = self.plan.name or run.name
         make_names_unique(reading.runs)
-        outcomes: list[RunOutcome] = []
-        # The reader has told a job's runs apart, so none may be taken for another's experiment.
-        others, placed = {run.id for run in reading.runs}, set[str]()
+        others, outcomes = OtherRuns(reading.runs), []
         for run in reading.runs:
-            if run.id not in placed:
-                others.discard(run.id)
-            outcomes.append(self.import_run(run, reader, others))
-            others.add(run.id)
-            placed.add(run.id)
+            outcomes.append(self.import_run(run, reader, others.than(run))[0])
         if not self.plan.dry_run:
             memory.keep(outcomes, reading.passed_over)
         return outcomes, reading.passed_over
 
-    def import_run(self, run: Run, reader: JobReader, not_these: set[str]) -> RunOutcome:
+    def import_run(
+        self, run: Run, reader: JobReader, not_these: set[str], is_followed: bool = False
+    ) -> tuple[RunOutcome, Manifest | None]:
+        """Changes `run` into what is stored. The manifest is given if the run's folder was written."""
         try:
             if self.plan.dry_run:
-                return self._pretend(run, reader, not_these)
+                return self._pretend(run, reader, not_these), None
             record_class()
             self.log_dir.create()
             stem = run.id
@@ -67,7 +78,7 @@ class Importer:
                 with self.log_dir.lock(stem):
                     entry = self._catalog.find(run, not_these)
                     if stem_of(entry.id) == stem:
-                        return self._store(run, entry, self._complete(run, entry, reader))
+                        return self._store(run, entry, self._complete(run, entry, reader), is_followed)
                 stem = stem_of(entry.id)  # it is an experiment that began with another row: that one's lock counts
         except (OSError, sqlite3.Error, NotImplementedError) as error:
             cause = getattr(error, "strerror", None) or error
@@ -76,7 +87,7 @@ class Importer:
             message = str(error)
         outcome = RunOutcome.of(run)
         outcome.status, outcome.error = "failed", message
-        return outcome
+        return outcome, None
 
     def _pretend(self, run: Run, reader: JobReader, not_these: set[str]) -> RunOutcome:
         entry = self._catalog.find(run, not_these)
@@ -100,7 +111,7 @@ class Importer:
         if entry.is_behind and entry.stored:
             last = entry.stored.training_steps[-1]
             run.notices.append(f"These logs are older than the experiment, which goes to step {last:,} and is kept")
-        outcome, most = RunOutcome.of(run), self.plan.max_points
+        outcome, most = RunOutcome.of(run), None if run.state == "running" else self.plan.max_points
         longest = max(map(len, run.series.values()))
         if most and longest > most:
             run.notices.append(f"Series were thinned to about {most:,} points")
@@ -113,16 +124,19 @@ class Importer:
         run.config[f"{PREFIX}notices"] = list(run.notices)
         return outcome
 
-    def _store(self, run: Run, entry: Entry, outcome: RunOutcome) -> RunOutcome:
-        earlier = entry.manifest
+    def _store(
+        self, run: Run, entry: Entry, outcome: RunOutcome, is_followed: bool
+    ) -> tuple[RunOutcome, Manifest | None]:
+        earlier, written = entry.manifest, None
         if earlier and entry.is_behind and entry.stored:
             entry.stored.name, entry.stored.sources, entry.stored.launch_ids = run.name, earlier.sources, []
             run = entry.stored
         if earlier is None or run.name != earlier.name:
             run.name = self.log_dir.reserve_name(run, entry.folder, is_new=earlier is None)
         lineage = Lineage.of(run)
-        _thin(run, None if entry.is_behind else self.plan.max_points)
+        _thin(run, None if entry.is_behind or run.state == "running" else self.plan.max_points)
         manifest = self._manifest_of(run, lineage, earlier)
+        manifest.is_followed = is_followed or bool(earlier and earlier.is_followed)
         if earlier and self._adds_nothing(manifest, earlier, entry):
             outcome.status, manifest = UP_TO_DATE, earlier
             if not entry.is_copy and not entry.is_behind and earlier.sources != run.sources:
@@ -130,18 +144,20 @@ class Importer:
                 earlier.save(entry.folder)
                 self._catalog.note_written(entry.folder)
         else:
-            outcome.status = _carry_over(manifest, earlier, run) if earlier else "imported"
+            outcome.status = _carry_over(manifest, earlier, run, entry.stored, is_followed) if earlier else "imported"
             self.log_dir.write(run, manifest, entry.folder)
+            written = None if entry.is_behind else manifest
             self._catalog.note_written(entry.folder)
         outcome.name, outcome.run_dir = manifest.name, str(entry.folder)
         outcome.points = sum(count for count, _ in manifest.history.values())
-        return outcome
+        return outcome, written
 
     def _manifest_of(self, run: Run, lineage: Lineage, earlier: Manifest | None) -> Manifest:
         history, placement = history_of(run), self.plan.placement
         digest, source = digest_of(run, history, placement), run.sources[0] if run.sources else ""
         manifest = Manifest(run.id, run.name, source, digest, history, lineage, run.started_at, run.clock, run.id)
         manifest.dashboard = self.log_dir.dashboard or bool(earlier and earlier.dashboard)
+        manifest.is_open = run.state == "running"
         manifest.sources, manifest.placement = run.sources, repr(astuple(placement))
         manifest.launch_ids = list(dict.fromkeys([*run.launch_ids, *(earlier.launch_ids if earlier else [])]))
         if earlier and not run.sources:
@@ -151,15 +167,22 @@ class Importer:
     def _adds_nothing(self, manifest: Manifest, earlier: Manifest, entry: Entry) -> bool:
         """A copy's console and settings may differ a little, which is no reason to write it over the original."""
         same_points = entry.is_behind or (entry.is_copy and manifest.history == earlier.history)
+        if not same_points and manifest.is_open:
+            return False  # whoever follows it needs a file of its own making to append to
         same_place = manifest.name == earlier.name and earlier.placement in ("", manifest.placement)
         return self.log_dir.holds(entry.folder, earlier.digest if same_points and same_place else manifest.digest)
 
 
-def _carry_over(manifest: Manifest, earlier: Manifest, run: Run) -> str:
+def _carry_over(manifest: Manifest, earlier: Manifest, run: Run, stored: Run | None, is_followed: bool) -> str:
     """Carry over the run's place on servers. Returns what became of it."""
-    if earlier.is_extended_by(run):
+    is_extended = earlier.is_extended_by(run)
+    is_rollback = manifest.lineage.restarts > earlier.lineage.restarts
+    # A followed run stays one experiment, however often it restarts.
+    if is_extended or is_followed or (earlier.is_followed and is_rollback):
         manifest.server_id, manifest.superseded = earlier.server_id, earlier.superseded
-        return "updated" if manifest.history == earlier.history else "extended"
+        changed_from = None if is_extended or stored is None else merge.first_changed_step(run, stored)
+        manifest.rollbacks = earlier.rollbacks + ([] if changed_from is None else [changed_from])
+        return "replaced" if not is_extended else "updated" if manifest.history == earlier.history else "extended"
     manifest.superseded = [*earlier.superseded, earlier.server_id]
     change = hashlib.sha256(repr((manifest.superseded, sorted(manifest.history.items()))).encode()).hexdigest()
     manifest.server_id = f"{run.id}-r{change[:8]}"

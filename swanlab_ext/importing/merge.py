@@ -53,6 +53,17 @@ def keep_stored_points(run: Run, stored: Run) -> None:
         _keep_beginning(run, stored)
 
 
+def first_changed_step(run: Run, stored: Run) -> int | None:
+    """The first stored step whose values `run` does not have, if it was not merely thinned."""
+    changed = []
+    for key in (run.convergence_key, metrics.STEP_TIME):
+        before = stored.get(key)
+        now = run.get(key).at(before.steps)
+        is_gone = np.isnan(now) & (before.steps > run.last_step if run.fact("thinned_to") else True)
+        changed += before.steps[is_gone | (~np.isnan(now) & (now != before.values))][:1].tolist()
+    return min(changed, default=None)
+
+
 def _all_steps(run: Run) -> Ints:
     """Of its training rows, also where they lack a loss."""
     aside = (metrics.SYSTEM_PREFIX, *metrics.EVALUATION_PREFIXES, "events/")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -29,12 +30,17 @@ def some(names: Sequence[object], most: int = 3) -> str:
     return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
+@lru_cache(maxsize=1024)
+def kind_of(notice: str) -> str:
+    """The notice without its particulars, and without plurals."""
+    return re.sub(r"s\b", "", _PARTICULARS.sub("", notice))
+
+
 def by_kind(items: Iterable[T], text_of: Callable[[T], str]) -> list[list[T]]:
     """Group the items whose texts differ only in their particulars."""
     groups: dict[str, list[T]] = {}
     for item in items:
-        kind = re.sub(r"s\b", "", _PARTICULARS.sub("", text_of(item)))  # plurals too
-        groups.setdefault(kind, []).append(item)
+        groups.setdefault(kind_of(text_of(item)), []).append(item)
     return list(groups.values())
 
 

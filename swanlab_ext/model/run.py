@@ -13,7 +13,7 @@ from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.series import EMPTY, Ints, Series, merged_steps
 
-State = Literal["finished", "crashed", "aborted"]
+State = Literal["finished", "crashed", "aborted", "running"]
 # Where times come from: the lines' own clock, durations added to a clock in the log, or the file's date.
 Clock = Literal["logged", "estimated", "file"]
 
@@ -40,6 +40,7 @@ class Run:
     console: list[tuple[int, float, str]] = field(default_factory=list, repr=False)  # line number, time, text
     images: dict[str, bytes] = field(default_factory=dict, repr=False)
     failure: Failure | None = None
+    is_superseded: bool = False  # a fresh start follows it in its log
     # What tells a run from others. Both begin with the log whose steps the run begins with.
     sources: list[str] = field(default_factory=list, repr=False)  # the logs that hold its steps
     launch_ids: list[str] = field(default_factory=list, repr=False)  # of each launch's first row, in each of them
@@ -61,10 +62,17 @@ class Run:
 
     @property
     def training_steps(self) -> Ints:
+        return merged_steps(self._training_step_lists())
+
+    @property
+    def last_step(self) -> int:
+        """Of `training_steps`, without working those out. It is -1 if there is none."""
+        return max((int(steps[-1]) for steps in self._training_step_lists() if len(steps)), default=-1)
+
+    def _training_step_lists(self) -> list[Ints]:
         keys = (metrics.LOSS, metrics.REWARD, metrics.STEP_TIME, metrics.NONFINITE)
         found = [self.series[key].steps for key in keys if key in self.series]
-        found = found or [s.steps for key, s in self.series.items() if not key.startswith(metrics.SYSTEM_PREFIX)]
-        return merged_steps(found)
+        return found or [s.steps for key, s in self.series.items() if not key.startswith(metrics.SYSTEM_PREFIX)]
 
 
 def iso_date(time: float) -> str:

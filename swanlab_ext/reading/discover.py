@@ -44,6 +44,7 @@ class Job:
     sources: list[Source] = field(default_factory=list)
     attachments: list[Path] = field(default_factory=list)
     device_logs: list[Path] = field(default_factory=list)  # read only to explain a failure
+    alias: str | None = None  # stands for its sources in the catalog, where those are only a pipe's copy
     shares_folder: bool = False  # with runs that are read apart from it
 
     @property

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,8 @@ class Reading:
     runs: list[Run] = field(default_factory=list)
     passed_over: list[PassedOver] = field(default_factory=list)
     failed_jobs: list[FailedJob] = field(default_factory=list)
+    starting: list[Path] = field(default_factory=list)  # logs with a framework's header, and no step or error yet
+    hardware_files: set[Path] = field(default_factory=set)
 
 
 class JobReader:
@@ -49,8 +52,8 @@ class JobReader:
         self._builder_of: dict[Run, RunBuilder] = {}
         self._strays: list[SourceLaunch] = []
 
-    def read(self, final: bool = True) -> Reading:
-        """The job's runs as they stand. `final`: take a last line that has no end as far as it goes.
+    def read(self, final: bool | set[Path] = True) -> Reading:
+        """The job's runs as they stand. `final`, for all files or for some: take a last line without an end too.
 
         The runs' series are good until the next call.
         """
@@ -64,28 +67,31 @@ class JobReader:
 
     def add_facts(self, run: Run, facts: dict[str, Any]) -> None:
         """Derive one of the last reading's runs again, with facts from a beginning that its logs have lost."""
-        builder = self._builder_of[run]
+        builder = next(own for known, own in self._builder_of.items() if known.launch_ids is run.launch_ids)
         before = builder.run().notices
         builder.remember(facts)
         again = builder.run()
         run.series, run.config = {**run.series, **again.series}, {**run.config, **again.config}
         run.notices = again.notices + [notice for notice in run.notices if notice not in before]
 
-    def _take_new_bytes(self, final: bool) -> None:
+    def _take_new_bytes(self, final: bool | set[Path]) -> None:
+        def is_final(source: Source) -> bool:
+            return final if isinstance(final, bool) else source.parts[-1] in final
+
+        def reader_of(source: Source) -> SourceReader:
+            if source.path not in self._readers:
+                self._readers[source.path] = SourceReader(source, self._options, self._on_read)
+                self._readers[source.path].read(is_final(source))
+            return self._readers[source.path]
+
         sources = {source.path: source for source in self.job.sources}
         for path, reader in self._readers.items():
             reader.text.source = sources.get(path, reader.source)
-            reader.read(final)
+            reader.read(is_final(reader.source))
         self._attachments.read(self.job.attachments)
         if final or self._outline != self._job_outline() or self._has_lagging_copy():
-            parse_needed(self.job.sources, lambda source: self._reader_of(source, final))
-            self._regroup(rebuild=final)
-
-    def _reader_of(self, source: Source, final: bool) -> SourceReader:
-        if source.path not in self._readers:
-            self._readers[source.path] = SourceReader(source, self._options, self._on_read)
-            self._readers[source.path].read(final)
-        return self._readers[source.path]
+            parse_needed(self.job.sources, reader_of)
+            self._regroup(is_final)
 
     def _job_outline(self) -> object:
         logged = [launch.outline() for reader in self._readers.values() for launch in reader.logged]
@@ -99,7 +105,7 @@ class JobReader:
             for copy in launch.copies
         )
 
-    def _regroup(self, rebuild: bool) -> None:
+    def _regroup(self, is_final: Callable[[Source], bool]) -> None:
         """Decide again which launches make which run. A run in which only steps were added keeps its builder."""
         readers = [self._readers[path] for path in sorted(self._readers, key=natural)]
         runs, self._strays = group_into_runs([seen for reader in readers for seen in reader.launches()])
@@ -112,7 +118,7 @@ class JobReader:
             settings = self._attachments.settings if fits else {}
             outline = settings, [(seen.source, seen.logged.outline()) for own in launches for seen in own.everyone]
             builder, known = earlier.get(launches[0].logged, (None, None))
-            if builder is None or rebuild or outline != known:
+            if builder is None or is_final(launches[-1].main.source) or outline != known:
                 builder = RunBuilder(launches, settings, self._options)
             self._builders[builder] = outline
         self._outline = self._job_outline()
@@ -125,12 +131,15 @@ class JobReader:
         self._builder_of, first_rows = {}, set()
         for builder, others in zip(self._builders, witnesses, strict=True):
             run = builder.run()
-            if not len(run.training_steps):
+            if run.last_step < 0:
                 reason = "its steps hold no finite number; check that the job logs a loss or a reward"
                 reading.passed_over.append(PassedOver(run.files[0], reason, serious=True))
                 continue
             device_logs = self.job.device_logs if others is witnesses[-1] else []
             self._endings.settle(run, builder.launches[-1], others, device_logs, builder.secrets)
+            last = builder.launches[-1].main
+            later = (own for own in self._readers[last.source.path].logged if own.steps)
+            run.is_superseded = any(own.row_lines[0] > last.logged.row_lines[-1] for own in later)
             run.files += self._attachments.settings_files if builder.settings else []
             run.name = name_of(self.job, run, builder.launches[0].main.source, alone=len(self._builders) == 1)
             # Two fresh starts in one log without a clock can begin with the very same row.
@@ -146,6 +155,7 @@ class JobReader:
             self._attachments.attach_images(reading.runs[-1])
             reading.passed_over += self._attachments.problems
         reading.passed_over += attach_hardware(reading.runs, [reader.hardware for reader in readers if reader.hardware])
+        reading.hardware_files = {file for reader in readers if reader.hardware for file in reader.source.parts}
         self._account_for_the_rest(spare, reading)
         make_names_unique(reading.runs)
         return reading
@@ -180,6 +190,9 @@ class JobReader:
             reading.passed_over.append(PassedOver(path, reason, True, any(source.named for source in dead.sources)))
             for source in dead.sources:
                 unused.pop(source.path, None)
+        reading.starting = [
+            s.parts[-1] for path, s in unused.items() if any(not own.logged.steps for own in strays[path])
+        ]
         if device_logs and self._endings.notice:
             reading.passed_over.append(PassedOver(self.job.folder, self._endings.notice, serious=True))
         reading.passed_over += [why_unused(s, strays[path], self._readers.get(path)) for path, s in unused.items()]

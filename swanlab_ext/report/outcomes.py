@@ -32,18 +32,23 @@ def print_outcomes(console: Console, result: BackfillResult, with_files: bool) -
             console.print(text(f"  and {len(alike) - _ALIKE_LISTED:,} more for the same reason; --json lists all"))
 
 
+def last_value(loss: float | None, reward: float | None) -> str:
+    if reward is not None:
+        return f"reward {number(reward)}"
+    return "-" if loss is None else f"loss {number(loss)}"
+
+
+def throughput(tokens_per_s_per_device: float | None, samples_per_s: float | None) -> str:
+    if tokens_per_s_per_device is not None:
+        return f"{number(tokens_per_s_per_device)} tokens/s/p"
+    return "-" if samples_per_s is None else f"{number(samples_per_s)} samples/s"
+
+
 def _row(run: RunOutcome) -> list[str]:
-    last = throughput = "-"
-    if run.last_reward is not None:
-        last = f"reward {number(run.last_reward)}"
-    elif run.last_loss is not None:
-        last = f"loss {number(run.last_loss)}"
-    if run.tokens_per_s_per_device is not None:
-        throughput = f"{number(run.tokens_per_s_per_device)} tokens/s/p"
-    elif run.samples_per_s is not None:
-        throughput = f"{number(run.samples_per_s)} samples/s"
+    last = last_value(run.last_loss, run.last_reward)
+    speed = throughput(run.tokens_per_s_per_device, run.samples_per_s)
     result = run.status
     if run.upload and run.upload != run.status:
         result += ", " + ("uploaded" if run.upload == "uploaded" else f"upload {run.upload}")
     steps = f"{run.first_step}-{run.last_step}"
-    return [run.name, run.format, steps, last, throughput, run.state, str(len(run.warnings) or "-"), result]
+    return [run.name, run.format, steps, last, speed, run.state, str(len(run.warnings) or "-"), result]

@@ -16,6 +16,10 @@ def text(content: object, style: str = "") -> Text:
 
 
 def print_table(console: Console, table: Table) -> None:
+    console.print(rich_table(table))
+
+
+def rich_table(table: Table) -> rich.table.Table:
     """Columns that only explain go under one another, which fits a narrow terminal."""
     main = len(table.rows[0]) - table.detail_columns if table.rows else 0
     shown = rich.table.Table(
@@ -32,7 +36,7 @@ def print_table(console: Console, table: Table) -> None:
         shown.add_row(
             *map(text, row[:main]), *[text("; ".join([formula, *details]), "dim")] * bool(table.detail_columns)
         )
-    console.print(shown)
+    return shown
 
 
 def print_document(console: Console, document: Document) -> None:

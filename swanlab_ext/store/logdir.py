@@ -95,7 +95,7 @@ class LogDir:
         shutil.rmtree(staging, ignore_errors=True)
         try:
             unfinished = staging / "unfinished"  # no tool may take it for a run yet
-            write_run(run, self.placement, unfinished)
+            manifest.records = write_run(run, self.placement, unfinished)
             manifest.size = unfinished.stat().st_size
             manifest.save(staging)
             if (folder / RECEIPTS_FILE).exists():

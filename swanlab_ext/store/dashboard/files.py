@@ -1,6 +1,9 @@
 """The files from which `swanlab watch` draws a run."""
 
 import json
+import math
+import os
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -60,7 +63,7 @@ def write_dashboard_files(run: Run, folder: Path) -> None:
     console.mkdir()
     if run.console:
         text = "".join(f"{line}\n" for _, _, line in run.console)
-        (console / f"{iso(run.started_at)[:10]}.log").write_text(text, encoding="utf-8")
+        _console_file(run, folder).write_text(text, encoding="utf-8")
     if run.error:
         (console / "error.log").write_text(run.error + "\n", encoding="utf-8")
 
@@ -77,15 +80,65 @@ def _write_points(alike: dict[Path, Series]) -> None:
             # The dashboard takes the last file by name for the latest, so the names have one width.
             (folder / f"{part.stop:09d}.log").write_text(template % tuple(series.values[part].tolist()))
     for folder, series in alike.items():
-        high, low = series.values.argmax(), series.values.argmin()
-        summary = {
-            "max": float(series.values[high]),
-            "max_step": int(series.steps[high]),
-            "min": float(series.values[low]),
-            "min_step": int(series.steps[low]),
-            "num": len(series),
-        }
-        (folder / "_summary.json").write_text(json.dumps(summary))
+        (folder / "_summary.json").write_text(json.dumps(_summary_of(series)))
+
+
+def _summary_of(series: Series) -> dict[str, float]:
+    high, low = series.values.argmax(), series.values.argmin()
+    return {
+        "max": float(series.values[high]),
+        "max_step": int(series.steps[high]),
+        "min": float(series.values[low]),
+        "min_step": int(series.steps[low]),
+        "num": len(series),
+    }
+
+
+def write_summary(folder: str, summary: Mapping[str, object]) -> None:
+    """In place: emptying a file first makes ext4 wait for the disk, and lets the dashboard see it empty."""
+    with open(os.open(f"{folder}/_summary.json", os.O_WRONLY | os.O_CREAT, 0o666), "wb", buffering=0) as file:
+        file.truncate(file.write(json.dumps(summary).encode()))
+
+
+class DashboardFiles:
+    """Adds to the files that `write_dashboard_files` wrote of a run."""
+
+    def __init__(self, run: Run, folder: Path) -> None:
+        self._logs, self._console = folder / "logs", _console_file(run, folder)
+        self._folders = {key: f"{self._logs}/{place}" for place, key in enumerate(chart_order(run))}
+        self._summaries = {key: _summary_of(series) for key, series in run.series.items()}
+
+    def add_chart(self, key: str) -> int:
+        """Returns its place."""
+        place = len(self._folders)
+        self._folders[key] = f"{self._logs}/{place}"
+        os.makedirs(self._folders[key], exist_ok=True)
+        return place
+
+    def append(self, key: str, points: Series) -> None:
+        before, summary = self._summaries.get(key), _summary_of(points)
+        if before:
+            kept = ["max"] * (before["max"] >= summary["max"]) + ["min"] * (before["min"] <= summary["min"])
+            summary |= {name: before[name] for end in kept for name in (end, f"{end}_step")}
+            summary["num"] += before["num"]
+        rows = zip(points.steps.tolist(), points.values.tolist(), points.times.tolist(), strict=True)
+        lines = [
+            f'{{"index": {step}, "data": {value!r}, "create_time": "{iso(time)}"}}\n' for step, value, time in rows
+        ]
+        last_in_file = math.ceil(summary["num"] / _POINTS_PER_FILE) * _POINTS_PER_FILE
+        with open(f"{self._folders[key]}/{last_in_file:09d}.log", "ab", buffering=0) as file:
+            file.write("".join(lines).encode())
+        write_summary(self._folders[key], summary)
+        self._summaries[key] = summary
+
+    def append_console(self, lines: list[str]) -> None:
+        if lines:
+            with self._console.open("a", encoding="utf-8") as file:
+                file.writelines(f"{line}\n" for line in lines)
+
+
+def _console_file(run: Run, folder: Path) -> Path:
+    return folder / "console" / f"{iso(run.started_at)[:10]}.log"
 
 
 def _iso_times(times: Floats) -> list[str]:

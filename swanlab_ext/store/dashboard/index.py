@@ -76,6 +76,15 @@ def listing(log_dir: Path, run: Run, project: str, folder_name: str, digest: str
         connection.execute("COMMIT")
 
 
+def add_chart(log_dir: Path, folder_name: str, key: str, place: int) -> None:
+    """For a metric that a running job has logged for the first time."""
+    if experiment := _lookup(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name):
+        with closing(_connect(log_dir / _FILE)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            _Index(connection).list_chart(experiment, key, "line", place)
+            connection.execute("COMMIT")
+
+
 def unlist(log_dir: Path, folder_name: str) -> None:
     if (log_dir / _FILE).exists():
         with closing(_connect(log_dir / _FILE)) as connection:
@@ -105,10 +114,10 @@ class _Index:
             self._insert("project", id=_PROJECT, name=project, sum=0, charts=1, more="", **shared)
         row = {
             "description": description_of(run),
-            "status": 1 if run.state == "finished" else -1,
+            "status": {"finished": 1, "running": 0}.get(run.state, -1),
             "more": json.dumps({"swanlab_ext": {"digest": digest, "name": run.name}}),
             "create_time": iso(run.started_at),
-            "finish_time": iso(run.finished_at),
+            "finish_time": None if run.state == "running" else iso(run.finished_at),
             "update_time": iso(run.finished_at),
         }
         experiment = self._one("SELECT id FROM experiment WHERE run_id = ?", folder_name)
@@ -131,21 +140,23 @@ class _Index:
         pinned = dict(self._execute("SELECT name, status FROM chart WHERE experiment_id = ?", (experiment,)))
         for table in ("tag", "chart", "namespace"):
             self._execute(f"DELETE FROM {table} WHERE experiment_id = ?", (experiment,))
-        # A project whose flag is unset gets its comparison charts built by the dashboard, all at once.
-        compares = self._one("SELECT charts FROM project WHERE id = ?", _PROJECT)
         for place, key in enumerate(chart_order(run)):
-            kind = "image" if key in run.images else "line"
-            tag = self._insert(
-                "tag", experiment_id=experiment, name=key, folder=str(place), type=kind, system=0, sort=place
-            )
-            self._plot(tag, self._chart("experiment_id", experiment, key, kind, pinned.get(key, 0), place))
-            if compares and not key.startswith(metrics.SYSTEM_PREFIX):
-                chart = self._one("SELECT id FROM chart WHERE name = ? AND project_id = ?", key, _PROJECT)
-                self._plot(tag, chart or self._chart("project_id", _PROJECT, key, kind, 0, place))
+            self.list_chart(experiment, key, "image" if key in run.images else "line", place, pinned.get(key, 0))
         if pinned:
             self._execute(
                 "DELETE FROM chart WHERE project_id = ? AND id NOT IN (SELECT chart_id FROM source)", (_PROJECT,)
             )
+
+    def list_chart(self, experiment: int, key: str, kind: str, place: int, status: int = 0) -> None:
+        tag = self._insert(
+            "tag", experiment_id=experiment, name=key, folder=str(place), type=kind, system=0, sort=place
+        )
+        self._plot(tag, self._chart("experiment_id", experiment, key, kind, status, place))
+        # A project whose flag is unset gets its comparison charts built by the dashboard, all at once.
+        compares = self._one("SELECT charts FROM project WHERE id = ?", _PROJECT)
+        if compares and not key.startswith(metrics.SYSTEM_PREFIX):
+            chart = self._one("SELECT id FROM chart WHERE name = ? AND project_id = ?", key, _PROJECT)
+            self._plot(tag, chart or self._chart("project_id", _PROJECT, key, kind, 0, place))
 
     def _chart(self, owner: str, owner_id: int, key: str, kind: str, status: int, place: int) -> int:
         hardware = key.startswith(metrics.SYSTEM_PREFIX)

@@ -13,6 +13,7 @@ from typing import Any
 
 from swanlab_ext.model.metrics import SYSTEM_PREFIX
 from swanlab_ext.store.dashboard import index
+from swanlab_ext.store.dashboard.files import write_summary
 from swanlab_ext.store.runfile.framing import read_records
 from swanlab_ext.store.runfile.writer import section_of
 from swanlab_ext.store.schema import record_class
@@ -95,10 +96,7 @@ def write_chart_files(writer: Any, chart: Any, lines_by_file: Mapping[str, list[
     """Append points that the `chart` has been told of, and write its summary."""
     folder = os.path.join(writer._swanlog_dir, chart.kid)
     os.makedirs(folder, exist_ok=True)
-    # Overwritten in place: emptying a file first makes ext4 wait for the disk, and lets the dashboard see it empty.
-    with open(os.open(f"{folder}/_summary.json", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as summary:
-        summary.write(json.dumps(chart.summary).encode())
-        summary.truncate()
+    write_summary(folder, chart.summary)
     for name, lines in lines_by_file.items():
         with open(f"{folder}/{name}", "ab") as file:
             file.write("".join(lines).encode())

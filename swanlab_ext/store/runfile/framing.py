@@ -1,5 +1,7 @@
 """The bytes of `run-*.swanlab`: records in LevelDB's log framing, written in bulk."""
 
+import errno
+import os
 import struct
 from collections.abc import Iterable, Iterator
 from itertools import repeat
@@ -45,16 +47,17 @@ def frame(records: Iterable[bytes], offset: int) -> bytes:
 
 
 class RunFileWriter:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], size: int = 0, count: int = 0) -> None:
+        """To append to a file, give its `size` and the `count` of its numbered records."""
         self._file = file
-        self._count = 0
-        file.write(_FILE_HEADER)
-        self._room = _BLOCK - len(_FILE_HEADER)
+        self.count = count
+        size = size or file.write(_FILE_HEADER)
+        self._room = -size % _BLOCK
 
     def next_number(self) -> int:
         """SwanLab's upload drops records that share a number."""
-        self._count += 1
-        return self._count
+        self.count += 1
+        return self.count
 
     def write(self, record: bytes) -> None:
         framed = frame([record], _BLOCK - self._room)
@@ -64,8 +67,8 @@ class RunFileWriter:
     def write_series(self, key: str, series: Series) -> None:
         for start in range(0, len(series), _POINTS_AT_ONCE):
             points = series.take(slice(start, start + _POINTS_AT_ONCE))
-            numbers = np.arange(self._count + 1, self._count + 1 + len(points))
-            self._count += len(points)
+            numbers = np.arange(self.count + 1, self.count + 1 + len(points))
+            self.count += len(points)
             self._write_rows(_scalar_records(key, points, numbers))
 
     def _write_rows(self, rows: Bytes) -> None:
@@ -136,26 +139,48 @@ def _side_by_side(count: int, *columns: bytes | Bytes) -> Bytes:
 
 def read_records(path: Path) -> Iterator[bytes]:
     """Every whole record. A cut end is what a killed job leaves; damage before the end is an error."""
-    with path.open("rb") as file:
-        block = file.read(_BLOCK)
-        if not block.startswith(_FILE_HEADER):
-            cause = "it is empty, as a job killed early leaves it" if not block else "it is not a SwanLab 0.8+ run file"
-            raise SwanLabExtError(f"{path} cannot be read: {cause}.")
-        offset, pending = len(_FILE_HEADER), b""
-        while block:
-            while offset + _FRAME.size <= len(block):
-                checksum, length, kind = _FRAME.unpack_from(block, offset)
-                offset += _FRAME.size + length
-                if len(block) < offset <= _BLOCK:
+    return RecordReader(path).new_records()
+
+
+class RecordReader:
+    """Keeps its place in a run file that grows."""
+
+    def __init__(self, path: Path, inode: int | None = None) -> None:
+        """With `inode`, a file that has been replaced counts as gone."""
+        self._path, self._inode = path, inode
+        self._place = 0  # the end of the last whole record
+
+    def new_records(self) -> Iterator[bytes]:
+        with self._path.open("rb") as file:
+            if self._inode not in (None, os.fstat(file.fileno()).st_ino):
+                raise FileNotFoundError(errno.ENOENT, "It was written anew meanwhile", str(self._path))
+            if not self._place:
+                self._check_header(file.read(len(_FILE_HEADER)))
+                self._place = len(_FILE_HEADER)
+            start, pending = file.seek(self._place), b""
+            while block := file.read(room := _BLOCK - start % _BLOCK):
+                offset, size = 0, len(block)
+                while offset + _FRAME.size <= size:
+                    checksum, length, kind = _FRAME.unpack_from(block, offset)
+                    offset += _FRAME.size + length
+                    if size < offset <= room:
+                        return
+                    piece = block[offset - length : offset]
+                    if kind not in _SEEDS or crc32(piece, _SEEDS[kind]) != checksum:
+                        place = start + offset - length
+                        raise SwanLabExtError(
+                            f"{self._path} is damaged near byte {place:,}; copy or backfill it again."
+                        )
+                    if kind in (_FULL, _LAST):
+                        self._place = start + offset
+                        yield piece if kind == _FULL else pending + piece
+                    else:
+                        pending = piece if kind == _FIRST else pending + piece
+                if size < room:
                     return
-                piece = block[offset - length : offset]
-                if kind not in _SEEDS or crc32(piece, _SEEDS[kind]) != checksum:
-                    place = file.tell() - len(block) + offset - length
-                    raise SwanLabExtError(f"{path} is damaged near byte {place:,}; copy or backfill it again.")
-                if kind == _FULL:
-                    yield piece
-                elif kind == _LAST:
-                    yield pending + piece
-                else:
-                    pending = piece if kind == _FIRST else pending + piece
-            block, offset = file.read(_BLOCK), 0
+                start += size
+
+    def _check_header(self, header: bytes) -> None:
+        if header != _FILE_HEADER:
+            cause = "it is not a SwanLab 0.8+ run file" if header else "it is empty, as a job killed early leaves it"
+            raise SwanLabExtError(f"{self._path} cannot be read: {cause}.")

@@ -39,6 +39,10 @@ class Manifest:
     sources: list[str] = field(default_factory=list)
     launch_ids: list[str] = field(default_factory=list)
     placement: str = ""
+    records: int = 0  # in the run file
+    is_open: bool = False  # its job was running: the run file may have grown since, and has no final state
+    is_followed: bool = False  # now or once
+    rollbacks: list[int] = field(default_factory=list)  # of a followed run: the first step that each one changed
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest | None":
@@ -56,7 +60,8 @@ class Manifest:
 
     def is_whole(self, folder: Path) -> bool:
         run_file = folder / f"run-{self.id}.swanlab"
-        return run_file.is_file() and run_file.stat().st_size == self.size
+        size = run_file.stat().st_size if run_file.is_file() else -1
+        return size >= self.size if self.is_open else size == self.size
 
     def is_extended_by(self, run: Run) -> bool:
         """Whether every stored point is still there, with only later steps added."""

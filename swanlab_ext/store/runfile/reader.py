@@ -19,19 +19,26 @@ from swanlab_ext.model.series import Series
 from swanlab_ext.plain import flatten, plain
 from swanlab_ext.store import yaml_text
 from swanlab_ext.store.runfile.framing import read_records
+from swanlab_ext.store.runfile.manifest import Manifest
 from swanlab_ext.store.schema import record_class
 
 CONFIG_SAVE = 1
+OLD_RUN_FILE = "backup.swanlab"
+OLD_RUN_PROBLEM = "swanlab 0.7 or older wrote it, in a format that only those versions read; use their `swanlab sync`"
 STATES: dict[int, State] = {1: "finished", 2: "crashed", 3: "aborted"}
 
 
 def find_run_files(path: Path) -> list[Path]:
-    """The run files at or below `path`."""
+    """The run files at or below `path`. A run of an old SDK is given by its `OLD_RUN_FILE`, even if it has none."""
     if path.is_file():
-        return [path] if path.match("run-*.swanlab") else []
+        return [path] if path.match("run-*.swanlab") or path.name == OLD_RUN_FILE else []
     found = []
     for folder, subfolders, names in os.walk(path):
         own = sorted(name for name in names if name.startswith("run-") and name.endswith(".swanlab"))
+        is_old = OLD_RUN_FILE in names or (
+            "console" in subfolders and Path(folder, "files", "swanlab-metadata.json").exists()
+        )
+        own = own or [OLD_RUN_FILE] * is_old
         found += [Path(folder, name) for name in own]
         subfolders[:] = [] if own else sorted(name for name in subfolders if not name.startswith("."))
     return found
@@ -79,6 +86,8 @@ class _Columns:
 
 def read_run_file(path: Path, everything: bool = False) -> Run:
     """With `everything`, also the console and the images."""
+    if path.name == OLD_RUN_FILE:
+        raise SwanLabExtError(OLD_RUN_PROBLEM)
     parse = record_class().FromString
     run = Run(name=path.parent.name, format="swanlab", files=[path])
     columns, payload, ended = _Columns(), b"", False
@@ -101,6 +110,8 @@ def read_run_file(path: Path, everything: bool = False) -> Run:
             run.state, run.error, ended = STATES.get(record.finish.state, "aborted"), record.finish.error, True
         elif kind == "save" and record.save.type == CONFIG_SAVE:
             payload = record.save.payload
+    if not ended and (manifest := Manifest.load(path.parent)) and manifest.is_open:
+        run.state = "running"
     run.series = columns.series()
     set_nonfinite_aside(run.series)
     run.finished_at = max((float(points.times.max()) for points in run.series.values()), default=run.started_at)

@@ -11,11 +11,13 @@ import yaml
 from swanlab_ext import limits
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 from swanlab_ext.store import yaml_text
 from swanlab_ext.store.runfile.framing import RunFileWriter
 from swanlab_ext.store.schema import record_class
 
 START_NUMBER, FINISH_NUMBER, CONFIG_NUMBER = -1, -2, -3  # the SDK's reserved record numbers
+_FEWEST_IN_BULK = 20  # points, below which NumPy costs more than it saves
 
 COLOURS = (
     "#528d59",
@@ -54,6 +56,8 @@ def _colour_of(run: Run) -> str:
 
 
 def description_of(run: Run) -> str:
+    if run.state == "running":
+        return f"Followed from {run.format} logs, since {run.fact('started_at')}."
     return f"Backfilled from {run.format} logs, {run.fact('started_at')} to {run.fact('finished_at')}."
 
 
@@ -75,34 +79,58 @@ def timestamp(time: float) -> dict[str, int]:
     return {"seconds": seconds, "nanos": microseconds * 1000}
 
 
-def write_run(run: Run, placement: Placement, run_file: Path) -> None:
-    """Write `run_file` and, beside it, the config and media."""
-    record = record_class()
+def write_run(run: Run, placement: Placement, run_file: Path) -> int:
+    """Write `run_file` and, beside it, the config and media. Returns the count of its numbered records."""
     folder, config = run_file.parent, config_text(run.config)
     (folder / "files").mkdir(parents=True)
     (folder / "files" / "config.yaml").write_bytes(config)
     with run_file.open("wb", buffering=2**20) as file:
         writer = RunFileWriter(file)
-
-        def write(number: int | None = None, **content: Any) -> None:
-            writer.write(record(num=number or writer.next_number(), **content).SerializeToString())
-
-        write(START_NUMBER, start=_start(run, placement))
-        write(CONFIG_NUMBER, save={"name": "config", "type": "SAVE_TYPE_CONFIG", "payload": config})
+        _write(writer, START_NUMBER, start=_start(run, placement))
+        # A running job's config changes, so its record only points to the file, as the SDK's does.
+        content = {"source_path": "files/config.yaml"} if run.state == "running" else {"payload": config}
+        _write(writer, CONFIG_NUMBER, save={"name": "config", "type": "SAVE_TYPE_CONFIG", **content})
         for key, series in run.series.items():
-            write(column=_column(key, "COLUMN_TYPE_SCALAR"))
-            writer.write_series(key, series)
+            write_column(writer, key)
+            write_points(writer, key, series)
         for key, data in run.images.items():
             (folder / "media" / "image").mkdir(parents=True, exist_ok=True)
             (folder / "media" / "image" / image_file(data)).write_bytes(data)
-            write(column=_column(key, "COLUMN_TYPE_IMAGE"))
-            write(media=_image(run, key, data))
-        for number, time, text in run.console:
-            write(log={"line": text, "epoch": number, "timestamp": timestamp(time)})
-        # Without a text, SwanLab shows an aborted run as one that failed for an unknown reason.
-        error = run.error or ("The log ends before the last step." if run.state == "aborted" else "")
-        state = f"RUN_STATE_{run.state.upper()}"
-        write(FINISH_NUMBER, finish={"state": state, "error": error, "finished_at": timestamp(run.finished_at)})
+            _write(writer, column=_column(key, "COLUMN_TYPE_IMAGE"))
+            _write(writer, media=_image(run, key, data))
+        write_console(writer, run.console)
+        if run.state != "running":
+            # Without a text, SwanLab shows an aborted run as one that failed for an unknown reason.
+            error = run.error or ("The log ends before the last step." if run.state == "aborted" else "")
+            finish = {
+                "state": f"RUN_STATE_{run.state.upper()}",
+                "error": error,
+                "finished_at": timestamp(run.finished_at),
+            }
+            _write(writer, FINISH_NUMBER, finish=finish)
+    return writer.count
+
+
+def write_column(writer: RunFileWriter, key: str) -> None:
+    _write(writer, column=_column(key, "COLUMN_TYPE_SCALAR"))
+
+
+def write_points(writer: RunFileWriter, key: str, points: Series) -> None:
+    if len(points) >= _FEWEST_IN_BULK:
+        writer.write_series(key, points)
+        return
+    for step, value, time in zip(points.steps.tolist(), points.values.tolist(), points.times.tolist(), strict=True):
+        point = {"key": key, "step": step, "type": "COLUMN_TYPE_SCALAR", "timestamp": timestamp(time)}
+        _write(writer, scalar={**point, "value": {"number": value}})
+
+
+def write_console(writer: RunFileWriter, lines: list[tuple[int, float, str]]) -> None:
+    for number, time, text in lines:
+        _write(writer, log={"line": text, "epoch": number, "timestamp": timestamp(time)})
+
+
+def _write(writer: RunFileWriter, number: int | None = None, **content: Any) -> None:
+    writer.write(record_class()(num=number or writer.next_number(), **content).SerializeToString())
 
 
 def _start(run: Run, placement: Placement) -> dict[str, Any]:

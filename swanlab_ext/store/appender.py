@@ -1,0 +1,105 @@
+"""Add a running job's new points and console lines to its run folder, without writing it anew."""
+
+import os
+from bisect import bisect_right
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from swanlab_ext.model import metrics
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
+from swanlab_ext.store.dashboard import index
+from swanlab_ext.store.dashboard.files import DashboardFiles
+from swanlab_ext.store.runfile.framing import RunFileWriter
+from swanlab_ext.store.runfile.manifest import Manifest
+from swanlab_ext.store.runfile.writer import config_text, write_column, write_console, write_points
+
+
+class _Point(NamedTuple):
+    step: int
+    value: float
+    time: float
+
+    @classmethod
+    def last_of(cls, series: Series) -> "_Point":
+        return cls(int(series.steps[-1]), float(series.values[-1]), float(series.times[-1]))
+
+
+class Appender:
+    def __init__(self, stored: Run, folder: Path, manifest: Manifest, last_line_read: int) -> None:
+        """`stored` has just been written to `folder`. Its last console line has the number `last_line_read` in the logs."""
+        self.run_file = folder / f"run-{manifest.id}.swanlab"
+        self._folder, self._records = folder, manifest.records
+        self._stamp = self.run_file.stat().st_ino, manifest.size
+        self._last = {key: _Point.last_of(points) for key, points in stored.series.items()}
+        self._last_line = last_line_read
+        self._line_shift = stored.console[-1][0] - last_line_read if stored.console else 0
+        self._dashboard = DashboardFiles(stored, folder) if manifest.dashboard else None
+        self._time_shift = 0.0
+
+    def append(self, run: Run) -> bool:
+        """Returns False, and writes nothing, if `run` is no mere extension or another process has written the folder."""
+        new = self._new_points(run)
+        if new is None or not self._is_untouched():
+            return False
+        lines = self._new_lines(run)
+        with self.run_file.open("ab") as file:
+            writer = RunFileWriter(file, self._stamp[1], self._records)
+            for key, points in new.items():
+                if key not in self._last:
+                    write_column(writer, key)
+                write_points(writer, key, points)
+            write_console(writer, lines)
+            size = file.tell()
+        self._stamp, self._records = (self._stamp[0], size), writer.count
+        if self._dashboard:
+            for key, points in new.items():
+                if key not in self._last:
+                    index.add_chart(self._folder.parent, self._folder.name, key, self._dashboard.add_chart(key))
+                self._dashboard.append(key, points)
+            self._dashboard.append_console([text for _, _, text in lines])
+        self._last.update({key: _Point.last_of(points) for key, points in new.items()})
+        self._last_line = max(self._last_line, run.console[-1][0] if run.console else 0)
+        return True
+
+    def replace_config(self, config: dict[str, Any]) -> None:
+        unfinished = self._folder / "files" / ".config.yaml"
+        unfinished.write_bytes(config_text(config))
+        os.replace(unfinished, unfinished.with_name("config.yaml"))
+
+    def _is_untouched(self) -> bool:
+        try:
+            status = self.run_file.stat()
+        except FileNotFoundError:
+            return False
+        return (status.st_ino, status.st_size) == self._stamp
+
+    def _new_points(self, run: Run) -> dict[str, Series] | None:
+        """Each series must still have the last point that was stored of it."""
+        new = {}
+        for key, points in run.series.items():
+            if last := self._last.get(key):
+                place = int(points.steps.searchsorted(last.step))
+                if place < len(points) and points.steps[place] == last.step and points.values[place] == last.value:
+                    if run.clock == "file" and not key.startswith(metrics.SYSTEM_PREFIX):
+                        self._time_shift = last.time - float(points.times[place])  # it is dated by its file
+                    place += 1
+                elif place or points.steps[0] == last.step:  # else the logs have lost that part
+                    return None
+                points = points.take(slice(place, None))
+            if len(points):
+                new[key] = points
+        if not self._time_shift:
+            return new
+        return {
+            key: points
+            if key.startswith(metrics.SYSTEM_PREFIX)
+            else Series(points.steps, points.values, points.times + self._time_shift)
+            for key, points in new.items()
+        }
+
+    def _new_lines(self, run: Run) -> list[tuple[int, float, str]]:
+        first = bisect_right(run.console, self._last_line, key=lambda line: line[0])
+        return [
+            (number + self._line_shift, time + self._time_shift, text) for number, time, text in run.console[first:]
+        ]
