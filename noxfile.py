@@ -11,7 +11,7 @@ nox.options.sessions = ["lint", "base", "oldest", "transformers", "paddlenlp"]
 nox.options.reuse_venv = "yes"
 nox.options.default_venv_backend = "venv"
 
-PYTEST = ["pytest", "pytest-timeout", "pytest-xdist", "playwright"]
+PYTEST = ["pytest", "pytest-timeout", "pytest-xdist", "playwright", "pillow"]
 TORCH = "torch==2.13.0"
 REAL_LOGS = Path("../shared/check_logs.py")
 
@@ -55,7 +55,7 @@ def base(session):
 def oldest(session):
     """The store's contract with the oldest swanlab that we support."""
     session.install("-e", ".[dashboard]", "swanlab==0.10.3", "hypothesis", *PYTEST)
-    tests = (f"tests/core/test_{name}.py" for name in ("store_contract", "shortcuts", "upload"))
+    tests = (f"tests/core/test_{name}.py" for name in ("store_contract", "shortcuts", "upload", "upload_contract"))
     session.run("pytest", "-n2", *tests, *session.posargs)
 
 

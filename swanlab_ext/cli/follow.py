@@ -88,7 +88,7 @@ def _follow(
 
 def _follow_pipe(flags: dict[str, Any]) -> int:
     """This process only copies. The follower is its child, whose failure changes the exit status only if asked."""
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     try:
         folder = Path(tempfile.mkdtemp(prefix="swanlab-ext-"), time.strftime("job-%Y%m%d-%H%M%S"))
         folder.mkdir()

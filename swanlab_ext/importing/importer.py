@@ -32,14 +32,18 @@ class OtherRuns:
     """The reader has told a job's runs apart, so none may be taken for another's experiment."""
 
     def __init__(self, runs: list[Run]) -> None:
-        self._first_rows = {run.id for run in runs}
-        self._asked: list[Run | RunOutcome] = []  # whose ids are their experiments' by the next question
+        self._first_rows = {run: run.id for run in runs}
+        self._experiments: dict[Run, str] = {}
 
-    def than(self, run: Run, earlier: RunOutcome | None = None) -> set[str]:
-        """The ids that `run` can't have. `earlier` is how it was imported before, if it was."""
-        taken = {own.id for own in self._asked if own is not run and own is not earlier}
-        self._asked.append(earlier or run)
-        return (self._first_rows - {run.id}) | taken
+    def note(self, run: Run, id: str) -> None:
+        """Say which experiment one of the runs is."""
+        self._experiments[run] = id
+
+    def than(self, run: Run) -> set[str]:
+        """The ids that `run` can't have."""
+        first_rows = set(self._first_rows.values()) - {self._first_rows[run]}
+        taken = {id for other, id in self._experiments.items() if other is not run}
+        return (first_rows - {self._experiments.get(run)}) | taken
 
 
 class Importer:
@@ -60,6 +64,7 @@ class Importer:
         others, outcomes = OtherRuns(reading.runs), []
         for run in reading.runs:
             outcomes.append(self.import_run(run, reader, others.than(run))[0])
+            others.note(run, outcomes[-1].id)
         if not self.plan.dry_run:
             memory.keep(outcomes, reading.passed_over)
         return outcomes, reading.passed_over
@@ -104,7 +109,7 @@ class Importer:
         lost_beginning = stored and merge.has_lost_beginning(run, stored)
         if stored and lost_beginning:
             reader.add_facts(run, merge.lasting_facts(stored))
-        if entry.manifest and run.clock == "file" and (lost_beginning or entry.manifest.clock == "file"):
+        if entry.manifest and run.clock == "file" and (lost_beginning or _has_settled_dates(entry.manifest, run)):
             merge.keep_stored_dates(run, entry.manifest.started_at, stored)
         if stored:
             merge.keep_stored_points(run, stored)
@@ -187,6 +192,11 @@ def _carry_over(manifest: Manifest, earlier: Manifest, run: Run, stored: Run | N
     change = hashlib.sha256(repr((manifest.superseded, sorted(manifest.history.items()))).encode()).hexdigest()
     manifest.server_id = f"{run.id}-r{change[:8]}"
     return "replaced"
+
+
+def _has_settled_dates(earlier: Manifest, run: Run) -> bool:
+    """Whether the dates that a file's own date once gave must stay. Those of a followed run settle at its end."""
+    return earlier.clock == "file" and (not earlier.is_open or run.state == "running")
 
 
 def _facts_first(key: str) -> bool:

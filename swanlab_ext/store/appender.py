@@ -27,7 +27,7 @@ class _Point(NamedTuple):
 
 class Appender:
     def __init__(self, stored: Run, folder: Path, manifest: Manifest, last_line_read: int) -> None:
-        """`stored` has just been written to `folder`. Its last console line has the number `last_line_read` in the logs."""
+        """`stored` was just written to `folder`. `last_line_read` is its last console line's number in the logs."""
         self.run_file = folder / f"run-{manifest.id}.swanlab"
         self._folder, self._records = folder, manifest.records
         self._stamp = self.run_file.stat().st_ino, manifest.size
@@ -38,7 +38,7 @@ class Appender:
         self._time_shift = 0.0
 
     def append(self, run: Run) -> bool:
-        """Returns False, and writes nothing, if `run` is no mere extension or another process has written the folder."""
+        """Returns False, and writes nothing, if `run` is no mere extension or another process wrote the folder."""
         new = self._new_points(run)
         if new is None or not self._is_untouched():
             return False

@@ -192,7 +192,7 @@ def test_a_killed_run_goes_up_as_aborted_and_a_damaged_one_not_at_all(server):
 def test_a_missing_media_file_is_no_success(server):
     cli("backfill", FIXTURES / "layout-llamafactory")
     shutil.rmtree(stored_run().folder / "media")
-    assert "media file missing" in cli("upload", "swanlog", status=1).stderr
+    assert "is missing from the run" in cli("upload", "swanlog", status=1).stderr
 
 
 def test_a_folder_without_runs_is_an_error(server):

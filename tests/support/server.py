@@ -42,6 +42,7 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.experiments, self.projects, self.files = {}, set(), {}
         self.faults, self.requests, self.columns = [], [], []
+        self.bodies = []  # of the requests that were carried out, each with its name
         self.largest_body, self.logins = float("inf"), 0
         self.closing = threading.Event()
 
@@ -87,6 +88,7 @@ class StandIn(ThreadingHTTPServer):
         if headers["Cookie"] != f"sid=s{self.logins}":
             return 401, {}
         body = json.loads(body or "{}")
+        self.bodies.append((name, body))
         if found := re.fullmatch(r"GET /api/project/([^/]+)/([^/]+)", name):
             project = {
                 "cuid": "p",

@@ -19,7 +19,6 @@ from swanlab_ext.store.server.background import BackgroundUploader
 from swanlab_ext.store.server.transfer import Destination
 
 _LONGEST_QUIET_S = 30
-_SHARE_FOR_FINDINGS = 0.02  # of one core, for all runs together
 _UPLOAD_AFTER_STOP_S = 10
 
 
@@ -32,6 +31,8 @@ class FollowOptions:
     online: bool = False
     timeout: float = 120
     pipe_name: str | None = None  # the paths hold a pipe's output, which is known by this name and not by its file
+    quiet_s: float | None = None  # after which an end counts. Default: three intervals.
+    share_for_findings: float = 0.02  # of one core, for all runs together
 
 
 class Follower:
@@ -45,9 +46,8 @@ class Follower:
     ) -> None:
         self._paths, self._options, self._on_alert, self._warn = paths, options, on_alert, warn
         self._importer = Importer(plan)
-        self._timing = Timing(
-            min(max(3 * options.interval, 2), _LONGEST_QUIET_S - options.interval), options.stall_after
-        )
+        quiet_s = options.quiet_s or min(max(3 * options.interval, 2), _LONGEST_QUIET_S - options.interval)
+        self._timing = Timing(quiet_s, options.stall_after)
         self._jobs: dict[Path, FollowedJob] = {}
         self._warned: set[str] = set()
         self._is_first_poll = options.pipe_name is None
@@ -97,7 +97,7 @@ class Follower:
         runs = [run for job in self._jobs.values() for run in job.runs]
         running = sum(run.latest is not None for run in runs)
         for run in runs:
-            self._raise(run.alerts(_SHARE_FOR_FINDINGS / max(running, 1)))
+            self._raise(run.alerts(self._options.share_for_findings / max(running, 1)))
             if run.outcome and run.outcome.error:
                 self._warn_once(f"{run.status.name}: {run.outcome.error}")
             for notice in run.take_notices():

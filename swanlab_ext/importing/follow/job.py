@@ -110,15 +110,17 @@ class FollowedJob:
         make_names_unique(reading.runs)
         self.runs, self._others = [], OtherRuns(reading.runs)
         for run in reading.runs:
-            self.runs.append(self._followed(run))
+            self.runs.append(own := self._followed(run))
+            if own.outcome:
+                self._others.note(run, own.outcome.id)
         self._remembered = []
         for run, own in zip(reading.runs, self.runs, strict=True):
             seems_over = run.state == "finished" or run.failure is not None or run.is_superseded
             own.seems_over_since = (own.seems_over_since or time.monotonic()) if seems_over else None
             is_as_ended = own.ended_at == _extent(run) and not own.is_retry_due
             if not is_as_ended and not self._has_ended(run, own, final is True):
-                own.go_on(run, self._reader, self._others.than(run, own.outcome))
-                self._stored(own)
+                own.go_on(run, self._reader, self._others.than(run))
+                self._stored(run, own)
             elif not is_as_ended:
                 own.ended_at = None
 
@@ -153,9 +155,9 @@ class FollowedJob:
         alerts = []
         for run, own in due():
             assert self._reader
-            alerts += own.end(run, self._reader, self._others.than(run, own.outcome))
+            alerts += own.end(run, self._reader, self._others.than(run))
             own.ended_at = _extent(run)
-            self._stored(own)
+            self._stored(run, own)
         return alerts
 
     def _failed_jobs(self, job: Job, is_over: bool) -> list[Alert]:
@@ -168,7 +170,9 @@ class FollowedJob:
                 alerts += [] if self._is_old else [failure_alert(name, None, dead.failure)]
         return alerts
 
-    def _stored(self, own: FollowedRun) -> None:
+    def _stored(self, run: Run, own: FollowedRun) -> None:
+        if own.outcome:
+            self._others.note(run, own.outcome.id)
         if own.run_file:
             self._on_stored(own.run_file)
 
