@@ -11,8 +11,9 @@ from support.docs import PAGES, blocks
 from swanlab_ext.cli import main
 from swanlab_ext.formats import BY_NAME
 
-# What the tests themselves are run by, a server that never returns, and benchmarks.
+# What the tests themselves are run by, what never returns, and benchmarks.
 RUN_ELSEWHERE = ("make ", "pip install ", "swanlab watch", "swanlab login", "python benchmarks/", "python examples/")
+RUN_ELSEWHERE += ("swanlab-ext follow /shared", "bash pretrain.sh")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -7,7 +7,7 @@ import pytest
 import swanlab
 import texts
 from support.browser import api, dashboard, open_page, wait_until_drawn
-from support.commands import EXAMPLES, run
+from support.commands import EXAMPLES, run, wait_for
 from support.stored import stored_run, stored_runs
 
 from swanlab_ext.integration.totals import Counts, JobTotals
@@ -64,7 +64,10 @@ def test_the_demo_shows_a_live_and_backfilled_runs_in_one_chart(kit):
         page.goto(f"{address}/experiment/{chart['source_map']['paddlenlp-live']}/chart")
         assert wait_until_drawn(page, "train/loss")
         assert "[Reference]" in page.get_by_text("[Prompt] 2 plus 3 is").inner_text()
-    live = stored_runs()[-1]
+        followed = wait_for(lambda: [e for e in api(address, "project")["experiments"] if e["name"] == "followed-job"])
+        wait_for(lambda: api(address, f"experiment/{followed[0]['id']}/tag/train/loss")["sum"] > 5)
+        assert followed[0]["status"] == 0  # running
+    (live,) = (run for run in stored_runs() if run.name == "paddlenlp-live")
     assert live.values["train/total_tokens"][192] == 3 * sum(map(len, texts.sums(512)))
     assert len(live.values["train/grad_norm"]) == 96
 
