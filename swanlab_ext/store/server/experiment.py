@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from functools import partial
 from math import ceil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from swanlab_ext.store.sdk import internal
 from swanlab_ext.store.server.connection import Connection, TooLarge, UploadError
@@ -18,10 +18,7 @@ _COLUMNS_PER_BATCH = 3000
 _MULTIPART_FROM, _PART_BYTES = 100 * 2**20, 32 * 2**20
 
 
-class Row(NamedTuple):
-    key: str
-    step: int
-    text: str  # as JSON
+Row = tuple[str, int, str]  # a key, a step, and the row as JSON
 
 
 class Experiment:
@@ -91,16 +88,17 @@ class Experiment:
             with attempt:
                 if is_repeat and not again:  # if only the reply was lost, sending them again would store them twice
                     latest = self._ask_latest()
-                    rows = [row for row in rows if row.step > latest.get((kind, row.key), -1)]
+                    rows = [(key, step, text) for key, step, text in rows if step > latest.get((kind, key), -1)]
                 if attempt.timed_out and len(rows) > 500:
                     self._batch = len(rows) // 2  # a slow link: later batches are smaller
                 is_repeat = True
                 if rows:
-                    body = f'{head}, "metrics": [{", ".join([row.text for row in rows])}]}}'
+                    body = f'{head}, "metrics": [{", ".join([text for _, _, text in rows])}]}}'
                     self._connection.call_once(attempt, "POST", "/house/metrics", body)
                 break
         if not again:
-            self.latest.update({(kind, key): step for key, step, _ in whole})
+            for key, step in {key: step for key, step, _ in whole}.items():
+                self.latest[kind, key] = step
 
     def declare(self, columns: list[Any]) -> None:
         """Takes column records."""

@@ -1,7 +1,7 @@
 """A run file's records as the rows that a server takes."""
 
 import json
-from datetime import datetime, timezone
+import time
 from functools import lru_cache
 from math import isfinite
 from typing import Any
@@ -10,26 +10,30 @@ from swanlab_ext import limits
 from swanlab_ext.store.server.experiment import LOG, Row, name_of
 
 
-@lru_cache(maxsize=4096)
-def _minute(minutes: int) -> str:
-    return datetime.fromtimestamp(60 * minutes, timezone.utc).strftime("%Y-%m-%dT%H:%M")
-
-
-def time_text(time: Any) -> str:
-    """As protobuf's `ToJsonString`, in a fifth of its time."""
-    minutes, second = divmod(time.seconds, 60)
-    fraction = f".{time.nanos:09d}".removesuffix("000").removesuffix("000") if time.nanos else ""
-    return f"{_minute(minutes)}:{second:02d}{fraction}Z"
-
-
+_SECONDS = [f":{second:02d}" for second in range(60)]
 _quoted = lru_cache(maxsize=2**14)(json.dumps)
 
 
+@lru_cache(maxsize=16)
+def _minute(minutes: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M", time.gmtime(60 * minutes))
+
+
+@lru_cache(maxsize=1024)
+def _fraction(nanos: int) -> str:
+    return f".{nanos:09d}".removesuffix("000").removesuffix("000") if nanos else ""
+
+
+def time_text(moment: Any) -> str:
+    """As protobuf's `ToJsonString`, in a fifth of its time."""
+    seconds = moment.seconds
+    return f"{_minute(seconds // 60)}{_SECONDS[seconds % 60]}{_fraction(moment.nanos)}Z"
+
+
 def scalar_row(key: str, step: int, point: Any) -> Row:
-    value = point.value.number
+    value, when = point.value.number, time_text(point.timestamp)
     data = repr(value) if isfinite(value) else '"nan"'
-    time = time_text(point.timestamp)
-    return Row(key, step, f'{{"key": {_quoted(key)}, "index": {step}, "data": {data}, "create_time": "{time}"}}')
+    return key, step, f'{{"key": {_quoted(key)}, "index": {step}, "data": {data}, "create_time": "{when}"}}'
 
 
 def histogram_row(point: Any) -> Row:
@@ -48,14 +52,14 @@ def media_row(point: Any) -> Row:
 
 def _row(point: Any, **content: Any) -> Row:
     row = {"key": point.key, "index": point.step, **content, "create_time": time_text(point.timestamp)}
-    return Row(point.key, point.step, json.dumps(row))
+    return point.key, point.step, json.dumps(row)
 
 
-def log_row(number: int, level: str, line: str, time: Any) -> Row:
+def log_row(number: int, level: str, line: str, moment: Any) -> Row:
     row = {
         "level": level,
         "epoch": number,
         "message": line[: limits.CONSOLE_LINE_CHARS],
-        "create_time": time_text(time),
+        "create_time": time_text(moment),
     }
-    return Row(LOG, number, json.dumps(row))
+    return LOG, number, json.dumps(row)

@@ -112,16 +112,17 @@ class Transfer:
 
     def send_new(self, on_points: Callable[[int], None]) -> Uploaded:
         self._on_points, parse, skipped = on_points, record_class().FromString, 0
+        unordered = self._survey.unordered
         late: dict[tuple[str, int], tuple[str, bytes]] = {}
         for raw in self._reader.new_records():
             record = parse(raw)
             kind = record.WhichOneof("record_type")
             if kind not in POINT_KINDS:
                 self._take_other(kind, record)
-            elif (point := getattr(record, kind)).key in self._survey.unordered:
+            elif unordered and (point := getattr(record, kind)).key in unordered:
                 late.setdefault((point.key, point.step), (kind, raw))
             else:
-                skipped += not self._take_point(kind, point)
+                skipped += not self._take_point(kind, getattr(record, kind))
         # A repeat skips the steps below a key's latest, so a cut upload is whole only if they rise.
         for kind, raw in map(late.__getitem__, sorted(late)):
             skipped += not self._take_point(kind, getattr(parse(raw), kind))
