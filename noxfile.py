@@ -1,4 +1,4 @@
-"""One environment a stack: PaddleNLP holds transformers at 4.x, so they can't share."""
+"""One environment a stack: their requirements contradict one another."""
 
 import os
 import shutil
@@ -7,29 +7,39 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "base", "oldest", "transformers", "paddlenlp"]
+nox.options.sessions = ["lint", "base", "oldest", "old_sdk(0.7)", "transformers", "paddlenlp", "paddleformers"]
 nox.options.reuse_venv = "yes"
-nox.options.default_venv_backend = "venv"
+nox.options.default_venv_backend = "uv"
 
 PYTEST = ["pytest", "pytest-timeout", "pytest-xdist", "playwright", "pillow"]
+NEWEST_SDK = "swanlab>=0.10.7,<0.11"
+OLD_SDKS = ("0.7.20", "0.8.5", "0.9.8")
 TORCH = "torch==2.13.0"
 REAL_LOGS = Path("../shared/check_logs.py")
+# Tests start many processes: each would compile its framework anew, and fight the others for the cores.
+QUICK = {"PYTHONDONTWRITEBYTECODE": None, "OMP_NUM_THREADS": "1"}
 
 
-def install_cpu_torch(session):
+def cpu_torch(session):
     """On Linux, plain `torch` is a CUDA build of several GB. A machine whose pip has a CPU build needs no index."""
     if sys.platform != "linux":
-        session.install(TORCH)
-    elif "+cpu" in session.run_install("python", "-m", "pip", "index", "versions", "torch", silent=True):
-        session.install(f"{TORCH}+cpu")
-    else:
-        session.install(f"{TORCH}+cpu", "--extra-index-url", "https://download.pytorch.org/whl/cpu")
+        return TORCH
+    wheels, pip = session.cache_dir / "wheels", [sys.executable, "-m", "pip"]
+    if not list(wheels.glob("torch-*.whl")):
+        versions = session.run_install(*pip, "index", "versions", "torch", silent=True, external=True)
+        index = [] if "+cpu" in versions else ["--extra-index-url", "https://download.pytorch.org/whl/cpu"]
+        session.run_install(*pip, "download", "--no-deps", "-d", wheels, f"{TORCH}+cpu", *index, external=True)
+    return f"torch @ {next(wheels.glob('torch-*.whl')).resolve().as_uri()}"
 
 
 def install_browser(session):
     names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
     if not any(map(shutil.which, names)):
         session.run("playwright", "install", "chromium")
+
+
+def test(session, *paths, trainers=""):
+    session.run("pytest", "-n2", *paths, *session.posargs, env=QUICK | {"TRAINERS": trainers})
 
 
 @nox.session
@@ -44,35 +54,60 @@ def lint(session):
 @nox.session
 def base(session):
     """No trainer, and the newest swanlab."""
-    session.install("--upgrade", "-e", ".[dashboard,notify,report]", "swanlab<0.11", "hypothesis", "build", *PYTEST)
+    session.install("-e", ".[dashboard,notify,report,tensorboard]", NEWEST_SDK, "hypothesis", "babel", "uv", *PYTEST)
     install_browser(session)
-    session.run("pytest", "-n2", "tests/core", *session.posargs)
+    test(session, "tests/core")
     if REAL_LOGS.exists():  # published logs that may not be copied into this project
-        session.run("python", REAL_LOGS)
+        session.run("python", REAL_LOGS, env=QUICK)
 
 
 @nox.session
 def oldest(session):
-    """The store's contract with the oldest swanlab that we support."""
+    """The store's contract with the oldest swanlab that the commands work with."""
     session.install("-e", ".[dashboard]", "swanlab==0.10.3", "hypothesis", *PYTEST)
-    tests = (f"tests/core/test_{name}.py" for name in ("store_contract", "shortcuts", "upload", "upload_contract"))
-    session.run("pytest", "-n2", *tests, *session.posargs)
+    test(session, *(f"tests/core/test_{name}.py" for name in ("store_contract", "speedups", "upload_contract")))
+
+
+@nox.session
+@nox.parametrize("sdk", OLD_SDKS, ids=[sdk[:3] for sdk in OLD_SDKS])
+def old_sdk(session, sdk):
+    """The callbacks on an image with an older swanlab, which installing us must leave alone."""
+    session.install(cpu_torch(session), f"swanlab[dashboard]=={sdk}", "transformers==4.55.*", "accelerate", *PYTEST)
+    session.install("-e", ".")
+    session.run("python", "-c", f"import swanlab; assert swanlab.__version__ == '{sdk}'")
+    test(session, "tests/old_sdk")
 
 
 @nox.session
 def transformers(session):
-    install_cpu_torch(session)
-    session.install("-e", ".[transformers,dashboard]", "transformers>=5", "peft", "optuna", *PYTEST)
-    session.run("pytest", "tests/trainers", *session.posargs, env={"TRAINERS": "transformers"})
+    others = ["transformers>=5", "trl==1.20.*", "peft", "optuna", NEWEST_SDK]
+    session.install(cpu_torch(session), "-e", ".[transformers,dashboard,tensorboard]", *others, *PYTEST)
+    test(session, "tests/trainers", trainers="transformers")
 
 
 @nox.session
 def paddlenlp(session):
     """PaddleNLP, and the transformers 4.55 that goes with it."""
-    install_cpu_torch(session)
-    session.install("-e", ".[paddlenlp,transformers,dashboard]", "transformers==4.55.*", "peft", "optuna", *PYTEST)
+    others = ["transformers==4.55.*", "peft", "optuna", NEWEST_SDK]
+    session.install(cpu_torch(session), "-e", ".[paddlenlp,transformers,dashboard]", *others, *PYTEST)
     install_browser(session)
-    session.run("pytest", "tests/trainers", *session.posargs, env={"TRAINERS": "paddlenlp,transformers"})
+    test(session, "tests/trainers", trainers="paddlenlp,transformers")
+
+
+@nox.session
+def paddleformers(session):
+    session.install("-e", ".[paddleformers,dashboard]", NEWEST_SDK, *PYTEST)
+    test(session, "tests/trainers", trainers="paddleformers")
+
+
+@nox.session
+@nox.parametrize("stack", ["llamafactory==0.9.5", "ms-swift==4.6.0"], ids=["llamafactory", "swift"])
+def stacks(session, stack):
+    """Too heavy for CI. Their torchvision and torchaudio would bring a CUDA build of torch."""
+    overrides = Path(session.create_tmp(), "overrides.txt")
+    overrides.write_text(f"{cpu_torch(session)}\ntorchvision; python_version < '3'\ntorchaudio; python_version < '3'\n")
+    session.install("--override", overrides, "-e", ".[dashboard]", stack, NEWEST_SDK, *PYTEST)
+    test(session, "tests/stacks")
 
 
 @nox.session

@@ -8,14 +8,16 @@ from swanlab_ext.errors import SwanLabExtError
 
 if TYPE_CHECKING:
     from swanlab_ext.importing.backfill import backfill_runs
+    from swanlab_ext.integration.automatic import autolog
     from swanlab_ext.model.run import Run
     from swanlab_ext.model.series import Series
     from swanlab_ext.reading.paths import read_runs
 
-__all__ = ["Run", "Series", "SwanLabExtError", "__version__", "backfill_runs", "read_runs"]
+__all__ = ["Run", "Series", "SwanLabExtError", "__version__", "autolog", "backfill_runs", "read_runs"]
 
 # Loaded on first use, so that `--help` pays for neither NumPy nor swanlab.
 _HOMES = {
+    "autolog": "integration.automatic",
     "backfill_runs": "importing.backfill",
     "read_runs": "reading.paths",
     "Run": "model.run",

@@ -2,7 +2,8 @@ import os
 
 import pytest
 from support.server import KEY, StandIn
-from swanlab.sdk.internal.settings import global_settings
+
+from swanlab_ext.store.sdk import release
 
 
 @pytest.fixture(autouse=True)
@@ -14,7 +15,9 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("SWANLAB_MODE", "offline")
     monkeypatch.setenv("SWANLAB_LOG_DIR", str(tmp_path / "swanlog"))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(global_settings, "global_instance", None)  # a login freezes all settings there
+    monkeypatch.setenv("SWANLAB_SAVE_DIR", str(tmp_path / ".home"))  # 0.7's name for the root
+    if release() >= (0, 10):  # a login freezes all settings there
+        monkeypatch.setattr("swanlab.sdk.internal.settings.global_settings.global_instance", None, raising=False)
 
 
 @pytest.fixture

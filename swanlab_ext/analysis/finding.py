@@ -41,6 +41,8 @@ class Finding:
     period: int | None = None
     cause: Cause | None = None  # only where the log proves it
     rank: int | None = None
+    host: str | None = None
+    slow_at: Literal["data", "compute"] | None = None
     advice: str = field(init=False)
 
     def __post_init__(self) -> None:

@@ -1,15 +1,29 @@
 """Name the rank that the others wait for, from timers that compare the ranks."""
 
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
 import numpy as np
 
 from swanlab_ext.analysis.finding import Finding
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 
-_SLOWER = 1.2
 _SHARE_OF_REPORTS = 0.6
 _FEWEST_REPORTS = 3
-_SHARE_OF_STEP = 0.02  # a smaller delay costs nothing
+
+
+class _Bar(NamedTuple):
+    """What a rank must exceed to be called slow."""
+
+    times_usual: float
+    share_of_step: float  # a smaller delay costs nothing
+    milliseconds: float
+    steps: int
+
+
+_FOR_MEGATRON = _Bar(1.2, 0.02, 0, 0)
+_FOR_CALLBACKS = _Bar(1.3, 0.05, 1, 20)  # their reports may be of single, short steps, and so are noisier
 # Timers of a rank's own work. In all others a rank also waits, so the slow one looks fast.
 _OWN_WORK = {
     f"{metrics.TIMER_PREFIX}forward-compute": "the forward pass",
@@ -18,6 +32,7 @@ _OWN_WORK = {
     metrics.STRAGGLER_COMPUTE: "computing",
     metrics.STRAGGLER_DATA: "loading data",
 }
+_DATA_TIMERS = (f"{metrics.TIMER_PREFIX}batch-generator", metrics.STRAGGLER_DATA)
 
 
 def slow_ranks(run: Run) -> list[Finding]:
@@ -28,31 +43,45 @@ def slow_ranks(run: Run) -> list[Finding]:
 
 def _slow_in(run: Run, timer: str) -> Finding | None:
     ranks, others = run.get(f"{timer}/max_rank"), _what_to_compare_with(run, timer)
-    if len(ranks) < _FEWEST_REPORTS or others is None:
+    slow_at: Literal["data", "compute"] = "data" if timer in _DATA_TIMERS else "compute"
+    if len(ranks) < _FEWEST_REPORTS or others is None or (slow_at == "compute" and run.fact("forward_waits")):
         return None
     slowest, usual = run.get(f"{timer}/max").at(ranks.steps), run.get(f"{timer}/{others}").at(ranks.steps)
     step_ms = 1000 * np.nan_to_num(run.get(metrics.STEP_TIME).at(ranks.steps))
-    is_slow = (slowest >= _SLOWER * usual) & (slowest - usual >= _SHARE_OF_STEP * step_ms) & (usual > 0)
+    loads = run.get(f"{timer}/max_load")
+    bar = _FOR_CALLBACKS if len(loads) else _FOR_MEGATRON
+    expected = usual * np.fmax(loads.at(ranks.steps), 1)  # more tokens take longer on any rank
+    least_delay = np.maximum(bar.share_of_step * step_ms, bar.milliseconds)
+    is_slow = (slowest >= bar.times_usual * expected) & (slowest - expected >= least_delay) & (usual > 0)
     if not is_slow.any():
         return None
     rank = int(np.bincount(ranks.values[is_slow].astype(int)).argmax())
     own = np.flatnonzero(is_slow & (ranks.values == rank))
-    reports = int(own[-1] - own[0]) + 1
-    if len(own) < max(_FEWEST_REPORTS, _SHARE_OF_REPORTS * reports, len(ranks) // 10):
+    reports, (first, last) = int(own[-1] - own[0]) + 1, (int(step) for step in ranks.steps[own[[0, -1]]])
+    if len(own) < max(_FEWEST_REPORTS, _SHARE_OF_REPORTS * reports, len(ranks) // 10) or last - first < bar.steps:
         return None
     its, theirs = float(np.median(slowest[own])), float(np.median(usual[own]))
     against = {"median": "the median rank", "second_max": "the next slowest", "min": "the fastest"}[others]
+    host = _host_of(rank, run.fact("rank_hosts") or {})
     evidence = (
-        f"rank {rank} is the slowest at {_OWN_WORK[timer]} in {len(own):,} of {reports:,} reports: "
-        f"{its:,.4g} ms, against {theirs:,.4g} ms for {against}"
+        f"rank {rank}{f' on {host}' if host else ''} is the slowest at {_OWN_WORK[timer]} "
+        f"in {len(own):,} of {reports:,} reports: {its:,.4g} ms, against {theirs:,.4g} ms for {against}"
     )
-    first, last = (int(step) for step in ranks.steps[own[[0, -1]]])
-    return Finding("slow_rank", first, last, evidence, (its - theirs) / max(float(np.median(step_ms)), 1), rank=rank)
+    size = (its - theirs) / max(float(np.median(step_ms)), 1)
+    return Finding("slow_rank", first, last, evidence, size, rank=rank, host=host, slow_at=slow_at)
+
+
+def _host_of(rank: int, hosts: Mapping[str, str]) -> str | None:
+    """`hosts` has each host under its first rank."""
+    firsts = [int(first) for first in hosts if int(first) <= rank]
+    return hosts[str(max(firsts))] if firsts else None
 
 
 def _what_to_compare_with(run: Run, timer: str) -> str | None:
     """Pipeline stages do unequal work by design. A slow rank must then stand out from the others of its stage."""
     stages, devices = run.fact("pipeline_parallel"), run.fact("devices")
+    if f"{timer}/max_load" in run.series:  # a callback's, which times only the ranks that do the same work
+        return "median"
     if stages and stages > 1 and devices == stages:
         return None
     if f"{timer}/median" in run.series:

@@ -90,9 +90,8 @@ class LoggedLaunch:
         if not 0 <= step <= limits.STEP:
             return
         held = self._extras.setdefault(step, {})
-        if all(held.get(key) == value for key, value in values.items()):
-            return  # the same line from another rank
-        renamed = metrics.repeat_keys(values, set(held))
+        # A value that is there already is the same line from another rank.
+        renamed = {free: value for key, value in values.items() if (free := metrics.key_for_value(key, value, held))}
         self._count_keys(renamed)
         held.update(renamed)
         for key, value in renamed.items():

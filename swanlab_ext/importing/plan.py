@@ -13,7 +13,7 @@ from swanlab_ext.reading.discover import Job
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.runfile.writer import Placement
-from swanlab_ext.store.sdk import has_dashboard
+from swanlab_ext.store.sdk import has_dashboard, require_current
 from swanlab_ext.store.server.upload import check_destination
 
 
@@ -66,6 +66,8 @@ def make_plan(
     max_points: int | None,
     dry_run: bool,
 ) -> ImportPlan:
+    if not dry_run:
+        require_current()
     if max_points is not None and max_points < 4:
         raise UsageError("--max-points must be at least 4: a series keeps its ends and extremes.")
     folder = Path(os.path.abspath(Path(log_dir or os.environ.get("SWANLAB_LOG_DIR") or "swanlog").expanduser()))

@@ -1,1 +1,1 @@
-"""Trainer callbacks. Import one from `.transformers` or `.paddlenlp`; the other modules are their core."""
+"""Trainer callbacks. Import one from `.transformers`, `.paddlenlp` or `.paddleformers`; the rest is their core."""

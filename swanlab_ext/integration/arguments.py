@@ -1,10 +1,11 @@
 """Check a callback's arguments when it is made, not an hour into training."""
 
 import difflib
-import inspect
 import json
+import math
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,22 @@ import swanlab
 import yaml
 
 from swanlab_ext.plain import plain
-from swanlab_ext.store.sdk import current_settings, has_dashboard, without_project_variable
+from swanlab_ext.store.live.run import IS_07, init_parameters
+from swanlab_ext.store.live.settings import stated_settings
+from swanlab_ext.store.sdk import has_dashboard
 
 _OLD_NAMES = {"experiment_name": "name", "notes": "description", "logdir": "log_dir"}
-_SETTINGS = {
-    "project": {"project": "name", "workspace": "workspace", "public": "public"},
-    "experiment": {name: name for name in ("name", "color", "description", "job_type", "group", "tags")},
-    "run": {name: name for name in ("id", "resume", "parallel")},
-}
+_ON_EVERY_RELEASE = ("name", "log_dir", "on_online_error")  # we translate these for an older SDK
+
+
+def check_peak(peak_tflops: Any) -> None:
+    if peak_tflops is not None and not (isinstance(peak_tflops, int | float) and 0 < peak_tflops < math.inf):
+        raise ValueError(f"peak_tflops must be a positive number, not {peak_tflops!r}.")
 
 
 def init_arguments(given: dict[str, Any]) -> dict[str, Any]:
     """The arguments for `swanlab.init`, under its current names."""
-    accepted = [name for name, p in inspect.signature(swanlab.init).parameters.items() if p.kind != p.VAR_KEYWORD]
+    accepted = [*init_parameters(), *_ON_EVERY_RELEASE]
     arguments: dict[str, Any] = {}
     for name, value in given.items():
         if name not in accepted and name not in _OLD_NAMES:
@@ -42,34 +46,16 @@ def init_arguments(given: dict[str, Any]) -> dict[str, Any]:
         arguments["tags"] = [arguments["tags"]] if isinstance(arguments["tags"], str) else list(arguments["tags"])
     if "callbacks" in arguments:
         callbacks = arguments["callbacks"]
-        arguments["callbacks"] = [callbacks] if isinstance(callbacks, swanlab.Callback) else list(callbacks)
-        if not all(isinstance(callback, swanlab.Callback) for callback in arguments["callbacks"]):
+        arguments["callbacks"] = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        if not IS_07 and not all(isinstance(callback, swanlab.Callback) for callback in arguments["callbacks"]):
             raise TypeError("callbacks takes swanlab.Callback objects; give a Trainer's callbacks to the Trainer.")
     if "config" in arguments:
         arguments["config"] = config_data(arguments["config"])
-    settings = resolved_settings(arguments)
-    if settings.mode == "local" and not has_dashboard():
+    if arguments.get("mode") == "cloud":
+        arguments["mode"] = "online"
+    if stated_settings(arguments).mode == "local" and not has_dashboard():
         raise ImportError("Mode local needs the dashboard: pip install 'swanlab-ext[dashboard]'")
     return arguments
-
-
-def resolved_settings(arguments: dict[str, Any]) -> Any:
-    """What `swanlab.init` will make of the arguments and the environment. Raises ValueError for a bad value."""
-    settings = current_settings()
-    update: dict[str, Any] = {
-        name: arguments[name] for name in ("mode", "log_dir", "on_online_error") if name in arguments
-    }
-    for section, names in _SETTINGS.items():
-        update[section] = {field: arguments[name] for name, field in names.items() if name in arguments}
-    with without_project_variable():
-        if "settings" in arguments:
-            settings.merge_settings(arguments["settings"])
-        try:
-            settings.merge_settings(update)
-        except ValueError as error:  # pydantic's own message may quote all settings, the API key among them
-            problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in getattr(error, "errors", list)()]
-            raise ValueError(f"SwanLab refuses an argument of SwanLabCallback. {'; '.join(problems)}") from None
-    return settings
 
 
 def config_data(config: Any) -> dict[str, Any]:

@@ -1,27 +1,33 @@
 """The callback that both adapters are made of."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
 import swanlab
 
-from swanlab_ext.integration.arguments import config_data, init_arguments
+from swanlab_ext.integration import stock
+from swanlab_ext.integration.arguments import check_peak, config_data, init_arguments
 from swanlab_ext.integration.framework import Framework
 from swanlab_ext.integration.opening import Unwanted
+from swanlab_ext.integration.process import PROCESS
 from swanlab_ext.integration.tracker import Tracker
 from swanlab_ext.model import metrics
-from swanlab_ext.store import live
+from swanlab_ext.store.live import repairs
+from swanlab_ext.store.live.run import IS_07
 
 _EVENTS = (
     "on_init_end", "on_train_begin", "on_train_end", "on_epoch_begin", "on_epoch_end", "on_step_begin", "on_step_end",
     "on_prediction_step", "on_evaluate", "on_predict", "on_log", "on_save", "on_substep_end", "on_optimizer_begin",
+    "on_save_hf",
 )  # fmt: skip
 _PROGRESS = ("epoch", "progress_or_epoch", "num_input_tokens_seen")
+_PROGRESS_TEXTS = ("global_step/max_steps", "percentage", "elapsed_time", "remaining_time")  # ms-swift's
+# As in SwanLab's own callbacks, a subclass may override the SDK's hooks too. Those of 0.7 clash with a Trainer's.
+_SdkHooks: Any = object if IS_07 else swanlab.Callback
 
 
-class TrackingCallback(swanlab.Callback):
+class TrackingCallback(_SdkHooks):
     """Logs a Trainer's metrics, throughput and hyperparameters to SwanLab.
 
     Takes every argument of `swanlab.init`, and:
@@ -30,14 +36,14 @@ class TrackingCallback(swanlab.Callback):
     """
 
     _framework: ClassVar[Framework]
+    _is_automatic = False
 
     def __init__(self, *, log_config: bool = True, peak_tflops: float | None = None, **init_kwargs: Any) -> None:
-        if peak_tflops is not None and not (isinstance(peak_tflops, int | float) and 0 < peak_tflops < math.inf):
-            raise ValueError(f"peak_tflops must be a positive number, not {peak_tflops!r}.")
+        check_peak(peak_tflops)
         self._tracker = Tracker(self._framework, init_arguments(init_kwargs), log_config, peak_tflops)
-        self._evaluated: Mapping[str, Any] | None = None
-        with self._tracker.warnings.guard("keep secrets out of the console log"):
-            live.redact_captured_text()
+        self._is_evaluating = False
+        repairs.mask_console(PROCESS.mask)
+        repairs.mask_command_line(PROCESS.mask)
         # The bookkeeping goes around each hook, so that a subclass need not call super(), and may be slow.
         for event in _EVENTS:
             if hook := getattr(self, event, None):
@@ -81,9 +87,9 @@ class TrackingCallback(swanlab.Callback):
             result = hook(args, state, control, *more, **kwargs)
             if tracker.training_begins:
                 TrackingCallback.setup(self, args, state, kwargs.get("model"))
-            if event in ("on_save", "on_train_end") and tracker.leads:
+            if event == "on_train_end" and tracker.leads:
                 with tracker.warnings.guard(f"follow {event}"):
-                    self._after(event, args, state)
+                    self._end_training(state)
             return result
         finally:
             if training := tracker.training:
@@ -93,50 +99,40 @@ class TrackingCallback(swanlab.Callback):
         tracker = self._tracker
         tracker.trainer_mark = control  # the one object that a Trainer keeps for life and shows to hooks
         if event == "on_init_end":
-            self._check_other_loggers(args, state)
+            self._look_for_stock_callbacks(state)
             tracker.new_trainer(args, kwargs.get("model"))
         elif event == "on_train_begin":
-            self._check_other_loggers(args, state)
+            self._look_for_stock_callbacks(state)
             tracker.training_begins = True
             tracker.tokenizer = kwargs.get("processing_class") or kwargs.get("tokenizer")
         elif (training := tracker.training) and tracker.leads:
             training.observe(event, state, control)
-        if event in ("on_prediction_step", "on_step_begin", "on_train_begin"):
-            self._evaluated = None
+        if event != "on_log":
+            self._is_evaluating = event == "on_prediction_step"
 
-    def _after(self, event: str, args: Any, state: Any) -> None:
-        tracker = self._tracker
-        if experiment := tracker.experiment:
-            if event == "on_train_end" and (training := tracker.training):
-                experiment.trainer_mark = tracker.trainer_mark
-                training.end(args)
-                self._log_best(state)
-            elif event == "on_save" and experiment.logs:
-                experiment.log({metrics.CHECKPOINT: 1}, state.global_step)
-                tracker.save_identity(args, state.global_step)
-
-    def _log_best(self, state: Any) -> None:
-        if (experiment := self._tracker.experiment) and state.best_metric is not None:
+    def _end_training(self, state: Any) -> None:
+        experiment, training = self._tracker.experiment, self._tracker.training
+        if not experiment or not training:
+            return
+        experiment.trainer_mark = self._tracker.trainer_mark
+        training.end()
+        if state.best_metric is not None:
             experiment.log({"single_value/best_metric": state.best_metric}, state.global_step)
             best = {"best_metric": state.best_metric, "best_model_checkpoint": state.best_model_checkpoint}
             experiment.set_config(best, overrule=False)
 
-    def _check_other_loggers(self, args: Any, state: Any) -> None:
-        """`report_to="swanlab"` would log everything a second time, and with some versions it can't even start."""
-        handler = getattr(self._framework.trainer(), "callback_handler", None)
-        others = [
-            c
-            for c in getattr(handler, "callbacks", ())
-            if type(c).__name__ == "SwanLabCallback" and not isinstance(c, TrackingCallback)
-        ]
-        built_in = [callback for callback in others if type(callback).__module__.startswith(self._framework.name)]
-        if handler and built_in:
-            handler.callbacks = [callback for callback in handler.callbacks if callback not in built_in]
-        if others and state.is_world_process_zero:
-            message = "report_to would log to SwanLab a second time, so its callback was removed; set report_to='none'"
-            self._tracker.warnings.once(
-                "twice", message if built_in else "another SwanLabCallback logs everything a second time"
-            )
+    def _look_for_stock_callbacks(self, state: Any) -> None:
+        if handler := getattr(self._framework.calling_trainer(), "callback_handler", None):
+            self._take_over(handler, quietly=not state.is_world_process_zero)
+
+    def _take_over(self, handler: Any, quietly: bool) -> None:
+        """SwanLab's own callback would log everything a second time, and with some versions it can't even start."""
+        for other in stock.take_over(handler, self):
+            with self._tracker.warnings.guard("use the options of SwanLab's own callback"):
+                self._tracker.fill_arguments(init_arguments(stock.options_of(other)))
+            if not quietly:
+                message = "SwanLab's own callback would log everything a second time, so this one takes its place"
+                self._tracker.warnings.once("twice", f"{message}. Set report_to='none' to avoid this warning")
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
         self.setup(args, state, model)
@@ -156,9 +152,9 @@ class TrackingCallback(swanlab.Callback):
             self._log_evaluation(logs, state)
         elif logs and tracker.leads and tracker.experiment and tracker.experiment.logs:
             try:
-                values = self._row({metrics.trainer_key(str(name)): value for name, value in logs.items()}, state)
+                values = self._row(_with_keys(logs, metrics.trainer_key), state)
                 if training := tracker.training:
-                    training.add_measures(values, args)
+                    training.add_measures(values)
                 tracker.experiment.log(values, state.global_step)
             except Exception as error:
                 tracker.warnings.failed("log", error)
@@ -177,25 +173,26 @@ class TrackingCallback(swanlab.Callback):
 
     def _is_evaluation(self, logs: Mapping[str, Any]) -> bool:
         """The keys don't tell: `metric_key_prefix="train"` gives those of the summary that ends a training."""
-        timed = "loss" not in logs and any(str(name).endswith("_runtime") for name in logs)
-        return timed and any("metric_key_prefix" in variables for variables in self._framework.trainer_frames())
+        is_timed = any(str(name).endswith("_runtime") for name in logs)
+        return self._is_evaluating and is_timed and "loss" not in logs and "total_flos" not in logs
 
     def _row(self, values: dict[str, Any], state: Any) -> dict[str, Any]:
         return {**values, "train/global_step": state.global_step}
 
     def _log_evaluation(self, scores: Mapping[str, Any] | None, state: Any) -> None:
-        """The Trainer hands one evaluation to `on_log`, and then again to `on_evaluate`."""
-        tracker, logged = self._tracker, self._evaluated or {}
-        if not scores or not tracker.leads or not tracker.experiment:
-            return
-        with tracker.warnings.guard("log"):
-            self._evaluated = {**logged, **scores}
-            values = {
-                _evaluation_key(str(name)): v
-                for name, v in scores.items()
-                if name not in logged or logged[name] is not v
-            }
-            tracker.experiment.log(self._row(values, state), state.global_step)
+        """The Trainer hands one evaluation to `on_log`, and then again to `on_evaluate`. It is stored once."""
+        tracker = self._tracker
+        if scores and tracker.leads and tracker.experiment:
+            with tracker.warnings.guard("log"):
+                tracker.experiment.log(self._row(_with_keys(scores, _evaluation_key), state), state.global_step)
+
+
+def _with_keys(logs: Mapping[str, Any], key_of: Callable[[str], str]) -> dict[str, Any]:
+    return {
+        key_of(str(name)): value
+        for name, value in logs.items()
+        if not (name in _PROGRESS_TEXTS and isinstance(value, str))
+    }
 
 
 def _evaluation_key(name: str) -> str:

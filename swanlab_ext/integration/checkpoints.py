@@ -1,29 +1,47 @@
 """The run's identity, kept in each checkpoint so that a resume continues its experiment."""
 
+import math
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from swanlab_ext.integration.framework import Framework
 from swanlab_ext.store import state_files
 
 IDENTITY_FILE = "swanlab_ext.json"
 
 
-def just_saved(args: Any, step: int) -> Path | None:
+def _folders(args: Any, step: int | str) -> list[Path]:
     """The trials of a search save below folders of their own."""
     output = Path(args.output_dir)
-    folders = [output / f"checkpoint-{step}", *output.glob(f"run-*/checkpoint-{step}")]
-    return max((folder for folder in folders if folder.is_dir()), key=lambda f: f.stat().st_mtime_ns, default=None)
+    return [*output.glob(f"checkpoint-{step}"), *output.glob(f"run-*/checkpoint-{step}")]
 
 
-def save_identity(folder: Path, identity: dict[str, Any]) -> None:
-    state_files.save(folder / IDENTITY_FILE, identity)
+def just_saved(args: Any, step: int) -> Path | None:
+    return max(_folders(args, step), key=lambda folder: folder.stat().st_mtime_ns, default=None)
 
 
-def load_identity(framework: Framework, args: Any, step: int) -> dict[str, Any] | None:
+def save_identity(folder: Path, identity: dict[str, Any], at_step: Mapping[str, float]) -> None:
+    """`at_step` is what the run holds at the checkpoint's step."""
+    numbers = {key: value for key, value in at_step.items() if math.isfinite(value)}
+    held = {"keys_at_step": sorted(at_step), "values_at_step": numbers}
+    state_files.save(folder / IDENTITY_FILE, identity | held | {"finished": False})
+
+
+def values_at_step(identity: dict[str, Any]) -> dict[str, float]:
+    return dict.fromkeys(identity.get("keys_at_step", ()), math.nan) | identity.get("values_at_step", {})
+
+
+def mark_finished(args: Any, run_id: str) -> None:
+    for folder in _folders(args, "*"):
+        identity = state_files.load(folder / IDENTITY_FILE)
+        if identity and identity.get("id") == run_id:
+            before = folder.stat()
+            state_files.save(folder / IDENTITY_FILE, identity | {"finished": True})
+            os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))  # a Trainer deletes the oldest by this
+
+
+def load_identity(given: Path | None, args: Any, step: int) -> dict[str, Any] | None:
     """From the checkpoint that the Trainer was given, wherever that has been moved."""
-    given = [variables.get("resume_from_checkpoint") for variables in framework.trainer_frames()]
-    paths = [Path(path) for path in [*given, args.resume_from_checkpoint] if isinstance(path, str | Path)]
-    folder = paths[0] if paths else Path(args.output_dir, f"checkpoint-{step}")
-    identity = state_files.load(folder / IDENTITY_FILE)
+    identity = state_files.load((given or Path(args.output_dir, f"checkpoint-{step}")) / IDENTITY_FILE)
     return identity if identity and identity.get("step") == step and isinstance(identity.get("id"), str) else None

@@ -1,141 +1,160 @@
 """One SwanLab run as the callbacks use it, whether they opened it or the user did."""
 
 import math
-import threading
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
+import swanlab
+
+from swanlab_ext.integration.process import PROCESS
 from swanlab_ext.integration.safety import Warnings
 from swanlab_ext.integration.termination import Termination
 from swanlab_ext.model import metrics
 from swanlab_ext.plain import flatten, plain
-from swanlab_ext.redact import redact_config, redact_text
-from swanlab_ext.store import live, shortcuts
-from swanlab_ext.store.dashboard import live_charts
+from swanlab_ext.store.live import repairs, speedups
+from swanlab_ext.store.live.run import LiveRun
+from swanlab_ext.store.sdk import release
 
 _TERMINATED = "The process got SIGTERM."
-_BOOKKEEPING = ("train/global_step", metrics.EPOCH, "train/progress_or_epoch", metrics.NONFINITE, metrics.CHECKPOINT)
+# A step has one of each, whichever row brings it.
+_BOOKKEEPING = (
+    "train/global_step", metrics.EPOCH, "train/progress_or_epoch", "train/num_input_tokens_seen", metrics.NONFINITE,
+    metrics.CHECKPOINT,
+)  # fmt: skip
 
 
 class Experiment:
-    current: "Experiment | None" = None
-
-    def __init__(self, run: Any, owned: bool, is_main: bool, warnings: Warnings) -> None:
+    def __init__(self, run: LiveRun, owned: bool, is_main: bool, warnings: Warnings) -> None:
         self.run, self.owned, self.warnings = run, owned, warnings
         self.trainer_mark: Any = None  # the `control` of the Trainer that it belongs to
         self.training: Any = None
         self.trainings = 0
         self.leader: object = None  # the tracker that logs to it
-        self.described = False
+        self.described = self.was_terminated = False
         self.prefix = ""
         self.logs = is_main and run.mode != "disabled"
-        self.step, self.keys_at_step = -1, set[str]()
+        self.values_at_step: dict[str, float] = {}
+        self._step = -1
         self._our_config: dict[str, Any] = {}
-        self._terminated = False
-        self._file: live.RunFile | None = None
+        self._repairs: repairs.Repairs | None = None
         self._termination: Termination | None = None
-        self._finish, run.finish = run.finish, self.finish
-        self._spare = not is_main and not owned and run.mode in ("offline", "local")
-        Experiment.current = self
+        self._is_spare = not is_main and not owned and run.mode in ("offline", "local") and release() >= (0, 10)
+        run.finish_through(self.finish)
+        PROCESS.latest = self
         if self.logs:
-            self._harden()
+            self._protect()
 
-    @classmethod
-    def active(cls) -> "Experiment | None":
-        return cls.current if cls.current and cls.current.run.alive else None
+    def follows(self, state: Any) -> bool:
+        return self.training is not None and self.training.running and self.training.state is state
 
-    def _harden(self) -> None:
-        def warn_of_disk(message: str) -> None:
-            self.warnings.once("disk", message)
-
-        with self.warnings.guard("make SwanLab write its run file promptly"):
-            self._file = live.RunFile(self.run, warn_of_disk)
-        if self._file:
-            with self.warnings.guard("speed up SwanLab's logging"):
-                shortcuts.take(self.run, self._file)
+    def _protect(self) -> None:
+        with self.warnings.guard("protect the run against losses"):
+            self.run.accept_plain_texts()
+            self._repairs = repairs.Repairs(self.run, self.warnings.once)
+            missing = list(self._repairs.missing)
+            if not repairs.mask_console(PROCESS.mask):
+                missing.append("masking secrets in the console log" + ", so it is not stored" * self.owned)
+            if not repairs.mask_command_line(PROCESS.mask):
+                missing.append("masking secrets in the command line")
+            if missing:
+                message = f"with swanlab {swanlab.__version__}, these safeguards are off: {'; '.join(missing)}"
+                self.warnings.once("repairs", f"{message}. Upgrade swanlab-ext, or use swanlab 0.10.7")
+            else:
+                speedups.apply(self.run)
         with self.warnings.guard("watch for SIGTERM"):
             self._termination = Termination(self._finish_terminated, self._mark_terminated)
-        if self.run.mode == "local":
-            with self.warnings.guard("arrange the dashboard"):
-                live_charts.arrange(self.run, warn_of_disk)
         if not self.owned:
-            with self.warnings.guard("take secrets out of the config"):
-                stored = plain(dict(self.run.config))
-                safe = redact_config(stored, live.known_secrets)
-                if changed := {key: value for key, value in safe.items() if value != stored[key]}:
-                    live.set_config(self.run, changed)
+            self.mask_config()
+
+    def mask_config(self) -> None:
+        """Take the secrets out of what others have put into the config."""
+        if not self.logs:
+            return
+        with self.warnings.guard("take secrets out of the config"):
+            stored = {key: plain(value) for key, value in dict(self.run.config).items()}
+            safe = PROCESS.mask_config(stored)
+            if changed := {key: value for key, value in safe.items() if repr(value) != repr(stored[key])}:
+                repairs.set_config(self.run, changed)
+
+    def continue_from(self, step: int, values: dict[str, float]) -> None:
+        """An earlier launch has logged up to this step, and these values at it."""
+        self._step, self.values_at_step = step, values
+        if self.run.mode == "local" and release() >= (0, 10):
+            with self.warnings.guard("continue the experiment in the dashboard"):
+                from swanlab_ext.store.dashboard import live_charts
+
+                live_charts.continue_experiment(self.run.sdk_run, step)
+
+    def flush(self, to_server: bool = False) -> None:
+        if self._repairs and self.run.alive:
+            self._repairs.flush(to_server)
 
     def _mark_terminated(self) -> None:
-        self._terminated = True
+        self.was_terminated = True
         with self.warnings.guard("save the run"):
-            if self._file:
-                self._file.mark_aborted(_TERMINATED)
+            if self._repairs:
+                self._repairs.mark_aborted(_TERMINATED)
 
     def _finish_terminated(self) -> None:
         with self.warnings.guard("finish the run"):
-            self.finish()
+            self.finish("aborted", _TERMINATED)
 
-    def finish(self, state: str = "success", error: str | None = None, *args: Any, **kwargs: Any) -> None:
-        """Stands in for the run's own `finish`, which the user, SwanLab's exit hooks and we all call."""
+    def finish(self, state: str, error: str | None) -> None:
+        """The user, SwanLab's exit hooks and we all end the run through this."""
         if not self.run.alive:
-            self._finish(state, error, *args, **kwargs)
             return
-        failure = None
+        outcome = None
         with self.warnings.guard("close the training's record"):
-            failure = self.training.check_ended() if self.training else None
-        if self._terminated:
+            outcome = self.training.outcome() if self.training else None
+        if self.was_terminated:
             state, error = "aborted", _TERMINATED
-        elif failure and state == "success":
-            state, error = "crashed", failure
-        finished = threading.Event()
-        if self.run.mode == "online":
-            threading.Thread(target=self._watch_upload, args=(finished,), daemon=True).start()
+        elif outcome and state == "success":
+            state, error = outcome
         try:
-            self._finish(state, error and redact_text(error, tuple(live.known_secrets)), *args, **kwargs)
+            with self._repairs.while_finishing() if self._repairs else nullcontext():
+                self.run.finish(state, error and PROCESS.mask(error))
         finally:
-            finished.set()
             if self._termination:
                 self._termination.remove()
-        if self._spare:
+        if self._is_spare:
             with self.warnings.guard("remove this rank's empty run"):
-                live_charts.remove_if_empty(Path(self.run.dir))
+                from swanlab_ext.store.dashboard import live_charts
 
-    def _watch_upload(self, finished: threading.Event) -> None:
-        with self.warnings.guard("watch the upload"):
-            live.give_up_if_upload_stalls(self.run, finished, lambda message: self.warnings.once("server", message))
+                live_charts.remove_if_empty(self.run.folder)
 
     def set_config(self, config: Mapping[str, Any], overrule: bool) -> None:
         """Without `overrule`, a value that the user has set stays."""
         if not self.logs:
             return
         with self.warnings.guard("store the config"):
-            safe = redact_config(plain(config), live.known_secrets)
+            safe = PROCESS.mask_config(plain(config))
             if overrule:
                 self._our_config = {key: value for key, value in self._our_config.items() if key not in safe}
             else:
                 held = dict(self.run.config)
                 safe = {k: v for k, v in safe.items() if k not in held or self._our_config.get(k, self) == held[k]}
                 self._our_config.update(safe)
-            live.set_config(self.run, safe)
+            repairs.set_config(self.run, safe)
 
     def log(self, values: Mapping[str, Any], step: int) -> None:
         """Numbers that would blank a chart, or that SwanLab would drop as repeats, are dealt with here."""
         if not self.logs or not self.run.alive:
             return
-        if step != self.step:
-            self.step, self.keys_at_step = step, set()
-        row = self._usable(flatten(values) if dict in map(type, values.values()) else values, step)
-        once = {key: row.pop(key) for key in _BOOKKEEPING if key in row}
-        if self.prefix:
-            row, once = ({self.prefix + key: value for key, value in part.items()} for part in (row, once))
-        if self.keys_at_step:
-            row = metrics.repeat_keys(row, self.keys_at_step)
-            once = {key: value for key, value in once.items() if key not in self.keys_at_step}
-        row.update(once)
-        self.keys_at_step.update(row)
+        if step != self._step:
+            self._step, self.values_at_step = step, {}
+        row, held = {}, self.values_at_step
+        for name, value in self._usable(
+            flatten(values) if dict in map(type, values.values()) else values, step
+        ).items():
+            key: str | None = self.prefix + name
+            number = value if isinstance(value, float) else math.nan  # media are never the same twice
+            if key in held:
+                key = None if name in _BOOKKEEPING else metrics.key_for_value(self.prefix + name, number, held)
+            if key:
+                row[key], held[key] = value, number
         if row:
-            self.run.log(row, step=step)
+            self.run.log(row, step)
 
     def _usable(self, values: Mapping[str, Any], step: int) -> dict[str, Any]:
         usable: dict[str, Any] = {}
@@ -143,13 +162,12 @@ class Experiment:
             try:
                 number = float(value)
             except (TypeError, ValueError, RuntimeError, OverflowError):
-                if all(
-                    hasattr(item, "column_type") for item in (value if isinstance(value, list) and value else [value])
-                ):
-                    usable[key] = value  # SwanLab's text, images and the like
+                items = value if isinstance(value, list) and value else [value]
+                if all(_is_media(item) for item in items):
+                    usable[key] = value
                 elif value is not None:
                     self.warnings.once(
-                        "odd value", f"{key} is a {type(value).__name__}, not a number; such values are not logged"
+                        "odd value", f"{key} is a {type(value).__name__}, not a number. Such values are not logged"
                     )
                 continue
             if math.isfinite(number):
@@ -157,8 +175,13 @@ class Experiment:
             elif metrics.is_loss_or_norm(key):
                 usable[metrics.NONFINITE] = 1.0
             else:
-                self.warnings.once("odd value", f"{key} is {number} at step {step}; such values are not logged")
+                self.warnings.once("odd value", f"{key} is {number} at step {step}. Such values are not logged")
         if metrics.NONFINITE in usable:
-            message = f"the loss or gradient norm is not finite at step {step}; {metrics.NONFINITE} marks such steps"
+            message = f"the loss or gradient norm is not finite at step {step}. {metrics.NONFINITE} marks such steps"
             self.warnings.once("nonfinite", message)
         return usable
+
+
+def _is_media(value: Any) -> bool:
+    """SwanLab's texts, images and the like."""
+    return any(kind.__module__.startswith("swanlab.") for kind in type(value).__mro__)

@@ -2,10 +2,11 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
 
@@ -15,6 +16,7 @@ class Layout:
 
     device_type: str
     ranks: int = 1
+    rank: int = 0
     devices: int = 1
     nodes: int | None = None
     data_parallel: int = 1
@@ -28,6 +30,7 @@ class Layout:
     sample_copies: int = 1
     parameter_shards: int = 1  # this rank holds one of so many parts of the model
     holds_output_layer: bool = True
+    forward_waits: bool = False  # for other ranks, so that its time does not show which one is slow
 
 
 class Framework(ABC):
@@ -37,7 +40,7 @@ class Framework(ABC):
     trainer_class: type
 
     @abstractmethod
-    def layout(self, args: Any, model: Any) -> Layout: ...
+    def layout(self, args: Any, model: Any, trainer: Any) -> Layout: ...
 
     @abstractmethod
     def parameters(self, model: Any) -> Iterator[tuple[str, int, bool]]:
@@ -51,8 +54,19 @@ class Framework(ABC):
         """A tensor on the device."""
 
     @abstractmethod
-    def count_nonzero_now(self, tensor: Any) -> Any:
-        """May wait for the device. A copy to the host is quicker than two operations and a read."""
+    def timing_event(self, args: Any) -> Any:
+        """A new event of the device, or None on the CPU."""
+
+    @abstractmethod
+    def hook_forward(self, model: Any, before: Callable[..., None], after: Callable[..., None]) -> list[Any]:
+        """Returns the hooks' handles."""
+
+    def can_time_forward(self, args: Any, model: Any) -> bool:
+        return model is not None
+
+    def stacks_pairs(self, trainer: Any) -> bool:
+        """Whether a batch has the chosen and the rejected answer of a preference pair as two sequences."""
+        return False
 
     @abstractmethod
     def key_value_store(self) -> Any:
@@ -77,16 +91,19 @@ class Framework(ABC):
                 continue
         return found
 
-    def trainer_frames(self) -> Iterator[dict[str, Any]]:
-        """The variables of the Trainer's methods that led to this hook, innermost first.
-
-        No hook is given the Trainer, the batch or the checkpoint that it resumes from: only the stack has them.
-        """
+    def _trainer_frames(self) -> Iterator[dict[str, Any]]:
+        """The variables of the Trainer's methods that led here. Only the two methods below need them."""
         frame: Any = sys._getframe(1)
         while frame:
             if frame.f_code.co_varnames[:1] == ("self",) and isinstance(frame.f_locals.get("self"), self.trainer_class):
                 yield frame.f_locals
             frame = frame.f_back
 
-    def trainer(self) -> Any:
-        return next((variables["self"] for variables in self.trainer_frames()), None)
+    def calling_trainer(self) -> Any:
+        """No hook is given the Trainer."""
+        return next((variables["self"] for variables in self._trainer_frames()), None)
+
+    def resumed_from(self, args: Any) -> Path | None:
+        """The argument of `train()`, which no hook is given and no attribute keeps."""
+        given = [variables.get("resume_from_checkpoint") for variables in self._trainer_frames()]
+        return next((Path(p) for p in [*given, args.resume_from_checkpoint] if isinstance(p, str | Path)), None)

@@ -10,6 +10,8 @@ from swanlab_ext.model.facts import as_config, facts_in
 from swanlab_ext.plain import flatten, plain
 
 _LOOKUP_TABLE = re.compile(r"(?:embed_tokens|embed_in|embed_positions|_embeddings?|\bwte|\bwpe|\bshared)\.weight$")
+_ENCODER = re.compile(r"(?:^|\.)(?:visual|vision_\w+|audio_tower)\.")  # its work does not follow the tokens
+_TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
 _LAYOUT_FACTS = (
     "device_type",
     "devices",
@@ -32,6 +34,8 @@ class ModelSize:
     @classmethod
     def of(cls, framework: Framework, model: Any, layout: Layout) -> "ModelSize":
         config = settings_of(getattr(model, "config", None))
+        # A multimodal model keeps its language model's settings in a section.
+        config |= next((config[name] for name in _TEXT_SECTIONS if isinstance(config.get(name), dict)), {})
         facts = facts_in(flatten(config))
         active = _active_share(config, facts.get("experts", 1))
         parameters = list(framework.parameters(model))
@@ -40,6 +44,8 @@ class ModelSize:
         tied = tied and not any("lm_head" in name or "classifier" in name for name, _, _ in parameters)
         flops = 0.0
         for name, size, trained in parameters:
+            if _ENCODER.search(name):
+                continue
             if not _LOOKUP_TABLE.search(name) or (tied and not re.search("position|wpe|token_type", name)):
                 flops += size * (6 if trained else 4) * (active if ".experts." in name else 1)
         return cls(
@@ -66,9 +72,13 @@ def settings_of(holder: Any) -> dict[str, Any]:
     return data if isinstance(data, dict) else {}
 
 
-def collect(framework: Framework, args: Any, state: Any, model: Any, layout: Layout, size: ModelSize) -> dict[str, Any]:
+def collect(
+    framework: Framework, args: Any, state: Any, model: Any, layout: Layout, size: ModelSize, batch_size: int
+) -> dict[str, Any]:
     """The keys of SwanLab's own callbacks, and the facts under `run/`."""
     arguments, architecture = settings_of(args), settings_of(getattr(model, "config", None))
+    if batch_size != args.train_batch_size:
+        arguments["per_device_train_batch_size"] = batch_size // max(args.n_gpu, 1)
     config = {"FRAMEWORK": framework.name, **architecture, **arguments}
     config |= {f"model.{key}": value for key, value in architecture.items() if config[key] != value}
     for name in ("peft_config", "lora_config", "prefix_config", "vera_config"):
@@ -89,7 +99,7 @@ def collect(framework: Framework, args: Any, state: Any, model: Any, layout: Lay
         config["trial_params"] = plain(trial)
     config["world_size"] = layout.ranks
     versions = framework.versions()
-    per_replica = args.train_batch_size * args.gradient_accumulation_steps
+    per_replica = batch_size * args.gradient_accumulation_steps
     facts = {
         **{name: value for name, value in facts_in(flatten(config)).items() if name != "seq_length"},
         **{name: value for name, value in asdict(layout).items() if name in _LAYOUT_FACTS},

@@ -1,18 +1,19 @@
 """Time and count one training."""
 
 import math
-import weakref
-from collections.abc import Mapping
-from functools import wraps
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 from swanlab_ext.integration.batches import BatchCounter
 from swanlab_ext.integration.framework import Layout
 from swanlab_ext.integration.hyperparameters import ModelSize
+from swanlab_ext.integration.own_time import OwnTime
 from swanlab_ext.integration.safety import Warnings
+from swanlab_ext.integration.stragglers import compare_ranks
 from swanlab_ext.integration.totals import Counts, JobTotals
 from swanlab_ext.model import metrics
+from swanlab_ext.model.series import Floats
 
 
 class Stopwatch:
@@ -48,56 +49,42 @@ def _read(number: Any) -> float:
 
 class Meter:
     def __init__(
-        self, layout: Layout, counter: BatchCounter, totals: JobTotals, size: ModelSize, warnings: Warnings
+        self,
+        layout: Layout,
+        counter: BatchCounter,
+        own_time: OwnTime,
+        totals: JobTotals,
+        size: ModelSize,
+        warnings: Warnings,
     ) -> None:
-        self.stopwatch = Stopwatch()
+        self.stopwatch, self.own_time, self.totals = Stopwatch(), own_time, totals
         self.tokens_before: float | None = 0  # in earlier launches; None if unknown
-        self._layout, self._counter, self._totals, self._size, self._warnings = layout, counter, totals, size, warnings
-        self._pending: list[Any] = [0, 0, 0]
-        self._last_batch: Any = None
+        self.trainers_tokens = 0.0  # the Trainer's own running count, for batches that hold no tokens yet
+        self._layout, self._counter, self._size, self._warnings = layout, counter, size, warnings
+        self._of_step = self._unreported = Counts()
         self._loss: Any = 0  # a sum since the last report: only whether it is finite matters
         self._steps = self._unreported_steps = 0
+        self._seconds_without_tokens = 0.0
         self._countable = True
         self._window_start = Counts()
-        self._replaced: Any = None  # a `training_step` that someone else had put on the instance
-        self._trainer: weakref.ref[Any] | None = None
+        self._ranks_at_window_start: Floats | float = 0.0
 
-    def watch(self, trainer: Any) -> None:
-        """`training_step` sees each batch that is really trained on, once, and its loss before any NaN filter."""
-        step = trainer.training_step
-
-        @wraps(step)
-        def counted_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            batch = dict(inputs) if isinstance(inputs, Mapping) else inputs  # the step may take the labels out
+    def training_step(self, step: Callable[..., Any], model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """It sees each batch that is really trained on, once, and its loss before any NaN filter."""
+        if self._layout.counts_here and self._countable:
+            self._count(inputs)  # first: the step takes the labels out, and context parallelism cuts the rows
+        with self.own_time.timing_forward():
             loss = step(model, inputs, *args, **kwargs)
-            if self._layout.counts_here and self._countable:
-                self.count_last_batch()
-                self._last_batch = batch
-            try:
-                self._loss = _add(self._loss, loss if getattr(loss, "grad_fn", None) is None else loss.detach())
-            except Exception as error:
-                self._warnings.failed("check the loss", error)
-            return loss
-
-        self._replaced = vars(trainer).get("training_step")
-        self._trainer, trainer.training_step = weakref.ref(trainer), counted_step
-
-    def unwatch(self) -> None:
-        trainer, self._trainer = self._trainer() if self._trainer else None, None
-        self._last_batch = None
-        if trainer is not None:
-            del trainer.training_step
-            if self._replaced:
-                trainer.training_step, self._replaced = self._replaced, None
-
-    def count_last_batch(self, may_wait: bool = False) -> None:
-        """Put off until the hook after `training_step`, which knows whether a log is due."""
-        if self._last_batch is None:
-            return
-        batch, self._last_batch = self._last_batch, None
         try:
-            if counts := self._counter.count(batch, may_wait):
-                self._pending = list(map(_add, self._pending, counts))
+            self._loss = _add(self._loss, loss if getattr(loss, "grad_fn", None) is None else loss.detach())
+        except Exception as error:
+            self._warnings.failed("check the loss", error)
+        return loss
+
+    def _count(self, batch: Any) -> None:
+        try:
+            if counts := self._counter.count(batch):
+                self._of_step = Counts(*map(_add, self._of_step, counts))
                 return
             message = "the batches hold no tensors to count, so only the step time is logged"
             self._warnings.once("count a batch", message)
@@ -106,6 +93,7 @@ class Meter:
         self._countable = False
 
     def end_step(self) -> None:
+        self._unreported, self._of_step = Counts(*map(_add, self._unreported, self._of_step)), Counts()
         self._steps += 1
         self._unreported_steps += 1
         self.stopwatch.keep()
@@ -117,38 +105,57 @@ class Meter:
 
     def report(self) -> None:
         """Read the counts off the device. Call it only where the Trainer is about to wait for the device anyway."""
-        if self._unreported_steps:
-            started = perf_counter()
-            self.count_last_batch(may_wait=True)
-            samples, tokens, padded_tokens = map(_read, self._pending)
-            counts = Counts(samples, tokens, padded_tokens, self.saw_nonfinite_loss)
-            self.stopwatch.kept += perf_counter() - started  # the device was still training
-            self._pending, self._loss, self._unreported_steps = [0, 0, 0], 0, 0
-            self._totals.report(counts)
+        if not self._unreported_steps:
+            return
+        started, own = perf_counter(), self.own_time
+        counts = Counts(*map(_read, self._unreported))._replace(nonfinite=int(self.saw_nonfinite_loss))
+        self.stopwatch.kept += perf_counter() - started  # the device was still training
+        own.read_finished()
+        counts = counts._replace(data_s=own.data_s, forward_s=own.forward_s)
+        self._unreported, self._loss, self._unreported_steps = Counts(), 0, 0
+        own.data_s = own.forward_s = 0.0
+        self.totals.report(counts)
 
     def total_tokens(self) -> float | None:
-        return None if self.tokens_before is None else self.tokens_before + self._totals.read().tokens
+        return None if self.tokens_before is None else self.tokens_before + self.totals.read().tokens
 
-    def close_window(self, peak_tflops: float | None) -> dict[str, float]:
+    def close_window(self, trainers_tokens: float | None) -> dict[str, float]:
         """The metrics of the steps since the last window."""
         steps, seconds = self._steps, self.stopwatch.kept
         if not steps or seconds <= 0:
             return {}
-        now = self._totals.read()
+        now = self.totals.read()
         window, self._window_start = now.plus(self._window_start, -1), now
         self._steps, self.stopwatch.kept = 0, 0.0
-        values = {metrics.STEP_TIME: seconds / steps}
+        values = {metrics.STEP_TIME: seconds / steps} | self._of_ranks(window, steps, seconds)
         if window.nonfinite:
             values[metrics.NONFINITE] = 1.0
         if window.samples and self._countable:
-            values[metrics.SAMPLES_PER_S] = metrics.samples_per_second(window.samples, seconds)
-        if window.padded_tokens and self._countable:
-            rate = metrics.tokens_per_second_per_device(window.tokens, seconds, self._layout.devices)
-            values |= {metrics.TOKENS_PER_S: rate, metrics.PADDING_SHARE: 1 - window.tokens / window.padded_tokens}
-            if self.tokens_before is not None:
-                values[metrics.TOTAL_TOKENS] = self.tokens_before + now.tokens
-            if flops := self._size.flops_per_token(self._totals.weight_flops, window.tokens / window.samples):
-                values[metrics.TFLOPS] = rate * flops / 1e12
-                if peak_tflops:
-                    values[metrics.MFU] = values[metrics.TFLOPS] / peak_tflops
+            samples = window.samples / (self._counter.sequences_per_sample if window.padded_tokens else 1)
+            values[metrics.SAMPLES_PER_S] = metrics.samples_per_second(samples, seconds)
+        if not (window.padded_tokens and self._countable):
+            return values | self._of_trainers_count(trainers_tokens, seconds)
+        rate = metrics.tokens_per_second_per_device(window.tokens, seconds, self._layout.devices)
+        values |= {metrics.TOKENS_PER_S: rate, metrics.PADDING_SHARE: 1 - window.tokens / window.padded_tokens}
+        if self.tokens_before is not None:
+            values[metrics.TOTAL_TOKENS] = self.tokens_before + now.tokens
+        if flops := self._size.flops_per_token(self.totals.weight_flops, window.tokens / max(window.samples, 1)):
+            values[metrics.TFLOPS] = rate * flops / 1e12
         return values
+
+    def _of_ranks(self, window: Counts, steps: int, seconds: float) -> dict[str, float]:
+        values, longest_wait = {}, window.data_s / self._layout.counting_ranks
+        if (by_rank := self.totals.by_rank) is not None:
+            ranks, self._ranks_at_window_start = by_rank - self._ranks_at_window_start, by_rank
+            values, longest_wait = compare_ranks(ranks, steps), ranks[:, Counts._fields.index("data_s")].max()
+        return values | {metrics.DATA_WAIT_SHARE: min(longest_wait / seconds, 1)} if longest_wait else values
+
+    def _of_trainers_count(self, total: float | None, seconds: float) -> dict[str, float]:
+        """Online RL generates its tokens inside the step, and not in every step."""
+        self._seconds_without_tokens += seconds
+        if total is None or total <= self.trainers_tokens:
+            return {}
+        tokens, seconds = total - self.trainers_tokens, self._seconds_without_tokens
+        self.trainers_tokens, self._seconds_without_tokens = total, 0.0
+        rate = metrics.tokens_per_second_per_device(tokens, seconds, self._layout.devices)
+        return {metrics.TOKENS_PER_S: rate, metrics.TOTAL_TOKENS: total}

@@ -1,152 +1,20 @@
-"""SwanLab callbacks for PaddleNLP's `Trainer` and `SFTTrainer`."""
-
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from math import prod
-from typing import Any
-
-import numpy as np
+"""SwanLab callbacks for PaddleNLP's `Trainer` and its subclasses."""
 
 try:
-    import paddle
     from paddlenlp.trainer import Trainer, TrainerCallback
 except ImportError as error:
     raise ImportError(f"This callback needs PaddleNLP: pip install 'swanlab-ext[paddlenlp]' ({error})") from error
 
 from swanlab_ext.integration.callback import TrackingCallback
-from swanlab_ext.integration.framework import Framework, Layout
-from swanlab_ext.integration.paddle_norm import SpreadNorm, WholeNorm
+from swanlab_ext.integration.paddle_shared import PaddleCallback, PaddleFramework
 from swanlab_ext.integration.predictions import PredictingCallback
-from swanlab_ext.model import metrics
 
 __all__ = ["PredictionCallback", "SwanLabCallback"]
 
 
-def _degree(args: Any, kind: str) -> int:
-    return max(getattr(args, f"{kind}_parallel_degree", 1) or 1, 1)
-
-
-class _PaddleNLP(Framework):
-    name = "paddlenlp"
-    packages = ("paddlenlp", "paddlepaddle", "paddlepaddle-gpu", "paddle-custom-npu")
-    default_tags = ("paddlenlp",)
-    trainer_class = Trainer
-
-    def layout(self, args: Any, model: Any) -> Layout:
-        ranks, tensor, pipeline = args.world_size, _degree(args, "tensor"), _degree(args, "pipeline")
-        context = _degree(args, "sep") * _degree(args, "context")
-        return Layout(
-            device_type=paddle.device.get_device().partition(":")[0],
-            ranks=ranks,
-            devices=ranks,
-            nodes=int(os.environ["PADDLE_NNODES"])
-            if os.environ.get("PADDLE_NNODES", "").isdigit()
-            else 1
-            if ranks == 1
-            else None,
-            data_parallel=args.dataset_world_size,
-            tensor_parallel=tensor,
-            pipeline_parallel=pipeline,
-            context_parallel=context,
-            expert_parallel=_degree(args, "expert"),
-            # Later pipeline stages may be handed no input at all.
-            counts_here=args.tensor_parallel_rank == 0 and args.pipeline_parallel_rank == 0,
-            counting_ranks=max(ranks // (tensor * pipeline), 1),
-            token_copies=1 if getattr(args, "split_inputs_sequence_dim", True) else context,
-            sample_copies=context,
-            parameter_shards=tensor * pipeline,
-            holds_output_layer=args.pipeline_parallel_rank == pipeline - 1,
-        )
-
-    def parameters(self, model: Any) -> Iterator[tuple[str, int, bool]]:
-        return ((name, prod(tensor.shape), not tensor.stop_gradient) for name, tensor in model.named_parameters())
-
-    def integers(self, tensor: Any) -> Any:
-        return tensor.astype("int64")
-
-    def count_nonzero(self, tensor: Any) -> Any:
-        # The same as `tensor.astype("bool").sum()`, whose wrappers take longer than its kernels.
-        return paddle._C_ops.sum(paddle._C_ops.cast(tensor, paddle.bool), [], paddle.int64, False)
-
-    def count_nonzero_now(self, tensor: Any) -> Any:
-        return np.count_nonzero(tensor.numpy())
-
-    def key_value_store(self) -> Any:
-        return paddle.base.core.create_or_get_global_tcp_store() if paddle.distributed.is_initialized() else None
-
-    def peak_memory_bytes(self, args: Any) -> int | None:
-        kind, _, index = paddle.device.get_device().partition(":")
-        return None if kind == "cpu" else paddle.base.core.device_memory_stat_peak_value("Allocated", int(index or 0))
-
-    @contextmanager
-    def generating(self, model: Any) -> Iterator[None]:
-        modes = [(layer, layer.training) for layer in model.sublayers(include_self=True)]
-        was_training, random_state = model.training, paddle.get_rng_state()
-        try:
-            model.eval()
-            with paddle.no_grad():
-                yield
-        finally:
-            if was_training:
-                model.train()  # this also sets Paddle's global mode, and unmerges LoRA weights
-            for layer, training in modes:
-                layer.training = training
-            paddle.set_rng_state(random_state)
-
-    def generate(self, model: Any, tokenizer: Any, prompt: str, options: dict[str, Any]) -> str:
-        if isinstance(model, paddle.distributed.fleet.meta_parallel.PipelineLayer):
-            raise ValueError("a pipeline-parallel model cannot generate; give PredictionCallback a predict_fn")
-        templated = bool(getattr(tokenizer, "chat_template", None))
-        text = tokenizer.apply_chat_template(prompt, tokenize=False) if templated else prompt
-        ids = tokenizer(text, add_special_tokens=not templated)["input_ids"]
-        special = {
-            name: getattr(tokenizer, name)
-            for name in ("eos_token_id", "pad_token_id")
-            if getattr(tokenizer, name) is not None
-        }
-        inputs = paddle.to_tensor([ids])
-        new_ids, _ = model.generate(
-            input_ids=inputs,
-            attention_mask=paddle.ones_like(inputs),
-            **{"decode_strategy": "greedy_search", **special, **options},
-        )
-        return tokenizer.decode(new_ids[0].tolist(), skip_special_tokens=True)
-
-
-class SwanLabCallback(TrackingCallback, TrainerCallback):
+class SwanLabCallback(PaddleCallback, TrainerCallback):
     __doc__ = TrackingCallback.__doc__
-    _framework = _PaddleNLP()
-    _norm: WholeNorm | SpreadNorm | None = None
-
-    def _before(self, event: str, args: Any, state: Any, control: Any, kwargs: dict[str, Any]) -> None:
-        super()._before(event, args, state, control, kwargs)
-        if event == "on_train_begin":
-            spread = args.use_hybrid_parallel or args.sharding
-            if state.is_world_process_zero:
-                self._norm = SpreadNorm() if spread else WholeNorm(kwargs["model"])
-        elif self._norm is None:
-            return
-        elif event == "on_optimizer_begin" and self._tracker.leads and _may_log(args, state.global_step + 1):
-            self._norm.before_update(kwargs.get("optimizer"), kwargs.get("scaler"))
-        elif event == "on_step_end":
-            self._norm.after_update()
-        elif event == "on_train_end":
-            self._norm = None
-
-    def _row(self, values: dict[str, Any], state: Any) -> dict[str, Any]:
-        row = super()._row(values, state)
-        if "train/progress_or_epoch" in row:
-            row.setdefault(metrics.EPOCH, row["train/progress_or_epoch"])
-        if metrics.LOSS in row and self._norm and (norm := self._norm.take()) is not None:
-            row.setdefault(metrics.GRAD_NORM, norm)
-        return row
-
-
-def _may_log(args: Any, step: int) -> bool:
-    strategy = args.logging_strategy.value
-    due = step % args.logging_steps == 0 if strategy == "steps" else strategy == "epoch"
-    return due or (step == 1 and args.logging_first_step)
+    _framework = PaddleFramework("paddlenlp", Trainer)
 
 
 class PredictionCallback(PredictingCallback, SwanLabCallback):

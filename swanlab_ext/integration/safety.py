@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from swanlab_ext.redact import redact_text
+from swanlab_ext.integration.process import PROCESS
 
 _logger = logging.getLogger("swanlab_ext")
 
@@ -18,11 +18,12 @@ class Warnings:
     def once(self, topic: str, message: str) -> None:
         if topic not in self._said:
             self._said.add(topic)
-            _logger.warning("swanlab-ext: %s.", redact_text(message))
+            ending = "" if " with: " in message else "."  # a command must be fit to copy
+            _logger.warning("swanlab-ext: %s%s", PROCESS.mask(message), ending)
 
     def failed(self, doing: str, error: Exception) -> None:
         topic = "disk" if isinstance(error, OSError) else doing
-        self.once(topic, f"could not {doing} ({type(error).__name__}: {error}); training goes on")
+        self.once(topic, f"could not {doing} ({type(error).__name__}: {error}). Training goes on")
 
     @contextmanager
     def guard(self, doing: str) -> Iterator[None]:

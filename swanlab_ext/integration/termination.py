@@ -11,6 +11,8 @@ from typing import Any
 
 import swanlab
 
+from swanlab_ext.integration.watch import in_main_thread
+
 _DEADLINE_S = 20.0  # schedulers follow up with SIGKILL after about 30
 _STUCK_S = 3.0
 _LOCKING_CODE = (str(Path(swanlab.__file__).parent) + os.sep, str(Path(__file__).parents[1] / "store") + os.sep)
@@ -27,14 +29,14 @@ class Termination:
         self._handling = threading.Event()
         self._postponed = 0
         self._wake_up: int | None = None
-        if _in_main_thread() and self._previous not in (None, signal.SIG_IGN):
+        if in_main_thread() and self._previous not in (None, signal.SIG_IGN):
             signal.signal(signal.SIGTERM, self._handle)
             if self._previous == signal.SIG_DFL and hasattr(os, "register_at_fork"):
                 self._listen_from_a_thread()
 
     def remove(self) -> None:
         self._active = False
-        if not _in_main_thread():
+        if not in_main_thread():
             return
         if signal.getsignal(signal.SIGTERM) == self._handle:
             signal.signal(signal.SIGTERM, self._previous)
@@ -89,10 +91,6 @@ class Termination:
                     self._finish_in_time()
                     os._exit(_TERMINATED)
         os.close(readable)
-
-
-def _in_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
 
 
 def _after(seconds: float, action: Callable[[], None]) -> None:

@@ -1,11 +1,10 @@
 """SwanLab callbacks for the Hugging Face `Trainer`."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-
-import numpy as np
 
 try:
     import torch
@@ -19,14 +18,18 @@ from swanlab_ext.integration.predictions import PredictingCallback
 
 __all__ = ["PredictionCallback", "SwanLabCallback"]
 
+_PAIR_TRAINER = re.compile(r"(?:DPO|ORPO|CPO|Reward|Pairwise)Trainer$")
+
 
 class _Transformers(Framework):
     name = "transformers"
     packages = ("transformers", "torch", "torch_npu", "accelerate", "peft", "trl", "deepspeed")
     trainer_class = Trainer
 
-    def layout(self, args: Any, model: Any) -> Layout:
-        ranks, sizes = args.world_size, getattr(args, "parallelism_config", None)
+    def layout(self, args: Any, model: Any, trainer: Any) -> Layout:
+        ranks, accelerator = args.world_size, getattr(trainer, "accelerator", None)
+        # What `accelerate launch` sets reaches the accelerator only.
+        sizes = getattr(accelerator, "parallelism_config", None) or getattr(args, "parallelism_config", None)
         deepspeed = getattr(getattr(args, "hf_deepspeed_config", None), "config", {})
         stated = (
             getattr(model, "_tp_size", 1),
@@ -34,24 +37,25 @@ class _Transformers(Framework):
             deepspeed.get("tensor_parallel", {}).get("autotp_size"),
         )
         tensor = max(size or 1 for size in stated)
-        context = (getattr(sizes, "cp_size", 1) or 1) * (getattr(sizes, "sp_size", 1) or 1)
+        cut_in_the_step = getattr(sizes, "cp_size", 1) or 1
+        context = cut_in_the_step * (getattr(sizes, "sp_size", 1) or 1)  # the data loader cuts for the second kind
+        is_sharded = getattr(trainer, "is_fsdp_enabled", False) or hasattr(model, "reshard")
+        is_sharded = is_sharded or deepspeed.get("zero_optimization", {}).get("stage") == 3
         spread = {device for device in getattr(model, "hf_device_map", {}).values() if device not in ("cpu", "disk")}
         replicas = max(args.n_gpu, 1) if len(spread) < 2 else 1
         return Layout(
             device_type=_device_name(args.device),
             ranks=ranks,
+            rank=args.process_index,
             devices=ranks * replicas * max(len(spread), 1),
-            nodes=max(ranks // int(os.environ["LOCAL_WORLD_SIZE"]), 1)
-            if "LOCAL_WORLD_SIZE" in os.environ
-            else 1
-            if ranks == 1
-            else None,
+            nodes=_nodes(ranks),
             data_parallel=max(ranks * replicas // (tensor * context), 1),
             tensor_parallel=tensor,
             context_parallel=context,
             counting_ranks=ranks,
-            token_copies=tensor,
+            token_copies=tensor * cut_in_the_step,
             sample_copies=tensor * context,
+            forward_waits=bool(is_sharded or tensor * context > 1),
         )
 
     def parameters(self, model: Any) -> Iterator[tuple[str, int, bool]]:
@@ -67,8 +71,20 @@ class _Transformers(Framework):
     def count_nonzero(self, tensor: Any) -> Any:
         return tensor.bool().sum()  # every back end has these two
 
-    def count_nonzero_now(self, tensor: Any) -> Any:
-        return self.count_nonzero(tensor) if tensor.is_floating_point() else np.count_nonzero(tensor.numpy(force=True))
+    def timing_event(self, args: Any) -> Any:
+        return None if args.device.type == "cpu" else getattr(torch, args.device.type).Event(enable_timing=True)
+
+    def hook_forward(self, model: Any, before: Callable[..., None], after: Callable[..., None]) -> list[Any]:
+        return [model.register_forward_pre_hook(before, prepend=True), model.register_forward_hook(after)]
+
+    def can_time_forward(self, args: Any, model: Any) -> bool:
+        """A hook would break a compiled model's graph."""
+        is_compiled = hasattr(model, "_orig_mod") or getattr(model, "_compiled_call_impl", None)
+        by_accelerate = os.environ.get("ACCELERATE_DYNAMO_BACKEND", "no").lower() != "no"
+        return model is not None and not (args.torch_compile or is_compiled or by_accelerate)
+
+    def stacks_pairs(self, trainer: Any) -> bool:
+        return any(_PAIR_TRAINER.search(kind.__name__) for kind in type(trainer).__mro__)
 
     def key_value_store(self) -> Any:
         return torch.distributed.distributed_c10d._get_default_store()
@@ -111,6 +127,12 @@ class _Transformers(Framework):
         ids = model.generate(**encoded, **{"do_sample": False, "pad_token_id": pad_id, **options})[0]
         skipped = 0 if model.config.is_encoder_decoder else encoded["input_ids"].shape[1]
         return tokenizer.decode(ids[skipped:], skip_special_tokens=True)
+
+
+def _nodes(ranks: int) -> int | None:
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        return max(ranks // int(os.environ["LOCAL_WORLD_SIZE"]), 1)
+    return 1 if ranks == 1 else None
 
 
 def _device_name(device: Any) -> str:

@@ -1,5 +1,6 @@
 """Metric names and throughput formulas, shared by live and backfilled runs."""
 
+import math
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -22,6 +23,7 @@ TOKENS_PER_S = "perf/tokens_per_s_per_device"
 TFLOPS = "perf/tflops_per_device"
 MFU = "perf/mfu"
 PADDING_SHARE = "perf/padding_share"
+DATA_WAIT_SHARE = "perf/data_wait_share"
 PEAK_MEMORY = "perf/peak_memory_gb"
 SAVE_TIME = "perf/save_time_s"
 EVAL_TIME = "perf/eval_time_s"
@@ -77,10 +79,15 @@ def trainer_key(name: str) -> str:
     return valid_key(f"train/{name}")
 
 
-def repeat_keys(values: Mapping[str, float], taken: set[str]) -> dict[str, float]:
-    """Rename a second evaluation at one step to `eval/loss_2` and so on: SwanLab keeps only a step's first value."""
-    number, suffix = 1, ""
-    while any(key + suffix in taken for key in values):
+def key_for_value(key: str, value: float, held: Mapping[str, float]) -> str | None:
+    """Where a value goes at a step that holds these already: SwanLab keeps only a key's first value at a step.
+
+    A second, different value goes to `<key>_2`, and so on. None if the value is there already.
+    """
+    number, free = 1, key
+    while free in held:
+        if math.isclose(held[free], value, rel_tol=0, abs_tol=1e-8):  # ms-swift repeats values, rounded
+            return None
         number += 1
-        suffix = f"_{number}"
-    return {key + suffix: value for key, value in values.items()}
+        free = f"{key}_{number}"
+    return free

@@ -12,7 +12,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, timestamp_pb2
 
-from swanlab_ext.store.sdk import incompatible
+from swanlab_ext.store.sdk import incompatible, require_current, unusable
 
 _RECORD_FILE, _RECORD = "swanlab/record/v1/record.proto", "swanlab.record.v1.Record"
 _STORE_FILE = "sdk/internal/core_python/store/__init__.py"
@@ -27,6 +27,9 @@ _FRAMING = {"LEVELDBLOG_HEADER_VERSION": 2, "LEVELDBLOG_BLOCK_LEN": 32768, "LEVE
 @cache
 def record_class() -> Any:
     """The run file's `Record`, once it is certain that the file is still made as we make it."""
+    require_current()
+    if not hasattr(message_factory, "GetMessageClass"):
+        raise unusable(ImportError("protobuf is too old"))
     store = _source(_STORE_FILE)
     for name, expected in _FRAMING.items():
         if not re.search(rf"(?m)^{name} = {expected}$", store):

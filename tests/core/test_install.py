@@ -4,8 +4,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from support.commands import EXAMPLES, ROOT, run
+from support.commands import EXAMPLES, FIXTURES, ROOT, run
 from support.stored import stored_runs
+
+UV = [sys.executable, "-m", "uv"]
 
 
 def test_a_wheel_and_a_git_url_each_backfill_the_examples():
@@ -15,13 +17,22 @@ def test_a_wheel_and_a_git_url_each_backfill_the_examples():
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "."], [*identity, "commit", "-m", "source"]):
         run("git", *command, cwd="source")
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", "source")
-    run(sys.executable, "-m", "venv", "fresh")
+    run(*UV, "build", "--wheel", "--out-dir", "dist", "source")
+    run(*UV, "venv", "--python", sys.executable, "fresh")
     for place, requirement in enumerate([*Path("dist").glob("*.whl"), f"git+{Path('source').absolute().as_uri()}"]):
-        run("fresh/bin/pip", "uninstall", "--yes", "swanlab-ext")
-        run("fresh/bin/pip", "install", "--no-compile", requirement)
+        run(*UV, "pip", "uninstall", "--python", "fresh", "swanlab-ext")
+        run(*UV, "pip", "install", "--python", "fresh", requirement)
         run("fresh/bin/swanlab-ext", "backfill", EXAMPLES / "logs", "--log-dir", f"logs{place}")
         assert [stored.state for stored in stored_runs(f"logs{place}")] == ["finished"] * 6
     installed = next(Path("fresh").rglob("site-packages/swanlab_ext"))
     assert (installed / "py.typed").exists() and (installed / "report" / "page.html").exists()
     assert "swanlab-ext[report]" in run("fresh/bin/swanlab-ext", "report", "logs0", "-o", "r.html", status=2).stderr
+    assert (
+        "swanlab-ext[tensorboard]" in run("fresh/bin/swanlab-ext", "report", FIXTURES / "tensorboard", status=1).stderr
+    )
+    assert (installed / "integration" / "startup" / "sitecustomize.py").exists()
+
+    # MindSpore 2.10 needs this protobuf, which swanlab refuses.
+    run(*UV, "pip", "install", "--python", "fresh", "--no-deps", "protobuf>=7")
+    (line,) = run("fresh/bin/swanlab-ext", "upload", "logs0", status=1).stderr.splitlines()
+    assert "protobuf 7" in line and "pipx install" in line

@@ -1,4 +1,4 @@
-"""One way to drive both real Trainers. Each environment names the ones that it has in $TRAINERS."""
+"""One way to drive all real Trainers. Each environment names the ones that it has in $TRAINERS."""
 
 import importlib
 import random
@@ -159,4 +159,26 @@ class PaddleNLP(Kit):
         weight.set_value(np.full(weight.shape, np.nan, "float32"))
 
 
-KITS = {"transformers": Transformers, "paddlenlp": PaddleNLP}
+class PaddleFormers(PaddleNLP):
+    on_cpu = {"device": "cpu", "amp_master_grad": False, "split_param": False}
+    on_cpu |= dict.fromkeys(["save_checkpoint_format", "load_checkpoint_format"], "unified_checkpoint")
+
+    def __init__(self):
+        import paddle
+        import train_paddleformers
+        from paddleformers.trainer import Trainer, TrainingArguments
+
+        Kit.__init__(self, "paddleformers")
+        train_paddleformers.allow_the_cpu()
+        self.paddle, self.example, self.tensor = paddle, train_paddleformers, paddle.to_tensor
+        self.Trainer, self.Arguments, self.dataset = Trainer, TrainingArguments, train_paddleformers.Rows
+
+    def with_lora(self, model):
+        from paddleformers.peft import LoRAConfig, LoRAModel
+
+        wrapped = LoRAModel(model, LoRAConfig(r=2, target_modules=[".*o_proj.*"], dtype="float32"))
+        wrapped.mark_only_lora_as_trainable()
+        return wrapped
+
+
+KITS = {"transformers": Transformers, "paddlenlp": PaddleNLP, "paddleformers": PaddleFormers}

@@ -1,6 +1,7 @@
 """A training in a process of its own: `train_job.py FRAMEWORK SCENARIO`."""
 
 import ctypes
+import functools
 import os
 import resource
 import signal
@@ -8,11 +9,14 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import swanlab
 
 from support.kits import KITS, samples
 
 kit, scenario = KITS[sys.argv[1]](), sys.argv[2]
+if kit.name == "paddleformers" and os.environ.get("PADDLE_TRAINER_ID"):
+    kit.on_cpu["max_grad_norm"] = 0  # its clip needs an accelerator's collectives
 rank = int(os.environ.get("RANK") or os.environ.get("PADDLE_TRAINER_ID") or 0)
 
 
@@ -61,7 +65,7 @@ def full_disk():
 def early_init():
     swanlab.init(config={"api_key": "made-up-1"})
     callback = kit.Callback()
-    secret = {"wandb_api_key": "made-up-2"} if kit.name == "paddlenlp" else {"hub_token": "made-up-2"}
+    secret = {"wandb_api_key": "made-up-2"} if kit.name != "transformers" else {"hub_token": "made-up-2"}
     trainer = kit.trainer(callback, max_steps=2, **secret)
     print("the key is made-up-2, and HF_TOKEN=made-up-3")
     trainer.train()
@@ -74,6 +78,53 @@ def secret_in_command():
 class FromTheGuide(kit.PredictionCallback):
     def on_epoch_begin(self, args, state, control, **kwargs):
         swanlab.log({"Guide": [swanlab.Text(f"rank {rank}")]}, step=state.global_step)
+
+
+def killed_after_a_checkpoint():
+    kill = kit.hook(on_save=lambda state, **_: os.kill(os.getpid(), signal.SIGKILL))
+    kit.trainer(kill, kit.Callback(), save_steps=4).train()
+
+
+def preempted():
+    def preempt():
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(4)  # the Trainer waits three seconds before it saves
+
+    kit.trainer(kit.Callback(name="first"), at_step(3, preempt), enable_jit_checkpoint=True).train()
+
+
+def restarted():
+    """Its first launch dies, and `torchrun --max-restarts` starts it again with the same store."""
+    is_first = os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+    kit.trainer(kit.Callback(), at_step(3, lambda: is_first and 1 / 0)).train()
+
+
+def uneven():
+    """Rank 1 is slow in the way that the scenario names. Sleeping keeps a busy machine from deciding the result."""
+    model, rows = kit.model(), samples(320)
+    if scenario == "more tokens" and rank:
+        rows = [{key: np.tile(value, 2) for key, value in row.items()} for row in rows]
+    forward, factor = model.forward, 2 if rank and scenario in ("slow compute", "more tokens") else 1
+
+    @functools.wraps(forward)
+    def slowed(*args, **kwargs):
+        started = time.perf_counter()
+        result = forward(*args, **kwargs)
+        time.sleep(max(0.06 * factor - (time.perf_counter() - started), 0))
+        return result
+
+    def collate(batch):
+        time.sleep(0.06 if rank and scenario == "slow data" else 0.02)
+        return kit.collate(batch)
+
+    model.forward = slowed
+    options = {"data_collator": collate}
+    kit.trainer(kit.Callback(), model=model, data=rows, trainer_options=options, logging_steps=2).train()
+
+
+def plain():
+    """A script that has never heard of us."""
+    kit.trainer(data=samples(32), logging_steps=2).train()
 
 
 def distributed():
@@ -139,6 +190,7 @@ def paddle_hybrid():
 
 
 SCENARIOS = {
+    **dict.fromkeys(["slow compute", "slow data", "more tokens", "even"], uneven),
     **dict.fromkeys(["paddle tensor", "paddle pipeline", "paddle pipeline tied", "paddle sharding"], paddle_hybrid),
     **dict.fromkeys(["signal", "hang", "handler exits", "handler returns"], signalled),
     **dict.fromkeys(["data parallel", "rank 0 only", "unguarded init", "tensor parallel"], distributed),

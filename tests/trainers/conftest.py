@@ -6,6 +6,9 @@ import swanlab
 from support.commands import EXAMPLES, ROOT
 from support.kits import KITS
 
+import swanlab_ext
+from swanlab_ext.store.live.run import LiveRun
+
 
 def pytest_generate_tests(metafunc):
     """A test runs with each of this environment's Trainers, or with the one that its mark names."""
@@ -26,7 +29,8 @@ def no_run_left_open(isolated, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT / "tests"), str(EXAMPLES)]))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     yield
-    if swanlab.has_run():
+    swanlab_ext.autolog(disable=True)
+    if LiveRun.current():
         swanlab.finish()
 
 

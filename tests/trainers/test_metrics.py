@@ -158,7 +158,7 @@ def test_no_evaluation_is_lost(kit, warned):
 def test_a_nan_run_looks_like_one(kit, warned):
     poison = kit.hook(on_step_end=lambda state, model, **_: state.global_step == 2 and kit.poison(model))
     trainer = kit.trainer(kit.Callback(mode="local"), poison)
-    if kit.name == "paddlenlp":
+    if kit.name != "transformers":
         with pytest.raises(ValueError, match="nan"):
             trainer.train()
     else:
@@ -177,3 +177,46 @@ def test_odd_values_give_one_warning(kit, warned):
     trainer.log({"text": "abc", "list": [1, 2], "infinite": float("inf"), "fine": kit.tensor(2.0)})
     assert finished().values["train/fine"] == {2: 2.0}
     assert len(warned()) == 1
+
+
+@pytest.mark.transformers
+def test_a_key_that_every_row_has_renames_nothing(kit):
+    trainer = kit.trainer(kit.Callback(), eval_steps=4, include_num_input_tokens_seen=True)
+    summary = trainer.train().metrics
+    trainer.log({"eval_loss": round(trainer.state.log_history[-2]["eval_loss"], 8), "elapsed_time": "3s"})  # ms-swift
+    values = finished().values
+    assert (list(values["eval/loss"]), values["single_value/train_runtime"][8]) == ([4, 8], summary["train_runtime"])
+    assert [key for key in values if key.endswith("_2") and "per_second" not in key] == []
+
+
+def test_peak_tflops_that_cannot_be_used_gives_a_warning(kit, warned):
+    rows = [{"x": np.ones(2, "float32"), "labels": np.ones(1, "float32")}] * 10
+    kit.trainer(kit.Callback(peak_tflops=1), model=kit.regression(), data=rows).train()
+    assert ["peak_tflops has no effect" in message for message in warned()] == [True]
+
+
+@pytest.mark.transformers
+def test_experts_in_a_text_config_are_sized(kit):
+    from swanlab_ext.integration.framework import Layout
+    from swanlab_ext.integration.hyperparameters import ModelSize
+
+    model = kit.torch.nn.ModuleDict({name: kit.torch.nn.Linear(10, 10, bias=False) for name in ("visual", "head")})
+    model["mlp"] = kit.torch.nn.ModuleDict({"experts": kit.torch.nn.Linear(10, 80, bias=False)})
+    text = {"num_experts": 8, "num_experts_per_tok": 2, "num_hidden_layers": 3, "hidden_size": 10}
+    model.config = {"text_config": text, "vision_config": {"hidden_size": 99}}
+    size = ModelSize.of(kit.Callback._framework, model, Layout("cpu"))
+    assert (size.weight_flops, size.attention_width) == (6 * (100 + 200), 30)
+
+
+@pytest.mark.transformers5
+def test_context_parallelism_that_only_the_accelerator_knows(kit):
+    from types import SimpleNamespace
+
+    from accelerate import ParallelismConfig
+
+    args = SimpleNamespace(world_size=8, process_index=0, n_gpu=0, device=kit.torch.device("cpu"))
+    sizes = ParallelismConfig(dp_shard_size=4, cp_size=2)
+    layout = kit.Callback._framework.layout(
+        args, None, SimpleNamespace(accelerator=SimpleNamespace(parallelism_config=sizes))
+    )
+    assert (layout.context_parallel, layout.data_parallel, layout.token_copies, layout.sample_copies) == (2, 4, 2, 2)

@@ -1,5 +1,6 @@
-"""What only one of the two Trainers has."""
+"""What only one of the Trainers has."""
 
+import itertools
 import sys
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import swanlab
 import texts
 from support.browser import api, dashboard, open_page, wait_until_drawn
 from support.commands import EXAMPLES, run, wait_for
+from support.store import MemoryStore
 from support.stored import stored_run, stored_runs
 
 from swanlab_ext.integration.totals import Counts, JobTotals
@@ -35,16 +37,6 @@ def test_report_to_does_not_log_twice(kit, warned):
     swanlab.finish()
     assert list(stored_run().values["train/loss"]) == [1, 2]
     assert ["a second time" in message for message in warned()] == [True]
-
-
-@pytest.mark.transformers
-def test_unnamed_runs_get_different_names_despite_the_seed(kit):
-    for _ in range(3):
-        trainer = kit.trainer(kit.Callback(), max_steps=1)
-        trainer.args.run_name = None
-        trainer.train()
-    swanlab.finish()
-    assert len({run.name for run in stored_runs()}) > 1
 
 
 @pytest.mark.transformers
@@ -102,20 +94,26 @@ def test_paddles_norm_comes_from_the_clip_only_where_that_has_it(kit, case, comp
 
 
 @pytest.mark.paddlenlp
+@pytest.mark.paddleformers
 def test_only_the_first_stage_and_tensor_rank_of_a_paddle_job_counts(kit):
     """Two CPU processes can't combine the three kinds: this checks the arithmetic for 2 x 2 x 2 ranks."""
-    shared = {}
+    store, ranks = MemoryStore(), []
+    suffix = "parallel_degree" if kit.name == "paddlenlp" else "model_parallel_size"
+    sizes = {f"tensor_{suffix}": 2, f"pipeline_{suffix}": 2, f"expert_{suffix}": -1}
+    assert all(hasattr(kit.trainer().args, name) for name in sizes)
+    for rank, (replica, stage, shard) in enumerate(itertools.product((0, 1), repeat=3)):
+        place = {"process_index": rank, "tensor_parallel_rank": shard, "pipeline_parallel_rank": stage}
+        args = SimpleNamespace(**sizes, **place, world_size=8, dataset_world_size=2)
+        layout = kit.Callback._framework.layout(args, None, None)
+        ranks.append(JobTotals(layout, store, 1000 + 500 * stage, pytest.fail))
+        ranks[-1].report(Counts(4, 100 + 60 * replica, 200) if layout.counts_here else Counts())
+    assert (ranks[0].read(), ranks[0].weight_flops) == (Counts(8, 260, 400), 5000)
+    assert (layout.devices, layout.tensor_parallel, layout.pipeline_parallel, layout.expert_parallel) == (8, 2, 2, 1)
 
-    def add(key, count):
-        key = key.rpartition("/")[2]  # in one process, each rank takes itself for a training of its own
-        shared[key] = shared.get(key, 0) + count
-        return shared[key]
 
-    for replica, stage, shard in [(r, p, t) for r in (1, 0) for p in (1, 0) for t in (1, 0)]:
-        sizes = {"world_size": 8, "dataset_world_size": 2, "tensor_parallel_degree": 2, "pipeline_parallel_degree": 2}
-        layout = kit.Callback._framework.layout(
-            SimpleNamespace(**sizes, tensor_parallel_rank=shard, pipeline_parallel_rank=stage), None
-        )
-        totals = JobTotals(layout, SimpleNamespace(add=add), 1000 + 500 * stage, pytest.fail)
-        totals.report(Counts(4, 100 + 60 * replica, 200) if layout.counts_here else Counts())
-    assert (totals.read(), totals.weight_flops, layout.devices) == (Counts(8, 260, 400), 5000, 8)
+@pytest.mark.paddleformers
+def test_the_paddleformers_example(kit):
+    run(sys.executable, EXAMPLES / "train_paddleformers.py")
+    stored = stored_run()
+    assert stored.values["train/loss"][64] < stored.values["train/loss"][2] / 2
+    assert list(stored.media["Prediction"]) == [32, 64]

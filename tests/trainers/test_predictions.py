@@ -3,10 +3,11 @@ import swanlab
 from support.stored import stored_run
 
 
-def test_the_subclass_from_swanlabs_guide_works(kit):
+@pytest.mark.parametrize("text", [swanlab.Text, str])
+def test_the_subclass_from_swanlabs_guide_works(kit, text):
     class Guide(kit.Callback):
         def on_epoch_end(self, args, state, control, **kwargs):
-            swanlab.log({"Prediction": [swanlab.Text(f"epoch {state.epoch:.0f}")]}, step=state.global_step)
+            swanlab.log({"Prediction": [text(f"epoch {state.epoch:.0f}")]}, step=state.global_step)
 
     kit.trainer(Guide(), num_train_epochs=2).train()
     swanlab.finish()
@@ -17,12 +18,14 @@ def test_generation_uses_the_chat_template_and_leaves_training_alone(kit, warned
     plain = kit.trainer(model=kit.model(attention_dropout=0.2), num_train_epochs=2).train().training_loss
     model, tokenizer, seen = kit.model(attention_dropout=0.2), kit.example.tiny_tokenizer(), []
     template = "<{{ messages[0]['content'] }}>"
-    tokenizer.init_chat_template(template) if kit.name == "paddlenlp" else setattr(tokenizer, "chat_template", template)
+    tokenizer.init_chat_template(template) if kit.name != "transformers" else setattr(
+        tokenizer, "chat_template", template
+    )
     generate = model.generate
 
     def watched(**inputs):
         output = generate(**inputs)
-        new_ids = output[0][0] if kit.name == "paddlenlp" else output[0][inputs["input_ids"].shape[1] :]
+        new_ids = output[0][0] if kit.name != "transformers" else output[0][inputs["input_ids"].shape[1] :]
         seen.append(
             (
                 tokenizer.decode(inputs["input_ids"][0].tolist()),

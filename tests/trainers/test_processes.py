@@ -3,18 +3,16 @@
 import math
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from support.browser import api, dashboard
-from support.commands import ROOT, cli_json, run, wait_for
+from support.commands import cli_json, run, wait_for
 from support.kits import real_tokens, samples
+from support.ranks import JOB, on_two_ranks
 from support.stored import all_bytes, records, stored_run, stored_runs
-
-JOB = ROOT / "tests" / "support" / "train_job.py"
 
 
 def test_a_resume_in_a_new_process_continues_the_experiment(kit, monkeypatch):
@@ -77,19 +75,6 @@ def test_secrets_stay_out_of_the_console_and_the_command_line(kit, scenario):
     run(sys.executable, JOB, kit.name, scenario, *["--api_key", "made-up-4"] * (scenario != "early_init"))
     assert b"made-up" not in all_bytes()
     assert (b"HF_TOKEN=***" if scenario == "early_init" else b"--api_key ***") in all_bytes()
-
-
-def on_two_ranks(kit, scenario, monkeypatch):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setenv("PADDLE_DISTRI_BACKEND", "gloo")
-    launcher = {
-        "transformers": ["torch.distributed.run", "--master_addr", "127.0.0.1", "--master_port", port],
-        "paddlenlp": ["paddle.distributed.launch", "--host", "127.0.0.1"],
-    }
-    return run(sys.executable, "-m", *launcher[kit.name], "--nproc_per_node", 2, JOB, kit.name, scenario)
 
 
 def assert_two_devices_shared(stored, tokens):

@@ -9,7 +9,6 @@ from typing import Any
 from swanlab_ext import limits
 from swanlab_ext.store.server.experiment import LOG, Row, name_of
 
-
 _SECONDS = [f":{second:02d}" for second in range(60)]
 _quoted = lru_cache(maxsize=2**14)(json.dumps)
 

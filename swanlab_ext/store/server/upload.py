@@ -8,6 +8,7 @@ from pathlib import Path
 
 from swanlab_ext.errors import SwanLabExtError, UsageError
 from swanlab_ext.store.runfile.reader import OLD_RUN_FILE, OLD_RUN_PROBLEM, find_run_files
+from swanlab_ext.store.sdk import require_current
 from swanlab_ext.store.server.connection import Connection, UploadError
 from swanlab_ext.store.server.sender import Sender
 from swanlab_ext.store.server.survey import start_record
@@ -64,6 +65,7 @@ def upload_folders(
     progress: Callable[[str, int, int], None],
 ) -> dict[Path, Uploaded]:
     """Every run at or below the folders, oldest first: the launches of a resumed run must arrive in order."""
+    require_current()
     check_destination(project, workspace)
     found = {folder: find_run_files(folder) for folder in folders}
     if empty := next((folder for folder, files in found.items() if not files), None):

@@ -1,16 +1,12 @@
-"""The console capture keeps a styled object for each character, 3 ms a log line, and reads only the characters."""
+"""The console capture keeps a styled object for each character, and reads only the characters."""
 
-import os
 import re
-import sys
-from collections import defaultdict, deque
-from functools import partial
+from collections import defaultdict
 from typing import Any
 
 from swanlab.sdk.internal.run.components.terminal.emulator import TerminalEmulator
 
 _RETURNS = re.compile(r"([\r\n])")
-_PAUSE_S = 1.0  # between two looks at what was printed; the SDK's is 0.1
 
 
 class TextScreen(TerminalEmulator):
@@ -59,30 +55,8 @@ def keep_text_only(screen: Any) -> None:
     screen.write = change_and_write
 
 
-def _capture_directly(capture: Any, printed: deque[str]) -> None:
-    """A progress bar writes seven times a step, and the SDK takes a lock and two guards for each."""
-    stream: Any = getattr(sys, capture._stream_name)
-    sdk_write, write, pid = stream.write, capture._original_write, capture._init_pid
-
-    def write_and_keep(text: Any) -> int:
-        if type(text) is not str or os.getpid() != pid:
-            return sdk_write(text)
-        count = write(text)
-        printed.append(text[:count])
-        return count
-
-    # Unless the stream, or its `write`, has been replaced since the run opened.
-    if stream is getattr(write, "__self__", write) and getattr(sdk_write, "__name__", "") == "write_wrapper":
-        stream.write = write_and_keep
-
-
 def shorten(run: Any) -> None:
     proxy = run._components._terminal
-    if not hasattr(proxy, "_stopped"):  # the capture is off
-        return
-    pause = partial(proxy._stopped.wait, _PAUSE_S)
-    proxy._stopped.wait = lambda timeout: pause()
-    for name in ("stdout", "stderr"):
-        keep_text_only(getattr(proxy, f"_{name}_emulator"))
-        if capture := getattr(proxy, f"_{name}_capture"):
-            _capture_directly(capture, getattr(proxy, f"_{name}_queue").queue)
+    if hasattr(proxy, "_stdout_emulator"):  # else the capture is off
+        keep_text_only(proxy._stdout_emulator)
+        keep_text_only(proxy._stderr_emulator)

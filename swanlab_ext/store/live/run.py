@@ -1,0 +1,171 @@
+"""SwanLab's public calls, under one set of names. Release 0.8 renamed most of them."""
+
+import inspect
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import swanlab
+
+from swanlab_ext.store.sdk import release
+
+IS_07 = release() < (0, 8)
+_NAMES_IN_07 = {"name": "experiment_name", "log_dir": "logdir"}
+# 0.7 leaves a run's mode and folder in these variables, where the next run would take them for the user's wish.
+_LEFT_BY_07 = ("SWANLAB_MODE", "SWANLAB_LOG_DIR")
+
+Finish = Callable[[str, str | None], None]  # takes success, crashed or aborted, and the error
+
+
+def init_parameters() -> list[str]:
+    return [name for name, p in inspect.signature(swanlab.init).parameters.items() if p.kind != p.VAR_KEYWORD]
+
+
+class LiveRun:
+    def __init__(self, sdk_run: Any) -> None:
+        self.sdk_run = sdk_run
+        self._finish_options: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
+        self._sdk_finish, self._sdk_log = sdk_run.finish, sdk_run.log
+
+    @staticmethod
+    def current() -> "LiveRun | None":
+        if IS_07:
+            return _LiveRun07(swanlab.get_run()) if swanlab.get_run() else None
+        return LiveRun(swanlab.get_run()) if swanlab.has_run() else None
+
+    @staticmethod
+    def open(arguments: Mapping[str, Any], capture_console: bool) -> "LiveRun":
+        """`arguments` have the names of the newest `swanlab.init`."""
+        given = {name: value for name, value in arguments.items() if name != "on_online_error"}
+        if "on_online_error" in init_parameters():
+            given = dict(arguments)
+        if not capture_console:
+            given["settings"] = _without_console(given.get("settings") or swanlab.Settings())
+        return _LiveRun07.init(given) if IS_07 else LiveRun(swanlab.init(**given))
+
+    @property
+    def alive(self) -> bool:
+        return self.sdk_run.alive
+
+    @property
+    def mode(self) -> str:
+        return "online" if self.sdk_run.mode == "cloud" else self.sdk_run.mode
+
+    @property
+    def id(self) -> str:
+        return self.sdk_run.id
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.sdk_run.dir)
+
+    @property
+    def config(self) -> Any:
+        return self.sdk_run.config
+
+    @property
+    def upload_command(self) -> str:
+        program = "swanlab-ext upload" if release() >= (0, 10) else "swanlab sync"
+        return f"{program} {shlex.quote(str(self.folder))}"
+
+    def identity(self) -> dict[str, Any]:
+        """What a later launch needs to continue this run. The SDK has no public word for the last three."""
+        settings = self.sdk_run._ctx.config.settings
+        place = {"project": settings.project.name, "workspace": settings.project.workspace}
+        return {"id": self.id, "name": self.sdk_run.name, "group": settings.experiment.group, **place}
+
+    def log(self, values: Mapping[str, Any], step: int) -> None:
+        self._sdk_log(values, step=step)
+
+    def accept_plain_texts(self) -> None:
+        """SwanLab's PaddleNLP guide logs a list of strings, which the SDK drops."""
+
+        def as_texts(value: Any) -> Any:
+            is_texts = isinstance(value, list) and value and all(isinstance(item, str) for item in value)
+            return [swanlab.Text(item) for item in value] if is_texts else value
+
+        def log(data: Any, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(data, dict):
+                data = {key: as_texts(value) for key, value in data.items()}
+            return self._sdk_log(data, *args, **kwargs)
+
+        self.sdk_run.log = log
+
+    def finish_through(self, finish: Finish) -> None:
+        """Have the user's `swanlab.finish` and SwanLab's exit hooks call this, which is to call `finish` here."""
+
+        def stand_in(state: str = "success", error: str | None = None, *args: Any, **kwargs: Any) -> None:
+            self._finish_options = args, kwargs
+            finish(state, error)
+
+        self.sdk_run.finish = stand_in
+
+    def finish(self, state: str, error: str | None) -> None:
+        args, kwargs = self._finish_options
+        self._sdk_finish(state, error, *args, **kwargs)
+
+
+class _LiveRun07(LiveRun):
+    _variables_before: Mapping[str, str | None] = {}
+
+    @classmethod
+    def init(cls, arguments: dict[str, Any]) -> LiveRun:
+        given = {_NAMES_IN_07.get(name, name): value for name, value in arguments.items()}
+        if given.get("mode", os.environ.get("SWANLAB_MODE", "cloud")) not in ("online", "cloud"):
+            given = {name: value for name, value in given.items() if name not in ("id", "resume")}  # online only
+        before = {name: os.environ.get(name) for name in _LEFT_BY_07}
+        try:
+            run = cls(swanlab.init(**given))
+        except Exception:
+            _restore(before)
+            raise
+        run._variables_before = before
+        return run
+
+    @property
+    def alive(self) -> bool:
+        return self.sdk_run.running
+
+    @property
+    def id(self) -> str:
+        return self.sdk_run.public.run_id
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.sdk_run.public.run_dir)
+
+    def identity(self) -> dict[str, Any]:
+        from swanlab.data.store import get_run_store
+
+        held = get_run_store()
+        place = {"project": held.project, "workspace": held.workspace}
+        return {"id": self.id, "name": held.run_name, "group": held.group, **place}
+
+    def finish_through(self, finish: Finish) -> None:
+        def stand_in(state: Any = None, error: str | None = None, interrupt: bool = False) -> None:
+            finish("aborted" if interrupt else "crashed" if state == swanlab.State.CRASHED else "success", error)
+
+        self.sdk_run.finish = stand_in
+
+    def finish(self, state: str, error: str | None) -> None:
+        outcome = swanlab.State.SUCCESS if state == "success" else swanlab.State.CRASHED
+        self._sdk_finish(outcome, error or state, state == "aborted")
+        _restore(self._variables_before)
+
+
+def _restore(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _without_console(settings: Any) -> Any:
+    if IS_07:
+        return settings.model_copy(update={"log_proxy_type": "none"})
+    merged = settings.model_copy(deep=True)
+    merged.merge_settings({"terminal": {"proxy_type": "none"}})
+    return merged

@@ -1,0 +1,76 @@
+"""LLaMA-Factory and ms-swift, started as their users start them. `make stacks` runs these."""
+
+import json
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import train_transformers
+import yaml
+from support.commands import COMMAND, cli_json, run
+from support.stored import all_bytes, stored_run
+
+PAIRS = [(f"question {'x' * (number % 7)} {number}", f"answer {number}") for number in range(32)]
+SETTINGS = {"per_device_train_batch_size": 2, "logging_steps": 2, "num_train_epochs": 1, "output_dir": "saves/tiny"}
+SETTINGS |= {"use_cpu": True, "eval_strategy": "steps", "eval_steps": 2, "save_strategy": "no"}
+
+
+@pytest.fixture(autouse=True)
+def tiny_model(isolated, monkeypatch):
+    """Its tokenizer takes a byte for a token, so the data's length in tokens is known."""
+    train_transformers.tiny_model().save_pretrained("model")
+    train_transformers.tiny_tokenizer().save_pretrained("model")
+    Path("stubs/torchaudio").mkdir(parents=True)  # LLaMA-Factory imports it, and it has no build for this torch
+    Path("stubs/torchaudio/__init__.py").touch()
+    if find_spec("llamafactory"):
+        monkeypatch.setenv("PYTHONPATH", os.path.abspath("stubs"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", os.path.abspath("cache"))
+
+
+def train(program, *arguments):
+    done = run(*COMMAND, "run", "--", Path(sys.executable).with_name(program), *arguments)
+    assert "swanlab-ext:" not in done.stdout + done.stderr
+    stored = stored_run()
+    assert (stored.state, stored.start.project, stored.name) == ("finished", "from-yaml", "my-run")
+    assert [key for key in stored.values if key.endswith("loss_2")] == []
+    steps = sorted(stored.values["perf/step_time_s"])
+    rates, times = stored.values["perf/samples_per_s"], stored.values["perf/step_time_s"]
+    samples = sum(rates[step] * times[step] * (step - last) for last, step in zip([0, *steps], steps, strict=False))
+    return stored, round(samples), stored.values["train/total_tokens"][steps[-1]]
+
+
+@pytest.mark.skipif(not find_spec("llamafactory"), reason="in the environment of LLaMA-Factory")
+@pytest.mark.parametrize("packing", [False, True])
+def test_llamafactory(packing):
+    Path("data.json").write_text(json.dumps([{"instruction": q, "input": "", "output": a} for q, a in PAIRS]))
+    Path("dataset_info.json").write_text(json.dumps({name: {"file_name": "data.json"} for name in ("sums", "held")}))
+    own = {"model_name_or_path": "model", "stage": "sft", "do_train": True, "finetuning_type": "full"}
+    own |= {"dataset": "sums", "eval_dataset": "held", "dataset_dir": ".", "template": "empty", "cutoff_len": 128}
+    own |= {"packing": packing, "use_swanlab": True, "swanlab_project": "from-yaml", "swanlab_run_name": "my-run"}
+    own |= {"swanlab_mode": "offline", "swanlab_lark_secret": "made-up-secret"}
+    Path("job.yaml").write_text(yaml.dump(SETTINGS | own))
+    stored, samples, tokens = train("llamafactory-cli", "train", "job.yaml")
+    assert (samples, tokens) == (32, sum(len(question + answer) for question, answer in PAIRS))
+    assert (2 in stored.values["eval/loss"], b"made-up" in all_bytes()) == (True, False)
+
+
+@pytest.mark.skipif(not find_spec("swift"), reason="in the environment of ms-swift")
+def test_swift():
+    rows = [{"messages": [{"role": "user", "content": q}, {"role": "assistant", "content": a}]} for q, a in PAIRS]
+    Path("data.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    own = {"model": "model", "model_type": "llama", "template": "dummy", "dataset": "data.jsonl", "check_model": False}
+    own |= {"val_dataset": "data.jsonl", "torch_dtype": "float32", "bf16": False, "gradient_accumulation_steps": 1}
+    own |= {
+        "report_to": "swanlab",
+        "swanlab_project": "from-yaml",
+        "swanlab_exp_name": "my-run",
+        "swanlab_mode": "local",
+    }
+    flags = [part for name, value in (SETTINGS | own).items() for part in (f"--{name}", value)]
+    stored, samples, tokens = train("swift", "sft", *flags)
+    assert (samples, tokens) == (32, sum(len(question + answer) + 1 for question, answer in PAIRS))
+    (from_its_log,) = cli_json("report", "saves")["runs"]
+    assert (from_its_log["state"], from_its_log["last_step"]) == ("finished", max(stored.values["eval/loss"]))

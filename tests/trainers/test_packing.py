@@ -1,0 +1,121 @@
+"""Samples and tokens, however the batches are packed. The expected counts come from the data, not from a batch."""
+
+import numpy as np
+import pytest
+import swanlab
+from support.kits import samples
+from support.stored import stored_run
+
+TEXTS = [f"question {'x' * (number % 7)} {number}" for number in range(32)]  # the tokenizer takes a byte for a token
+
+
+def totals():
+    """Samples and tokens of the whole training, from its rates."""
+    swanlab.finish()
+    values = stored_run().values
+    steps = sorted(values["perf/step_time_s"])
+    seconds = {
+        step: (step - last) * values["perf/step_time_s"][step] for last, step in zip([0, *steps], steps, strict=False)
+    }
+    counted = [sum(values[key][step] * seconds[step] for step in steps) for key in RATES]
+    assert counted[1] == pytest.approx(values["train/total_tokens"][steps[-1]])
+    return pytest.approx(counted)
+
+
+RATES = ("perf/samples_per_s", "perf/tokens_per_s_per_device")
+
+
+def train_with_trl(kit, kind, rows, options=None, **settings):
+    import datasets
+    import trl
+
+    kit.model().save_pretrained("model")
+    settings = {"per_device_train_batch_size": 4, "num_train_epochs": 1, "logging_steps": 2} | settings
+    args = getattr(trl, f"{kind}Config")(
+        "out", use_cpu=True, bf16=False, report_to="none", save_strategy="no", **settings
+    )
+    data, tokenizer = datasets.Dataset.from_list(rows), kit.example.tiny_tokenizer()
+    trainer = getattr(trl, f"{kind}Trainer")(
+        "model", args=args, train_dataset=data, processing_class=tokenizer, callbacks=[kit.Callback()], **options or {}
+    )
+    trainer.train()
+
+
+@pytest.mark.transformers5
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"packing": True, "max_length": 64},
+        {"packing": True, "max_length": 64, "pad_to_multiple_of": 48},
+        {"padding_free": True, "max_length": None},
+    ],
+    ids=str,
+)
+def test_trls_supervised_training(kit, settings, warned):
+    train_with_trl(kit, "SFT", [{"text": text} for text in TEXTS], **settings)
+    assert [32, sum(len(text) + 1 for text in TEXTS)] == totals()
+    assert warned() == []
+
+
+@pytest.mark.transformers5
+def test_a_preference_pair_is_one_sample(kit):
+    train_with_trl(kit, "DPO", [{"prompt": text, "chosen": " yes", "rejected": " no"} for text in TEXTS])
+    assert [32, sum(2 * len(text) + len(" yes") + len(" no") + 2 for text in TEXTS)] == totals()
+
+
+@pytest.mark.transformers5
+def test_grpo_counts_prompts_and_what_was_generated(kit, warned):
+    tokens = []
+
+    def reward(prompts, completion_ids, **_):
+        tokens.extend(len(prompt) + len(ids) for prompt, ids in zip(prompts, completion_ids, strict=True))
+        return [float(ids[0] % 2) for ids in completion_ids]
+
+    settings = {"num_generations": 2, "max_completion_length": 4, "gradient_accumulation_steps": 2}
+    train_with_trl(kit, "GRPO", [{"prompt": text} for text in TEXTS[:16]], {"reward_funcs": reward}, **settings)
+    assert [16, sum(tokens)] == totals()
+    assert warned() == []
+
+
+@pytest.mark.paddlenlp
+@pytest.mark.parametrize("with_positions", [True, False])
+def test_paddlenlps_zero_padding(kit, with_positions):
+    from paddlenlp.data import DataCollatorForSeq2Seq
+    from paddlenlp.datasets import ZeroPaddingMapDataset
+
+    class Model(kit.paddle.nn.Linear):  # FlashMask has no kernel for the CPU
+        def forward(self, input_ids, labels=None, position_ids=None, attn_mask_startend_row_indices=None):
+            return (self.weight.sum(),)
+
+    rows = []
+    for row in samples():
+        ids = row["input_ids"][row["input_ids"] != 0].tolist()
+        rows.append({"input_ids": ids, "labels": ids, "attn_mask_startend_row_indices": [len(ids)] * len(ids)})
+        rows[-1] |= {"position_ids": list(range(len(ids)))} if with_positions else {}
+    tokenizer = kit.example.tiny_tokenizer()
+    options = {
+        "train_dataset": ZeroPaddingMapDataset(rows, tokenizer, 64),
+        "data_collator": DataCollatorForSeq2Seq(tokenizer, max_length=80, padding="max_length", max_label_length=80),
+    }
+    kit.trainer(kit.Callback(), model=Model(1, 1), trainer_options=options, per_device_train_batch_size=1).train()
+    assert [32, sum(len(row["input_ids"]) for row in rows)] == totals()
+
+
+@pytest.mark.parametrize(
+    ("pad_id", "ids", "labels", "positions", "expected"),
+    [
+        (0, [5, 6, 1, 7, 1, 0, 0], [5, 6, 1, 7, 1, -100, -100], [0, 1, 2, 0, 1, 0, 0], (2, 5)),
+        (1, [5, 6, 1, 7, 1, 1], [5, 6, 1, 7, 1, -100], [0, 1, 2, 0, 1, 0], (2, 5)),
+        (1, [5, 6, 1, 1, 1], [5, 6, 1, -100, -100], None, (1, 3)),
+        (1, [5, 6, 1], [5, 6, -100], None, (1, 3)),  # a collator has hidden the end of the text from the loss
+        (0, [0, 6, 0], [0, 6, 0], None, (1, 3)),
+    ],
+)
+def test_padding_that_the_mask_shows_as_llamafactory_packs_it(kit, pad_id, ids, labels, positions, expected):
+    from swanlab_ext.integration.batches import BatchCounter
+
+    batch = {"input_ids": ids, "labels": labels, "attention_mask": [1] * len(ids), "position_ids": positions}
+    batch = {key: kit.tensor(np.array([row])) for key, row in batch.items() if row}
+    counts = BatchCounter(kit.Callback._framework, pad_id, pad_is_only_padding=pad_id == 0).count(batch)
+    assert (int(counts.samples), int(counts.tokens)) == expected
