@@ -14,7 +14,7 @@ from transformers import PreTrainedTokenizerFast
 
 from swanlab_ext.integration.paddleformers import PredictionCallback
 
-LENGTH = 24
+LENGTH = 32
 
 
 class Rows(paddle.io.Dataset):
@@ -43,6 +43,7 @@ def tiny_tokenizer():
 
 def tiny_model(**settings):
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"tie_word_embeddings": False}
     config = LlamaConfig(vocab_size=258, pad_token_id=0, eos_token_id=1, fuse_rms_norm=False, **sizes | settings)
     return LlamaForCausalLM(config)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import swanlab
@@ -97,7 +97,8 @@ class Experiment:
                 self._repairs.mark_aborted(_TERMINATED)
 
     def _finish_terminated(self) -> None:
-        with self.warnings.guard("finish the run"):
+        # Outside the main thread, the SDK's very last act fails: it puts a signal handler back.
+        with self.warnings.guard("finish the run"), suppress(ValueError):
             self.finish("aborted", _TERMINATED)
 
     def finish(self, state: str, error: str | None) -> None:

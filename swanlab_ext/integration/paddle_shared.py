@@ -92,7 +92,8 @@ class PaddleFramework(Framework):
         if isinstance(model, paddle.distributed.fleet.meta_parallel.PipelineLayer):
             raise ValueError("a pipeline-parallel model cannot generate; give PredictionCallback a predict_fn")
         templated = bool(getattr(tokenizer, "chat_template", None))
-        text = tokenizer.apply_chat_template(prompt, tokenize=False) if templated else prompt
+        chat = prompt if self.name == "paddlenlp" else [{"role": "user", "content": prompt}]
+        text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True) if templated else prompt
         ids = tokenizer(text, add_special_tokens=not templated)["input_ids"]
         special = {
             name: getattr(tokenizer, name)

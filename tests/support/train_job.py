@@ -96,6 +96,8 @@ def preempted():
 def restarted():
     """Its first launch dies, and `torchrun --max-restarts` starts it again with the same store."""
     is_first = os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+    # Gloo would itself find the dead processes' addresses in the store.
+    kit.torch.distributed.distributed_c10d._world.group_count = 0 if is_first else 100
     kit.trainer(kit.Callback(), at_step(3, lambda: is_first and 1 / 0)).train()
 
 

@@ -115,6 +115,8 @@ def test_a_model_without_tokens_gets_samples_and_step_time(kit, warned):
     assert (TOKENS in values, warned()) == (False, [])
 
 
+@pytest.mark.transformers
+@pytest.mark.paddlenlp
 def test_every_key_of_swanlabs_own_callback_is_kept(kit):
     stock = importlib.import_module(f"swanlab.integration.{kit.name}").SwanLabCallback
     for callback_class in (stock, kit.Callback):
@@ -135,7 +137,7 @@ def test_no_evaluation_is_lost(kit, warned):
     best = {"load_best_model_at_end": True, "metric_for_best_model": "b_loss", "greater_is_better": False}
     trainer = kit.trainer(callback, trainer_options=sets, eval_steps=4, save_steps=4, learning_rate=0.05, **best)
     trainer.train()
-    again = trainer.evaluate(held_out, metric_key_prefix="eval_b")["eval_b_loss"]
+    again = trainer.evaluate(kit.dataset(samples(4, seed=4)), metric_key_prefix="eval_b")["eval_b_loss"]
     custom = trainer.evaluate(held_out, metric_key_prefix="holdout")["holdout_loss"]
     on_train = trainer.evaluate(kit.dataset(samples(4)), metric_key_prefix="train")["train_loss"]
     prediction = trainer.predict(kit.dataset(samples(4, seed=3)))
