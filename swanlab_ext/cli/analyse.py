@@ -166,7 +166,7 @@ def export(path: Path, output: Path | None, name: str | None, **reading: Any) ->
             common.warn(f"{run.name}: {notice}.")
         if output is None:
             write_csv(run, sys.stdout)
-        elif output.exists() and any(output.samefile(file) for file in run.files):
+        elif output.exists() and any(file.exists() and output.samefile(file) for file in run.files):
             raise UsageError(f"{output} is one of the run's own files; choose another name.")
         else:
             # Excel takes a file without a byte-order mark for the local code page.

@@ -50,6 +50,13 @@ reading_options = options(
     click.option("--seq-length", type=COUNT, metavar="N", help="Sequence length."),
     click.option("--global-batch-size", type=COUNT, metavar="N", help="Samples per optimizer step."),
     click.option("--tz", metavar="ZONE", help="Zone of the log's clock, like Asia/Shanghai. Default: this machine's."),
+    click.option(
+        "--pattern",
+        "patterns",
+        multiple=True,
+        metavar="REGEX",
+        help="Read its named groups as metrics; may be repeated.",
+    ),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 

@@ -4,13 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from swanlab_ext.formats.base import LogFormat
-from swanlab_ext.formats.hf_trainer import TrainerConsole, TrainerState
+from swanlab_ext.formats.hf_trainer import TrainerState
 from swanlab_ext.formats.llamafactory import LlamaFactory
 from swanlab_ext.formats.megatron import Megatron
 from swanlab_ext.formats.mindformers import MindFormers
 from swanlab_ext.formats.mindspeed_rl import MindSpeedRL
 from swanlab_ext.formats.mindspore import MindSpore
+from swanlab_ext.formats.own_lines import OwnLines
 from swanlab_ext.formats.paddlenlp import PaddleNLP
+from swanlab_ext.formats.swift import Swift
+from swanlab_ext.formats.tensorboard import TensorBoard
+from swanlab_ext.formats.trainer_console import TrainerConsole
 from swanlab_ext.formats.verl import Verl
 
 Format = type[LogFormat[Any]]
@@ -25,7 +29,10 @@ FORMATS: tuple[Format, ...] = (
     PaddleNLP,
     TrainerState,
     LlamaFactory,
+    Swift,
+    OwnLines,
     TrainerConsole,
+    TensorBoard,
 )
 BY_NAME = {name: format for format in FORMATS for name in format.names}
 FILE_NAMES = {name for format in FORMATS for name in format.file_names}

@@ -15,7 +15,8 @@ from swanlab_ext.formats.derive import Derivation, L
 from swanlab_ext.formats.evidence import EvidenceWatch
 from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.literals import Dump
-from swanlab_ext.formats.scan import CUT, clock_in
+from swanlab_ext.formats.patterns import Found, Patterns, matches
+from swanlab_ext.formats.scan import CUT, clock_in, loose_clock_in
 from swanlab_ext.plain import flatten
 
 _SAME_MOMENT_S = 2.0
@@ -44,6 +45,7 @@ class Role(Enum):
     STEPS = auto()  # the record of its steps
     SNAPSHOT = auto()  # its whole history so far, saved again with each checkpoint
     CONSOLE = auto()  # settings, errors, and metric lines that name no step
+    COPY = auto()  # a second record of the steps, which fills the gaps of the first, or stands in for it
 
 
 class LogFormat(Generic[L]):
@@ -59,8 +61,11 @@ class LogFormat(Generic[L]):
     whole_document: ClassVar[bool] = False  # read_step gets all of the text at once
     without_fixed_length: ClassVar[tuple[str, ...]] = ()  # the names under which only a count gives tokens/s
 
-    def __init__(self, path: Path, label: str | None = None, foreign_marks: Sequence[re.Pattern[str]] = ()) -> None:
-        """`foreign_marks` find the step lines of other frameworks that wrote to the same log."""
+    def __init__(
+        self, path: Path, label: str | None = None, foreign_marks: Patterns = (), patterns: Patterns = ()
+    ) -> None:
+        """`foreign_marks` find other frameworks' step lines in the same log. `patterns` are the user's."""
+        self._patterns = patterns
         self._forced_label = label
         self._foreign_marks = foreign_marks
         self.launch: L = self.launch_type(label or self.names[0], path)
@@ -100,11 +105,31 @@ class LogFormat(Generic[L]):
             if not read_step(line):
                 others.append(line)
                 self._read_context(line)
+            if self._patterns:
+                self._read_by_patterns(line)
         for number in lines.overlong:
             self.problem(f"over {limits.LINE_CHARS:,} characters long, and passed over", number)
         if not self._is_displaced:
             self.launch.end_line = lines.first + len(lines.texts)
         return others
+
+    def _read_by_patterns(self, line: str) -> None:
+        for found in matches(self._patterns, line):
+            if not found.is_whole:
+                self.problem("matched a pattern, but had a group that is cut short or is not a number")
+            if found.values:
+                self.add_found(found, line)
+
+    def add_found(self, found: Found, line: str) -> None:
+        """Add what one of the user's patterns found."""
+        launch = self.launch
+        if found.step is None and not launch.steps:
+            self.problem("matched a pattern that has no step group, but came before any step")
+            return
+        step = launch.steps[-1] if found.step is None else found.step
+        launch.pattern_keys.update(found.values)
+        if launch.add_first(found.values, step, loose_clock_in(line)):
+            self.problem("gave a pattern's metric a second value at one step, and the first was kept")
 
     @property
     def _is_displaced(self) -> bool:

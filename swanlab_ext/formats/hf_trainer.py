@@ -1,4 +1,4 @@
-"""The Hugging Face Trainer's `trainer_state.json`, and its console log, which names no steps."""
+"""The Hugging Face Trainer's `trainer_state.json`, and what all of its logs share."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.formats.base import LogFormat, Role
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import LoggedLaunch
-from swanlab_ext.formats.literals import json_numbers, python_literal, whole_number
+from swanlab_ext.formats.literals import json_numbers, whole_number
 from swanlab_ext.formats.scan import CUT
 from swanlab_ext.model import metrics
 from swanlab_ext.model.series import Series
@@ -77,30 +77,6 @@ def derive_from_intervals(run: Derivation[Any]) -> None:
         for key in (metrics.LOSS, "train/ppl"):
             run.drop(key, np.isin(run.get(key).steps, skipped))
         run.notices.append("The Trainer skipped some steps and logged a loss of 0.0 for them, which is left out")
-
-
-class TrainerConsole(LogFormat[LoggedLaunch]):
-    names = ("hf-console",)
-    role = Role.CONSOLE
-    step_mark = None
-    header_mark = re.compile(r"\[(?:INFO|WARNING)\|(?:\w{1,60}\.py:\d+\]|\d{4}-\d\d-\d\d )|\{'loss': ")
-
-    def read_step(self, line: str) -> bool:
-        start = line.find("{'loss': ")
-        row = python_literal(line[start : line.find("}", start) + 1]) if start >= 0 else None
-        if not isinstance(row, dict):
-            return False
-        if "loss" in (numbers := json_numbers(row)):
-            self.launch.loose_rows.append({metrics.trainer_key(name): value for name, value in numbers.items()})
-        self.training_goes_on()
-        return True
-
-    def read_other(self, line: str) -> None:
-        if "world size:" in line and self.launch.training_began:
-            self.relaunch()
-        read_banner(self, line)
-        if "Config {" in line and "Model config" in line and not self.launch.config:
-            self.collect_dump(line, line.rindex("{"))
 
 
 class TrainerState(LogFormat[LoggedLaunch]):

@@ -51,6 +51,7 @@ class LoggedLaunch:
     problem_counts: dict[str, int] = field(default_factory=dict)  # what was wrong with some lines -> how many
     problem_places: dict[str, list[str]] = field(default_factory=dict)  # the first few of those lines
     loose_rows: list[dict[str, float]] = field(default_factory=list)  # metric lines that name no step
+    pattern_keys: set[str] = field(default_factory=set)  # of values that a pattern placed at a step of its own
     changed_from: int = UNCHANGED  # the lowest step that got a value since a reader last reset this
     _new_rows: dict[Keys, tuple["array[int]", "array[float]"]] = field(default_factory=dict)
     _new_extras: dict[str, list[tuple[int, float, float]]] = field(default_factory=dict)
@@ -96,6 +97,13 @@ class LoggedLaunch:
         held.update(renamed)
         for key, value in renamed.items():
             self._new_extras.setdefault(key, []).append((step, value, nan if time is None else time))
+
+    def add_first(self, values: Mapping[str, float], step: int, time: float | None) -> bool:
+        """As `add_extra`, but a key keeps its first value. Returns whether a different one was left out."""
+        held = self._extras.get(step, {})
+        is_repeat = any(held.get(key, value) != value for key, value in values.items() if not isnan(value))
+        self.add_extra({key: value for key, value in values.items() if key not in held}, step, time)
+        return is_repeat
 
     def _count_keys(self, keys: Iterable[str]) -> None:
         self._keys.update(keys)

@@ -2,7 +2,14 @@
 
 import re
 
-SETTINGS_FILES = ("training_args.yaml", "exp-config.yaml", "exp_config.yaml", "exp-config.yml")
+SETTINGS_FILES = (
+    "training_args.yaml",
+    "exp-config.yaml",
+    "exp_config.yaml",
+    "exp-config.yml",
+    "args.json",
+    "sft_args.json",
+)
 SETTINGS_SECTION = "backend_config."  # where such a file keeps the framework's own settings
 DEVICES_PER_NODE_SETTINGS = ("env.NPUS_PER_NODE", "env.GPUS_PER_NODE")
 IMAGE_FILES = ("training_loss.png", "training_eval_loss.png", "training_reward.png")
@@ -25,10 +32,21 @@ FACTS_IN_NAMES = {
     "devices": re.compile(r"[-_]WS([1-9]\d{0,5})(?!\d)"),
     "nodes": re.compile(r"run_log-N?([1-9]\d{0,4})-"),
 }
+EVENT_FILE = re.compile(r".*\btfevents\b.*(?<!\.profile-empty)")
+EVENT_FOLDER = re.compile(
+    r"(?:tensorboard|tb|tf)(?:[-_]?(?:logs?|dir|events))?|runs|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d.*"
+)
+LOG_FILE = re.compile(r".*\.(?:log|out)|.*log\.txt")  # if one of these gives nothing, its owner should hear of it
 # Folders inside a job's own.
 INNER_FOLDER = re.compile(
     r"(?:run_|train_)?logs?|output|scripts|.*msrun_log.*|(?:rank|node|worker|train_parallel)[-_]?\d+"
     r"|checkpoint-\d+|saved_checkpoints",
+    re.IGNORECASE,
+)
+# A job in a folder of such a name is named after the folder above it too.
+GENERIC_FOLDER = re.compile(
+    r"results?|outputs?|out|saves?|runs?|train|exp|ckpts?|checkpoints?|lora|full|sft|files|tensorboard\w*"
+    r"|v\d+-\d{8}-\d{6}|(?:offline-)?run-\d{8}_\d{6}-\w+|wandb|[\d_:T-]+",
     re.IGNORECASE,
 )
 FOLDER_WITHOUT_LOGS = re.compile(r"lora_merged|global_step_?\d+|iter_\d+|kernel_meta\w*|__pycache__|\..+")

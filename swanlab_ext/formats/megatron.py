@@ -195,7 +195,9 @@ class Megatron(LogFormat[MegatronLaunch]):
     @staticmethod
     def derive(run: Derivation[MegatronLaunch]) -> None:
         if elapsed := run.series.pop(_MILLISECONDS, None):
-            run.put(metrics.STEP_TIME, elapsed.with_values(elapsed.values / 1000))
+            run.put(
+                metrics.STEP_TIME, Series.join([elapsed.with_values(elapsed.values / 1000), run.get(metrics.STEP_TIME)])
+            )
         elif mean := run.get(_MEAN_MILLISECONDS):
             run.put(metrics.STEP_TIME, run.per_step(mean.with_values(mean.values * mean.steps / 1000)))
         run.batch_size_as_logged()

@@ -25,6 +25,7 @@ _GLUED_PROCESS = re.compile(_PROCESS)
 _LAUNCHER = re.compile(
     rf"(?:{_PROCESS}"
     r"|\[\d+,\d+\]<std(?:out|err)>:"  # mpirun
+    r"|\[pod/[^\]\s]{1,400}\] "  # kubectl logs --prefix
     r"|\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+) "  # container runtimes
     r"| {0,6}\d{1,6}: "  # srun
     r"){0,4}"

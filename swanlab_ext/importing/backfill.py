@@ -20,7 +20,8 @@ from swanlab_ext.importing.outcome import UP_TO_DATE, BackfillResult, RunOutcome
 from swanlab_ext.importing.plan import ImportPlan, choose_mode, make_placement, make_plan
 from swanlab_ext.reading.discover import Job, find_jobs
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.paths import Paths, as_paths, copy_of, why_no_run
+from swanlab_ext.reading.paths import Paths, as_paths, as_patterns, check_patterns_match, copy_of, why_no_run
+from swanlab_ext.reading.scratch import Scratch
 from swanlab_ext.reading.split import split_job
 from swanlab_ext.store.schema import record_class
 from swanlab_ext.store.server.upload import Uploader
@@ -48,12 +49,13 @@ def backfill_runs(
     seq_length: int | None = None,
     global_batch_size: int | None = None,
     tz: str | None = None,
+    patterns: Iterable[str] = (),
 ) -> BackfillResult:
     """Replay training logs as SwanLab experiments. The arguments are the flags of `swanlab-ext backfill`.
 
     Raises `SwanLabExtError` if no run is found. A run that fails does not stop the others: check the result's `ok`.
     """
-    read = ReadOptions(format, devices, seq_length, global_batch_size, tz, console)
+    read = ReadOptions(format, devices, seq_length, global_batch_size, tz, console, as_patterns(patterns))
     mode = choose_mode(mode)
     plan = make_plan(read, make_placement(project, workspace, group, tags), mode, log_dir, name, max_points, dry_run)
     paths = as_paths(path)
@@ -69,13 +71,15 @@ def run_backfill(
     if jobs < 1 or not timeout > 0:
         raise UsageError("--jobs and --timeout must be positive.")
     progress = progress or (lambda *_: None)
-    found, passed_over = find_jobs(paths)
-    result = BackfillResult(mode, str(plan.log_dir), passed_over=passed_over)
-    # Made first, so that a missing key shows before an hour of reading.
-    uploader = Uploader(timeout) if mode == "online" and found and not plan.dry_run else None
-    for runs, passed in _import_all(found, plan, jobs, progress):
-        result.runs += runs
-        result.passed_over += passed
+    with Scratch() as scratch:
+        found, passed_over = find_jobs(paths, scratch)
+        check_patterns_match(found, plan.read)
+        result = BackfillResult(mode, str(plan.log_dir), passed_over=passed_over)
+        # Made first, so that a missing key shows before an hour of reading.
+        uploader = Uploader(timeout) if mode == "online" and found and not plan.dry_run else None
+        for runs, passed in _import_all(found, plan, jobs, progress):
+            result.runs += runs
+            result.passed_over += passed
     _set_copies_aside(result)
     if uploader:
         _upload_all([run for run in result.runs if run.run_dir], uploader, progress)

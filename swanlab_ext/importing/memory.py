@@ -21,8 +21,9 @@ class Memory:
 
     def __init__(self, log_dir: LogDir, job: Job, flags: str) -> None:
         self._log_dir = log_dir
-        self._file = log_dir.own / "inputs" / f"{_digest([str(file) for file in job.files])}.json"
-        self._stamp = _digest([__version__, flags, [s.named for s in job.sources], *map(_stamp_of, job.files)])
+        self._file = log_dir.own / "inputs" / f"{_digest(list(map(job.shown, job.files)))}.json"
+        stamps = [job.origin.stamp] if job.origin and job.origin.stamp else map(_stamp_of, job.files)
+        self._stamp = _digest([__version__, flags, [source.named for source in job.sources], *stamps])
 
     def recall(self) -> Results | None:
         entry = state_files.load(self._file)

@@ -1,5 +1,6 @@
 """The files beside a job's logs: its settings and its plots."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -55,11 +56,12 @@ class Attachments:
     def _read_settings(self, path: Path) -> None:
         try:
             text = whole_text(path, limits.CONFIG_CHARS)
-            _check_size(text)
-            loaded = plain(yaml.load(text, _Loader))
+            if path.suffix != ".json":
+                _check_size(text)
+            loaded = plain(json.loads(text) if path.suffix == ".json" else yaml.load(text, _Loader))
             if not isinstance(loaded, dict):
                 raise SwanLabExtError("it holds no mapping of settings")
-        except (ValueError, SwanLabExtError, yaml.YAMLError) as error:
+        except (ValueError, RecursionError, SwanLabExtError, yaml.YAMLError) as error:
             mark = getattr(error, "problem_mark", None)  # YAML's own message quotes the line, which may be a secret
             cause = f"line {mark.line + 1} is not valid YAML" if mark else str(error).partition("\n")[0]
             reason = f"{cause}; its settings were left out, so mend it or give the flags"

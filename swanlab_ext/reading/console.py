@@ -51,7 +51,7 @@ class RunConsole:
         """`first` and `end` count the lines of all launches."""
         lines, before = [], 0
         for seen, derived in self._consoles:
-            logged, times = seen.logged, derived.rows.series.times
+            logged, times = seen.logged, derived.rows.series.since(derived.launch.logged.steps[0]).times
             shift = logged.first_line - before
             for index, text in seen.text.lines_again(
                 max(first, before) + shift, min(end, before + _length(seen)) + shift

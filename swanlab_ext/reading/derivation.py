@@ -55,8 +55,11 @@ class DerivedLaunch:
         logged, run = self.launch.logged, self._derive(0)
         steps = np.array(logged.steps)
         began = next((seen.logged.started for seen in self.launch.everyone[::-1] if seen.logged.started), None)
+        true = Series.join(clock() for clock in self.launch.clocks)
         if logged.has_clock:
             times = to_utc(with_gaps_filled(steps, np.array(logged.times)), self._zone)
+        elif len(true):
+            times = np.interp(steps, true.steps, true.times)
         elif began is not None:
             times, self.clock = to_utc(np.array([began]), self._zone)[0] + elapsed_seconds(steps, run), "estimated"
         else:
@@ -64,12 +67,15 @@ class DerivedLaunch:
             times, self.clock = max(ended_by - elapsed[-1], 0) + elapsed, "file"
         self.facts, self.missing = run.facts, run.missing
         self.notices += run.notices + self._contradictions(run)
-        self.rows.replace_from(0, Series(steps, times, times))
+        beyond = true.take((true.steps < steps[0]) | (true.steps > steps[-1]))
+        self.rows.replace_from(0, Series.join([Series(steps, times, times), beyond]))
         return with_times(run.series, self.rows.series, self._zone)
 
     def latest(self) -> tuple[int, dict[str, Series]] | None:
         """A step, and the series from it on, which hold all that has changed. None if that takes `whole`."""
         logged, rows = self.launch.logged, self.rows.series
+        if self.launch.clocks:
+            return None
         changed = min(self.launch.changed_from, int(rows.steps[-1]))
         if not logged.has_clock and self._last_timed_step is not None:
             changed = min(changed, self._last_timed_step)  # a duration also times the rows before it

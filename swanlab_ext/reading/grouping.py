@@ -6,7 +6,9 @@ from contextlib import suppress
 
 from swanlab_ext.formats import FORMATS, Format, with_steps_in
 from swanlab_ext.formats.base import Role
+from swanlab_ext.formats.own_lines import OwnLines
 from swanlab_ext.reading.companions import absorb_consoles, absorb_snapshot, newest_snapshots
+from swanlab_ext.reading.fills import absorb_record, absorb_stepless, fill_from
 from swanlab_ext.reading.launch import Launch
 from swanlab_ext.reading.ranks import join_ranks, same_launch
 from swanlab_ext.reading.restarts import join_restarts
@@ -49,6 +51,8 @@ def group_into_runs(seen: list[SourceLaunch]) -> tuple[list[list[Launch]], list[
     runs: list[list[Launch]] = []
     with_companions: list[list[Launch]] = []
     strays: list[SourceLaunch] = []
+    extras = [own for own in seen if _is_extra(own, seen)]
+    seen = [own for own in seen if own not in extras]
     for format in (format for format in FORMATS if format.role is Role.STEPS):
         launches, without_steps = join_ranks([own for own in seen if own.format is format])
         (with_companions if format.has_companions else runs).extend(join_restarts(launches))
@@ -57,5 +61,25 @@ def group_into_runs(seen: list[SourceLaunch]) -> tuple[list[list[Launch]], list[
     newest, copies = newest_snapshots([own for own in snapshots if own.logged.steps])
     with_companions += [[Launch([own])] for own in newest if not absorb_snapshot(with_companions, own)]
     strays += [own for own in snapshots if not own.logged.steps] + copies
-    strays += absorb_consoles(with_companions, [own for own in seen if own.format.role is Role.CONSOLE])
-    return runs + with_companions, strays
+    consoles = absorb_consoles(with_companions, [own for own in seen if own.format.role is Role.CONSOLE])
+    for launches in (launches for launches in with_companions if launches[0].main.format.role is Role.SNAPSHOT):
+        # A console goes on after the last checkpoint.
+        with_steps = [own for own in launches[0].headers if own.format.role is Role.CONSOLE and own.logged.steps]
+        for record in join_restarts([Launch([own]) for own in with_steps]):
+            fill_from(launches, record)
+    runs += with_companions
+    for others in (consoles, [own for own in seen if own.format.role is Role.COPY]):
+        launches = join_ranks([own for own in others if own.logged.steps])[0]
+        stepless = [own for own in others if not own.logged.steps]
+        strays += stepless if others is consoles else absorb_stepless(launches, stepless)
+        runs += [record for record in join_restarts(launches) if not absorb_record(runs, record)]
+    for own in extras:
+        owners = [launch for run in runs for launch in run if launch.main.source.launch_name == own.source.launch_name]
+        (owners[-1].headers if owners else strays).append(own)
+    return runs, strays
+
+
+def _is_extra(own: SourceLaunch, seen: list[SourceLaunch]) -> bool:
+    """Whether it is a rank that prints only the team's own lines, while another prints the framework's steps."""
+    others = (other for other in seen if other.format is not OwnLines and other.logged.steps)
+    return own.format is OwnLines and any(other.source.launch_name == own.source.launch_name for other in others)

@@ -3,14 +3,14 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from swanlab_ext.analysis.failure import headline
 from swanlab_ext.formats.launch import UNCHANGED
 from swanlab_ext.model.facts import contradict, facts_in
-from swanlab_ext.model.failure import FailedJob
+from swanlab_ext.model.failure import FailedJob, Failure
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.attachments import Attachments
 from swanlab_ext.reading.builder import RunBuilder
@@ -21,6 +21,7 @@ from swanlab_ext.reading.hardware import attach_hardware
 from swanlab_ext.reading.launch import Launch
 from swanlab_ext.reading.names import make_names_unique, name_of
 from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.scratch import Origin
 from swanlab_ext.reading.source import Source, natural
 from swanlab_ext.reading.source_reader import SourceLaunch, SourceReader
 from swanlab_ext.reading.source_text import OnRead
@@ -59,11 +60,14 @@ class JobReader:
         """
         try:
             self._take_new_bytes(final)
-            return self._runs()
+            reading = self._runs()
         except Exception as error:  # one bad job must not stop a year of others
             self._outline = None
             reason = f"it could not be read ({type(error).__name__}: {redact_text(str(error))})"
-            return Reading(passed_over=[PassedOver(self.job.folder, reason, serious=True, failure=True)])
+            reading = Reading(passed_over=[PassedOver(self.job.folder, reason, serious=True, failure=True)])
+        if self.job.origin:
+            _show_origin(reading, self.job.origin)
+        return reading
 
     def add_facts(self, run: Run, facts: dict[str, Any]) -> None:
         """Derive one of the last reading's runs again, with facts from a beginning that its logs have lost."""
@@ -197,3 +201,23 @@ class JobReader:
             reading.passed_over.append(PassedOver(self.job.folder, self._endings.notice, serious=True))
         reading.passed_over += [why_unused(s, strays[path], self._readers.get(path)) for path, s in unused.items()]
         reading.passed_over += self._endings.problems
+
+
+def _show_origin(reading: Reading, origin: Origin) -> None:
+    """Name the places in the archive, and not their temporary copies."""
+
+    def shown(failure: Failure) -> Failure:
+        return replace(failure, file=failure.file and origin.shown(failure.file))
+
+    for run in reading.runs:
+        run.files = [Path(origin.shown(file)) for file in run.files]
+        run.sources, run.error = list(map(origin.shown, run.sources)), origin.shown(run.error)
+        run.notices = list(map(origin.shown, run.notices))
+        if run.failure:
+            run.failure = shown(run.failure)
+            run.config.update(run.failure.as_config())
+    reading.failed_jobs = [replace(job, failure=shown(job.failure)) for job in reading.failed_jobs]
+    reading.passed_over = [
+        replace(entry, path=Path(origin.shown(entry.path)), reason=origin.shown(entry.reason))
+        for entry in reading.passed_over
+    ]

@@ -3,6 +3,7 @@
 import hashlib
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
@@ -35,6 +36,7 @@ class Launch:
     copies: list[SourceLaunch]  # these have its steps
     headers: list[SourceLaunch] = field(default_factory=list)  # these have only settings, markers or an error
     supplements: list[Supplement] = field(default_factory=list)
+    clocks: list[Callable[[], Series]] = field(default_factory=list)  # the steps of other records, with times in UTC
 
     @cached_property
     def main(self) -> SourceLaunch:
@@ -127,6 +129,9 @@ class Launch:
         for supplement in self.supplements:
             for key, points in supplement.series_since(step).items():
                 series[key] = Series.join([series[key], points]) if key in series else points
+        for other in (seen.logged for seen in self.everyone if seen.logged.pattern_keys and seen is not self.main):
+            for key in other.pattern_keys & other.series.keys():
+                series.setdefault(key, other.series[key].since(step))
         for header in self.headers:  # the first rank reports the saves
             if saves := header.logged.series.get(metrics.CHECKPOINT):
                 series.setdefault(metrics.CHECKPOINT, saves.since(step))

@@ -11,7 +11,7 @@ from swanlab_ext.reading.source import Source
 def name_of(job: Job, run: Run, source: Source, alone: bool) -> str:
     """`source` has the run's first steps. `alone`: the job has no other run."""
     alone = alone and not job.shares_folder
-    if alone and not source.named:
+    if alone and (not source.named or source.is_event_file):
         return job.name
     if source.title or alone:
         return source.title or job.name

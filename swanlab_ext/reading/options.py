@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from swanlab_ext.errors import UsageError
 from swanlab_ext.formats import BY_NAME
+from swanlab_ext.formats.patterns import compiled
 from swanlab_ext.model.facts import FLAGS
 
 _OFFSET = re.compile(r"(?:UTC|GMT)?([-+])(\d{1,2})(?::?([0-5]\d))?")
@@ -21,6 +22,7 @@ class ReadOptions:
     global_batch_size: int | None = None
     tz: str | None = None
     console: bool = True
+    patterns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in BY_NAME:
@@ -29,6 +31,7 @@ class ReadOptions:
             if not isinstance(value, int) or value < 1:
                 raise UsageError(f"{name} must be a positive whole number, not {value!r}.")
         self.zone()
+        compiled(self.patterns)
 
     @property
     def facts(self) -> dict[str, int]:

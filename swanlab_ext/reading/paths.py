@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from warnings import warn
 
-from swanlab_ext.errors import SwanLabExtError
+from swanlab_ext.errors import SwanLabExtError, UsageError
+from swanlab_ext.formats.patterns import compiled
 from swanlab_ext.model.history import History, HistoryIndex, Lineage, Relation, relate
 from swanlab_ext.model.notices import by_kind, count
 from swanlab_ext.model.run import Run
-from swanlab_ext.reading.discover import PassedOver, find_jobs
+from swanlab_ext.reading.discover import Job, PassedOver, find_jobs
 from swanlab_ext.reading.job import JobReader, Reading
 from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.source_text import OnRead
+from swanlab_ext.reading.scratch import Scratch
+from swanlab_ext.reading.source_text import OnRead, ReadAgain, SourceText
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -27,13 +30,16 @@ def read_runs(
     global_batch_size: int | None = None,
     tz: str | None = None,
     console: bool = True,
+    patterns: Iterable[str] = (),
 ) -> list[Run]:
     """Parse the training logs in one or several files or folders. Nothing is written.
 
     Raises `SwanLabExtError` if they hold no run. Where only some files can't be used, each gives a warning.
     """
     paths = as_paths(path)
-    reading = read_paths(paths, ReadOptions(format, devices, seq_length, global_batch_size, tz, console))
+    reading = read_paths(
+        paths, ReadOptions(format, devices, seq_length, global_batch_size, tz, console, as_patterns(patterns))
+    )
     if not reading.runs:
         raise SwanLabExtError(why_no_run(paths, reading.passed_over))
     for message, _ in warnings_of(reading.passed_over):
@@ -43,6 +49,24 @@ def read_runs(
 
 def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+
+
+def as_patterns(patterns: Iterable[str]) -> tuple[str, ...]:
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
+def check_patterns_match(jobs: list[Job], options: ReadOptions) -> None:
+    """Before anything is stored. This reads only until each pattern has matched once."""
+    unmatched = list(compiled(options.patterns))
+    for source in (source for job in jobs for source in job.sources if not source.is_event_file):
+        with suppress(OSError, SwanLabExtError, ReadAgain):  # reading it will say what is wrong
+            for lines in SourceText(source).new_lines(final=True) if unmatched else ():
+                if not (unmatched := [pattern for pattern in unmatched if not any(map(pattern.search, lines.texts))]):
+                    break
+    if unmatched and jobs:
+        raise UsageError(
+            f"The pattern '{unmatched[0].pattern}' matches no line of the logs. Try it on one of their lines."
+        )
 
 
 def warnings_of(passed_over: Iterable[PassedOver]) -> list[tuple[str, bool]]:
@@ -65,15 +89,17 @@ def why_no_run(paths: list[Path], passed_over: list[PassedOver]) -> str:
 
 
 def read_paths(paths: list[Path], options: ReadOptions, on_read: OnRead = None) -> Reading:
-    jobs, passed_over = find_jobs(paths)
-    reading = Reading(passed_over=passed_over)
-    distinct = _DistinctRuns(reading.passed_over)
-    for job in jobs:
-        own = JobReader(job, options, on_read).read()
-        reading.passed_over += own.passed_over
-        reading.failed_jobs += own.failed_jobs
-        for run in own.runs:
-            distinct.add(run, job.folder)
+    with Scratch() as scratch:
+        jobs, passed_over = find_jobs(paths, scratch)
+        check_patterns_match(jobs, options)
+        reading = Reading(passed_over=passed_over)
+        distinct = _DistinctRuns(reading.passed_over)
+        for job in jobs:
+            own = JobReader(job, options, on_read).read()
+            reading.passed_over += own.passed_over
+            reading.failed_jobs += own.failed_jobs
+            for run in own.runs:
+                distinct.add(run, job.folder)
     reading.runs = [run for run, _, _ in distinct.known.values()]
     make_names_unique(reading.runs)
     return reading

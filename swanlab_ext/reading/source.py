@@ -25,6 +25,8 @@ def job_folder(path: Path) -> Path:
     folder = path.parent
     if layouts.TRACKER_RUN.fullmatch(folder.parent.name):
         return folder.parent
+    while layouts.EVENT_FILE.fullmatch(path.name) and layouts.EVENT_FOLDER.fullmatch(folder.name):
+        folder = folder.parent
     if re.fullmatch(r"rank_\d+", folder.name) and folder.parent.name.startswith("log"):
         folder = folder.parent.parent
     while plog.FILE_NAME.fullmatch(path.name) and any(
@@ -61,8 +63,14 @@ class Source:
 
     @cached_property
     def _rank(self) -> re.Match[str] | None:
+        if self.is_event_file:  # its name has a host's in it, such as node3
+            return None
         text = self.path.as_posix()
         return layouts.PROCESS_LOG.search(text) or layouts.NODE_LOG.search(text) or _MAYBE_RANK.search(text)
+
+    @cached_property
+    def is_event_file(self) -> bool:
+        return bool(layouts.EVENT_FILE.fullmatch(self.path.name))
 
     @property
     def rank(self) -> int | None:
@@ -103,7 +111,7 @@ class Source:
     @cached_property
     def run_name(self) -> str:
         """Without time stamps as well: what the sources of all launches of one run share."""
-        return _TIME_STAMP.sub("*", self.launch_name)
+        return _TIME_STAMP.sub("*", str(self.path.parent) if self.is_event_file else self.launch_name)
 
     @property
     def facts(self) -> dict[str, int]:
@@ -113,5 +121,8 @@ class Source:
     @property
     def title(self) -> str | None:
         """The file's name, if that says anything about the job."""
+        if self.is_event_file:
+            folder = self.path.parent.name
+            return None if layouts.EVENT_FOLDER.fullmatch(folder) else encodable(folder)
         stem = self.path.stem
         return None if layouts.GENERIC_STEM.fullmatch(stem) else encodable(stem)

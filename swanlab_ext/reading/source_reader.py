@@ -1,16 +1,19 @@
 """Recognise what a source holds, and parse it as far as it has been written."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError, SwanLabExtError
 from swanlab_ext.formats import BY_NAME, FORMATS, Format, npu_smi, with_header_in, with_steps_in
-from swanlab_ext.formats.base import Lines, LogFormat
+from swanlab_ext.formats.base import Lines, LogFormat, Role
 from swanlab_ext.formats.evidence import EvidenceWatch
 from swanlab_ext.formats.launch import LoggedLaunch
+from swanlab_ext.formats.own_lines import OwnLines
+from swanlab_ext.formats.patterns import STEP, compiled, matches
+from swanlab_ext.formats.tensorboard import TensorBoard
 from swanlab_ext.model.failure import Testimony
 from swanlab_ext.reading.discover import PassedOver
 from swanlab_ext.reading.hardware import HardwareLog
@@ -48,6 +51,9 @@ class SourceReader:
         self._among = [BY_NAME[options.format]] if options.format else list(FORMATS)
         # The formats whose steps were seen. Until there is one, a header suggests how to read the source.
         self._formats: list[Format] = self._among[:] if options.format and source.named else []
+        if source.is_event_file:
+            self._formats = [TensorBoard]
+        self._patterns = compiled(options.patterns)
         self._suggested: Format | None = None
         self._parsers: list[LogFormat[Any]] = []
         self._unrecognised_chars = 0
@@ -99,6 +105,8 @@ class SourceReader:
             self._fail(f"it cannot be read ({cause}); check the disk and the permissions, and try again")
         except SwanLabExtError as error:
             self._fail(str(error))
+            if self.source.is_event_file and self.problem:  # a text log beside it may tell all
+                self.problem = replace(self.problem, failure=self.source.named)
             # A document may be half written. A log that is past a limit stays so.
             self._parsers, self._is_refused = [], not any(format.whole_document for format in self._formats)
         for parser in self._parsers if grew or final else ():
@@ -111,6 +119,9 @@ class SourceReader:
     def _parse_blocks(self, final: bool) -> Iterator[None]:
         while True:
             try:
+                if self.source.is_event_file:
+                    yield from self._parse_events()
+                    return
                 if self._formats and self._formats[0].whole_document:
                     yield from self._parse_document()
                     return
@@ -132,13 +143,28 @@ class SourceReader:
             self.text.skip()
             yield
 
+    def _parse_events(self) -> Iterator[None]:
+        if self.text.has_changed():
+            path, parser = self.source.parts[-1], self._parsers[0]
+            assert isinstance(parser, TensorBoard)
+            before = parser.bytes_read
+            if path.stat().st_size < before:
+                raise ReadAgain
+            parser.read_file(path)
+            self.text.skip()
+            if self._on_read:
+                self._on_read(parser.bytes_read - before)
+            yield
+
     def _start_parsers(self) -> None:
         formats = self._formats or ([self._suggested] if self._suggested else [])
         self._parsers, self._unrecognised_chars = [], 0
         self._watch = EvidenceWatch(Testimony())  # for as long as there is no parser
         for format in formats:
             foreign = [other.step_mark for other in formats if other is not format and other.step_mark]
-            self._parsers.append(format(self.source.parts[0], self._options.format, foreign))
+            patterns = () if self._parsers or format.whole_document else self._patterns
+            label = self._options.format if self._options.format in format.names else None
+            self._parsers.append(format(self.source.parts[0], label, foreign, patterns))
         if self.hardware:
             self.hardware = None if formats else HardwareLog(self.source, self._options.zone())
 
@@ -177,13 +203,21 @@ class SourceReader:
         if self._formats:
             return False
         better = self._among[: self._among.index(self._suggested)] if self._suggested else self._among
-        if headed := with_header_in(text, better):
+        headed = with_header_in(text, better)
+        if headed and not (headed[0].role is Role.CONSOLE and self._has_own_steps(text)):
             self._suggested = headed[0]
+            return True
+        if OwnLines in better and self._has_own_steps(text):
+            self._suggested = OwnLines
             return True
         if not self._suggested and not self.hardware and npu_smi.MARK.search(text):
             self.hardware = HardwareLog(self.source, self._options.zone())
             return True
         return False
+
+    def _has_own_steps(self, text: str) -> bool:
+        with_step = [pattern for pattern in self._patterns if STEP in pattern.groupindex]
+        return bool(with_step) and any(any(matches(with_step, line)) for line in text.split("\n"))
 
 
 def _is_aside(launch: SourceLaunch, all_in_source: list[SourceLaunch]) -> bool:

@@ -19,7 +19,8 @@ def split_job(job: Job, options: ReadOptions) -> list[Job]:
         len(job.sources) < 2
         or job.attachments
         or job.device_logs
-        or any(source.rank_is_certain for source in job.sources)
+        or options.patterns
+        or any(source.rank_is_certain or source.is_event_file for source in job.sources)
     ):
         return [job]
     groups: dict[str, list[Source]] = defaultdict(list)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from swanlab_ext.formats import layouts
 from swanlab_ext.model import metrics
 from swanlab_ext.reading.discover import PassedOver
 from swanlab_ext.reading.source import Source
@@ -11,17 +12,22 @@ from swanlab_ext.reading.source_reader import SourceLaunch, SourceReader
 def why_unused(source: Source, strays: list[SourceLaunch], reader: SourceReader | None) -> PassedOver:
     """`strays` are the launches that were found in it."""
     entry = PassedOver(source.path, "", serious=source.named, failure=source.named)
+    if source.is_event_file and reader and reader.logged:
+        damage = "".join(f" ({notice})" for notice in reader.logged[-1].notices)
+        reason = f"it holds no training loss or reward under a known tag{damage}"
+        return replace(entry, reason=reason, serious=source.named or bool(damage or reader.logged[-1].series))
     if reader and reader.text.is_empty:
         return replace(entry, reason="it is empty; check that the job wrote its output there")
     if not strays and reader and reader.text.may_be_binary:
         return replace(entry, reason="it is a binary file, or text that is not in UTF-8, UTF-16 or GBK")
     if not strays:
-        return replace(entry, reason="it has no training step in a known format (docs/formats.md lists them)")
+        reason = "it has no training step in a known format. For lines of your own, give --pattern"
+        return replace(entry, reason=reason, serious=source.named or bool(layouts.LOG_FILE.fullmatch(source.path.name)))
     logged = strays[-1].logged
     if logged.steps:
         return PassedOver(source.path, "a later copy holds the same history")
     if logged.loose_rows:
-        reason = "its metric lines name no step; give the folder that has the Trainer's other files"
+        reason = "no progress bar or header tells the steps of its metric lines. Add the job's trainer_state.json"
     elif logged.problem_counts:
         what, places = next(iter(logged.problem_places.items()))
         reason = f"it has no readable training step, only lines that {what.replace('cut short', 'were cut short')}"

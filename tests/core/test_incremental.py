@@ -22,6 +22,7 @@ from swanlab_ext.reading import source_text
 from swanlab_ext.reading.discover import find_jobs
 from swanlab_ext.reading.job import JobReader
 from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.scratch import Scratch
 
 FOLDERS = [folder for folder in sorted(FIXTURES.iterdir()) if folder.is_dir() and folder.name != "__pycache__"]
 FOLDERS += [folder for folder in sorted(CASES.glob("[dr]*/*")) if not folder.name.startswith(("dry-run", "wandb"))]
@@ -44,7 +45,7 @@ class Follower:
         self.reader, self.bytes_read = None, 0
 
     def read(self, final=False):
-        jobs, _ = find_jobs([Path("job")])
+        jobs, _ = find_jobs([Path("job")], Scratch())
         if not jobs:
             return []
         self.reader = self.reader or JobReader(jobs[0], ReadOptions(tz="UTC"), self.count)

@@ -18,9 +18,7 @@ def test_generation_uses_the_chat_template_and_leaves_training_alone(kit, warned
     plain = kit.trainer(model=kit.model(attention_dropout=0.2), num_train_epochs=2).train().training_loss
     model, tokenizer, seen = kit.model(attention_dropout=0.2), kit.example.tiny_tokenizer(), []
     template = "<{{ messages[0]['content'] }}>"
-    tokenizer.init_chat_template(template) if kit.name == "paddlenlp" else setattr(
-        tokenizer, "chat_template", template
-    )
+    tokenizer.init_chat_template(template) if kit.name == "paddlenlp" else setattr(tokenizer, "chat_template", template)
     generate = model.generate
 
     def watched(**inputs):

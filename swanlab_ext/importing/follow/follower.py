@@ -14,6 +14,7 @@ from swanlab_ext.importing.importer import Importer
 from swanlab_ext.importing.plan import ImportPlan
 from swanlab_ext.model.notices import count, kind_of
 from swanlab_ext.reading.discover import PassedOver, find_jobs
+from swanlab_ext.reading.scratch import Scratch
 from swanlab_ext.redact import redact_text
 from swanlab_ext.store.server.background import BackgroundUploader
 from swanlab_ext.store.server.transfer import Destination
@@ -49,6 +50,7 @@ class Follower:
         quiet_s = options.quiet_s or min(max(3 * options.interval, 2), _LONGEST_QUIET_S - options.interval)
         self._timing = Timing(quiet_s, options.stall_after)
         self._jobs: dict[Path, FollowedJob] = {}
+        self._scratch = Scratch()
         self._warned: set[str] = set()
         self._is_first_poll = options.pipe_name is None
         self._notifiers = [Notifier(url, warn) for url in options.notify]
@@ -82,14 +84,14 @@ class Follower:
         return is_stored and (all_finished or not self._options.until_done)
 
     def poll(self, is_over: bool = False) -> None:
-        jobs, passed_over = find_jobs(self._paths)
+        jobs, passed_over = find_jobs(self._paths, self._scratch)
         self._warn_of([entry for entry in passed_over if entry.failure])
         for job in jobs:
             if job.folder not in self._jobs:
                 self._jobs[job.folder] = FollowedJob(self._importer, self._timing, self._on_stored, self._is_first_poll)
             followed = self._jobs[job.folder]
             try:
-                self._raise(followed.poll(replace(job, alias=self._options.pipe_name), is_over))
+                self._raise(followed.poll(replace(job, alias=self._options.pipe_name), is_over or bool(job.origin)))
             except Exception as error:  # one job's trouble must not end the others' following
                 self._warn_once(f"{job.folder} cannot be followed ({type(error).__name__}: {redact_text(str(error))}).")
             self._warn_of(followed.passed_over)
@@ -105,6 +107,7 @@ class Follower:
 
     def finish(self, seconds: float | None) -> bool:
         """Wait for what is still being sent. Returns whether every run is stored, and has arrived."""
+        self._scratch.close()
         unsent = self._uploader.finish(seconds) if self._uploader else []
         if unsent:
             folder = self._importer.plan.log_dir

@@ -60,7 +60,7 @@ class FollowedJob:
             has_changed
             or any(run.is_retry_due for run in self.runs)
             or any(e.failure for e in self.passed_over)
-            or (is_over and self._reader)
+            or (is_over and self._reader and not job.origin)
         ):
             self._read(job, is_over)
         alerts = self._end_runs(job, is_over) + self._failed_jobs(job, is_over)

@@ -1,0 +1,63 @@
+"""The records of a TensorBoard event file, as TensorBoard's own protobuf classes. TensorFlow is not needed."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from swanlab_ext import limits
+from swanlab_ext.errors import SwanLabExtError
+
+_HEAD, _CHECK = struct.Struct("<QI"), struct.Struct("<I")  # a record is: length, check, bytes, check
+_BLOCK_BYTES = limits.MIB
+_MASK = 0xA282EAD8
+
+
+class EventFile:
+    def __init__(self) -> None:
+        try:
+            from google_crc32c import value as crc32c
+            from tensorboard.compat.proto.event_pb2 import Event
+        except ImportError:
+            raise SwanLabExtError("reading TensorBoard's files needs: pip install 'swanlab-ext[tensorboard]'") from None
+        self._crc32c, self._parse = crc32c, Event.FromString
+        self.offset = 0
+        self.is_damaged = self.is_cut = False
+
+    def _check(self, data: bytes) -> int:
+        crc = self._crc32c(data)
+        return ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF
+
+    def new_events(self, path: Path) -> Iterator[Any]:
+        """From where the last call stopped, up to a record that is incomplete or damaged."""
+        with path.open("rb") as file:
+            file.seek(self.offset)
+            data = b""
+            while not self.is_damaged and (more := file.read(max(_BLOCK_BYTES, len(data)))):
+                data, start = data + more, 0
+                while len(data) - start >= _HEAD.size:
+                    size, check = _HEAD.unpack_from(data, start)
+                    end = start + _HEAD.size + size
+                    if end + _CHECK.size > len(data):
+                        self.is_damaged = check != self._check(data[start : start + 8])
+                        break
+                    record = data[start + _HEAD.size : end]
+                    if not record or self._check(record) != _CHECK.unpack_from(data, end)[0]:
+                        self.is_damaged = True
+                        break
+                    start = end + _CHECK.size
+                    yield self._parse(record)
+                data, self.offset = data[start:], self.offset + start
+            self.is_cut = bool(data)
+
+
+def number_in(tensor: Any) -> float | None:
+    """Newer writers store a scalar as a tensor without dimensions."""
+    if tensor.tensor_shape.dim:
+        return None
+    for values in (tensor.float_val, tensor.double_val, tensor.int64_val, tensor.int_val):
+        if values:
+            return float(values[0])
+    code = {1: "<f", 2: "<d"}.get(tensor.dtype)
+    is_packed = code and len(tensor.tensor_content) == struct.calcsize(code)
+    return struct.unpack(code, tensor.tensor_content)[0] if code and is_packed else None
