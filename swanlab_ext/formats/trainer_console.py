@@ -19,6 +19,7 @@ _BAR = re.compile(r"\d%\|[^|]{0,400}\| ?(\d{1,14})/(\d{1,14}) \[(?:(\d{1,5}):)?(
 _OTHER_ROW = re.compile(r"\{'(?:eval_\w{1,200}|train_runtime)': ")
 _SIZES = re.compile(r"Num (examples|Epochs) = ([\d,]{1,20})(?![\d,\0])")
 _STATED_STEP = re.compile(r"(\d{1,14})/(\d{1,14})")  # ms-swift's
+_FAST_STEPS_A_SECOND = 3
 _ELAPSED = "perf/elapsed_time_s"
 
 
@@ -34,7 +35,7 @@ class _Row:
     values: dict[str, float]
     clock: float | None
     bar_before: _Bar | None  # one that has been drawn since the last row
-    follows_wiped_bar: bool  # tqdm then draws the bar again, and only that drawing is sure to be up to date
+    follows_wiped_bar: bool  # tqdm then draws the bar again
 
 
 class _Progress:
@@ -122,10 +123,11 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
         for step, total, hours, minutes, seconds in _BAR.findall(text):
             bar = _Bar(int(step), int(total), (int(hours or 0) * 60 + int(minutes)) * 60 + int(seconds))
             progress = self._progress
-            if progress.has_bars and progress.waiting:
-                self._by_bar(bar)
-            else:
-                progress.new_bar = bar
+            own = _bar_of(progress.waiting[0], bar) if progress.has_bars and progress.waiting else None
+            if own:
+                self._by_bar(own)
+            if own is not bar:
+                self._progress.new_bar = bar
             if bar.total == self.launch.facts.get("total_steps"):
                 self._progress.training_step = bar.step
 
@@ -211,6 +213,14 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
         run.elapsed = run.get(_ELAPSED)
         run.alias(metrics.EVAL_TIME, "eval/runtime")
         run.samples_from_batch()
+
+
+def _bar_of(row: _Row, after: _Bar) -> _Bar:
+    """tqdm draws at most ten times a second, so with fast steps the bar before a row may be out of date."""
+    before = row.bar_before
+    if before is None or before.step == after.step or before.seconds == after.seconds:
+        return after
+    return after if after.step > _FAST_STEPS_A_SECOND * after.seconds else before
 
 
 def _is_same_row(one: dict[str, float], other: dict[str, float]) -> bool:

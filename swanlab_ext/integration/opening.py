@@ -44,7 +44,11 @@ def open_disabled_run() -> LiveRun:
 
 def _init(arguments: dict[str, Any]) -> LiveRun:
     with _own_random_stream(), without_project_variable():
-        return LiveRun.open(arguments, capture_console=repairs.mask_console(PROCESS.mask))
+        try:
+            return LiveRun.open(arguments, capture_console=repairs.mask_console(PROCESS.mask))
+        except Exception:
+            repairs.clear_failed_opening()
+            raise
 
 
 @contextmanager

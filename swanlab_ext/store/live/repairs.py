@@ -89,6 +89,14 @@ def _masking(read: Callable[[], str | None], mask: Mask) -> Callable[[], str | N
     return masked
 
 
+def clear_failed_opening() -> None:
+    """After an `init` that failed, 0.7 refuses to open any run, even an offline one."""
+    if IS_07:
+        with suppress(*_NOT_FOUND):
+            _find("swanlab.data.porter", "DataPorter._reset").DataPorter._reset()
+            _find("swanlab.data.store", "reset_run_store").reset_run_store()
+
+
 def set_config(run: LiveRun, config: dict[str, Any]) -> None:
     """As `run.config.update`, which from 0.8 on would store None as `{}`."""
     held = run.config
