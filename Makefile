@@ -1,7 +1,7 @@
 PYTHON ?= python3
 NOX := .tools/bin/nox
 
-.PHONY: demo stacks test
+.PHONY: demo stacks test translations
 
 demo: $(NOX)
 	$(NOX) -s demo -- $(ARGS)
@@ -11,6 +11,9 @@ stacks: $(NOX)
 
 test: $(NOX)
 	$(NOX) $(ARGS)
+
+translations:
+	cd swanlab_ext/locale/zh/LC_MESSAGES && msgfmt --check-format messages.po
 
 $(NOX):
 	$(PYTHON) -m venv .tools

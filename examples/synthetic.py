@@ -348,6 +348,20 @@ def trainer_state(job):
     return json.dumps(state, indent=2).splitlines()
 
 
+def swift(job, old=False):
+    """ms-swift's logging.jsonl. Its first versions name the step alone, and no time."""
+    for s in job.steps():
+        minutes, seconds = divmod(round((s.time - job.start).total_seconds()), 60)
+        elapsed = f"{minutes}m {seconds}s" if minutes else f"{seconds}s"
+        progress = {"global_step/max_steps": f"{s.number}/{job.total}", "elapsed_time": elapsed}
+        progress = {"epoch": s.number / job.total} | ({"global_step": s.number} if old else progress)
+        yield json.dumps({"loss": s.loss, "grad_norm": s.grad_norm, "learning_rate": s.lr} | progress)
+    if job.finishes:
+        yield json.dumps({"eval_loss": s.loss + 0.1, "eval_runtime": 2.0} | progress)
+        yield json.dumps({"train_runtime": 60.0, "train_loss": 2.0} | progress)
+        yield json.dumps({"best_metric": 1.5, "global_step": job.total, "log_history": [{"loss": 9.0, "step": 1}]})
+
+
 def paddlenlp(job, metrics=True):
     def record(time, message):
         return f"\x1b[32m[{time:%F %T},000] [    INFO]\x1b[0m - {message}\x1b[0m"

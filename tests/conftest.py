@@ -14,6 +14,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("SWANLAB_ROOT", str(tmp_path / ".home"))
     monkeypatch.setenv("SWANLAB_MODE", "offline")
     monkeypatch.setenv("SWANLAB_LOG_DIR", str(tmp_path / "swanlog"))
+    monkeypatch.delenv("LANGUAGE", raising=False)
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SWANLAB_SAVE_DIR", str(tmp_path / ".home"))  # 0.7's name for the root
     if release() >= (0, 10):  # a login freezes all settings there

@@ -1,6 +1,7 @@
 """Whether two runs agree, step by step. `compare --json` prints the fields of `Comparison`."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,19 @@ import numpy as np
 from swanlab_ext.analysis import scaling
 from swanlab_ext.analysis.assessment import batch_notes
 from swanlab_ext.analysis.finding import step_range
+from swanlab_ext.analysis.labels import CAUSES
 from swanlab_ext.analysis.rules import RULES
-from swanlab_ext.analysis.throughput import steady_throughput
+from swanlab_ext.analysis.throughput import rates_at_same_steps
+from swanlab_ext.analysis.windows import comparable, interval_of, needs_windows
 from swanlab_ext.errors import SwanLabExtError
+from swanlab_ext.language import SEMICOLON, SPACE, joined, say
 from swanlab_ext.model import metrics
+from swanlab_ext.model.notices import with_hint
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Floats, Ints, Series
 
 _LASTING = 3  # matched steps in a row that must be off for the runs to have parted
+_UNCOMPARED_SHARE = 0.1
 _ROUNDING = 1 + 1e-9  # an error that is exactly the limit in decimals is within it
 
 
@@ -67,6 +73,8 @@ class Comparison:
     thresholds: dict[str, float | None]
     changed_settings: dict[str, list[Any]]
     warnings: list[str] = field(default_factory=list)
+    headline: str = ""
+    cautions: list[str] = field(default_factory=list)  # what the verdict alone would hide; they are in the headline
 
 
 @dataclass
@@ -109,7 +117,7 @@ def compare(baseline: Run, candidate: Run, rule: str, metric: str | None, overri
         raise SwanLabExtError(
             f"The runs have no step of {metric} in common (they log steps {ranges}); nothing was compared."
         )
-    difference = Difference.of(baseline.get(metric), candidate.get(metric))
+    difference = Difference.of(*comparable(baseline, candidate, metric))
     errors = difference.errors()
     norm_errors = Difference.of(baseline.get(metrics.GRAD_NORM), candidate.get(metrics.GRAD_NORM)).errors()
     checks = [_finite_check(baseline, candidate, metric, difference.steps)] if metric == metrics.LOSS else []
@@ -117,14 +125,21 @@ def compare(baseline: Run, candidate: Run, rule: str, metric: str | None, overri
         checks += _checks(errors, limits)
         if metric == metrics.LOSS and np.isfinite(limits.get("grad_norm_rel", np.inf)):
             checks += _norm_checks(baseline, candidate, norm_errors, limits["grad_norm_rel"], difference.steps)
-    rates = scaling.per_device(*((run, steady_throughput(run)) for run in (baseline, candidate)))
-    warnings = batch_notes([baseline, candidate])
-    if len(difference.steps) < 0.9 * max(map(len, logged)):
-        warnings.append(f"Only {len(difference.steps):,} steps matched; the verdict says nothing of the others.")
-    if len({int(np.median(np.diff(steps))) for steps in logged if len(steps) > 1}) > 1:
-        warnings.append("The runs log at different intervals, and a logged loss may be a mean over its interval.")
+    if candidate.state == "crashed":
+        checks.insert(0, Check(say("the candidate did not crash"), False, _crash_of(candidate), "-"))
+    rates, parting_step = rates_at_same_steps(baseline, candidate), _parting_step(difference, limits)
+    warnings, has_windows = batch_notes([baseline, candidate]), needs_windows(baseline, candidate, metric)
+    if has_windows:
+        warnings.append(
+            say("The runs log at different intervals, so their mean losses over the same steps are compared.")
+        )
+    elif interval_of(baseline.get(metric)) != interval_of(candidate.get(metric)):
+        warnings.append(say("The runs log at different intervals, so only the steps that both log are compared."))
+    passed = all(check.passed for check in checks)
+    cautions = _cautions(baseline, candidate, difference, parting_step, logged)
+    verdict = say("PASS by the {rule} rule.", rule=rule) if passed else say("FAIL by the {rule} rule.", rule=rule)
     return Comparison(
-        verdict="pass" if all(check.passed for check in checks) else "fail",
+        verdict="pass" if passed else "fail",
         rule=rule,
         metric=metric,
         baseline=baseline.name,
@@ -136,14 +151,58 @@ def compare(baseline: Run, candidate: Run, rule: str, metric: str | None, overri
         mean_rel_error=errors.mean.rel if errors else None,
         errors=errors,
         grad_norm_errors=norm_errors,
-        parting_step=_parting_step(difference, limits),
-        throughput_ratio=rates[1][1] / rates[1][0] if rates else None,
+        parting_step=parting_step,
+        throughput_ratio=rates[2] / rates[1] if rates else None,
         throughput_measure=rates[0] if rates else None,
         checks=checks,
         thresholds={name: _finite(limit) for name, limit in limits.items()},
-        changed_settings=scaling.changed_settings([baseline, candidate]),
-        warnings=warnings + [f"{run.name}: {notice}" for run in (baseline, candidate) for notice in run.notices],
+        changed_settings=scaling.changed_settings([baseline, candidate])
+        | scaling.one_sided_settings(baseline, candidate),
+        warnings=warnings + [_of_run(run, notice) for run in (baseline, candidate) for notice in run.notices],
+        headline=joined(SPACE, [verdict, *cautions]),
+        cautions=cautions,
     )
+
+
+def _of_run(run: Run, notice: str) -> str:
+    parts = getattr(notice, "values", {})
+    named = say("{name}: {value}", name=run.name, value=parts["fact"] if "hint" in parts else notice)
+    return with_hint(named, parts["hint"]) if "hint" in parts else named
+
+
+def _crash_of(run: Run) -> str:
+    cause = CAUSES.get(run.failure.kind, run.failure.kind) if run.failure else say("unknown")
+    return say("crashed after step {step:,} (cause: {cause})", step=run.last_step, cause=cause)
+
+
+def _cautions(
+    baseline: Run, candidate: Run, difference: Difference, parting_step: int | None, logged: list[Ints]
+) -> list[str]:
+    sides = {say("The candidate"): candidate, say("The baseline"): baseline}
+    cautions: list[str] = [
+        say("{side} {what}.", side=side, what=_crash_of(run)) for side, run in sides.items() if run.state == "crashed"
+    ]
+    if parting_step is not None:
+        later = difference.rel[difference.steps >= parting_step]
+        largest = float(later[np.isfinite(later)].max(initial=0))
+        cautions.append(
+            say(
+                "Warning: the runs drift apart from step {step:,}, by up to {error:.1%}.",
+                step=parting_step,
+                error=largest,
+            )
+        )
+    if len(difference.steps):
+        first, last = int(difference.steps[0]), int(difference.steps[-1])
+        if _leaves_much_out(logged, first, last):
+            cautions.append(say("Only steps {steps} were compared.", steps=step_range(first, last)))
+    return cautions
+
+
+def _leaves_much_out(logged: list[Ints], first: int, last: int) -> bool:
+    """The first compared value may stand for all steps of its interval."""
+    gap = max(int(np.diff(own[:2]).max(initial=1)) for own in logged)
+    return any(((own > last) | (own <= first - gap)).mean() > _UNCOMPARED_SHARE for own in logged)
 
 
 def _lost_steps(run: Run, key: str) -> Ints:
@@ -162,13 +221,19 @@ def _logged_steps(run: Run, metric: str) -> Ints:
 
 
 def _finite_check(baseline: Run, candidate: Run, key: str, matched: Ints) -> Check:
-    lost = {side: _lost_steps(run, key) for side, run in (("baseline", baseline), ("candidate", candidate))}
+    lost = {side: _lost_steps(run, key) for side, run in ((say("baseline"), baseline), (say("candidate"), candidate))}
     # Both runs may skip the same steps while an fp16 loss scale settles, if they go on afterwards.
-    shared = np.intersect1d(lost["baseline"], lost["candidate"])
+    shared = reduce(np.intersect1d, lost.values())
     shared = shared[shared < (matched[-1] if len(matched) else -1)]
     lost = {side: np.setdiff1d(steps, shared) for side, steps in lost.items()}
-    found = [f"the {side} is not finite at {len(s):,} steps, first at {s[0]:,}" for side, s in lost.items() if len(s)]
-    return Check(f"{key} is finite", not found, "; ".join(found) or "yes", "on both sides")
+    found = [
+        say("the {side} is not finite at {count:,} steps, first at {first:,}", side=side, count=len(s), first=s[0])
+        for side, s in lost.items()
+        if len(s)
+    ]
+    return Check(
+        say("{key} is finite", key=key), not found, joined(SEMICOLON, found) or say("yes"), say("on both sides")
+    )
 
 
 def _within(name: str, error: Error, absolute: float | None, relative: float | None) -> Check:
@@ -178,15 +243,18 @@ def _within(name: str, error: Error, absolute: float | None, relative: float | N
     limit = [f"{absolute:g}"] if absolute is not None else []
     limit += [f"{100 * relative:g}%"] if relative is not None else []
     return Check(
-        name, bool(passed), found + (f" at step {error.step:,}" if error.step is not None else ""), " or ".join(limit)
+        name,
+        bool(passed),
+        joined(SPACE, [found, None if error.step is None else say("at step {step:,}", step=error.step)]),
+        joined(say(" or "), limit),
     )
 
 
 def _checks(errors: Errors, limits: dict[str, float]) -> list[Check]:
     measured = (
-        ("first", "first step", errors.first),
-        ("mean", "mean error", errors.mean),
-        ("step", "every step", errors.max_rel),
+        ("first", say("first step"), errors.first),
+        ("mean", say("mean error"), errors.mean),
+        ("step", say("every step"), errors.max_rel),
     )
     return [
         _within(name, error, limits.get(f"{key}_abs"), limits.get(f"{key}_rel"))
@@ -201,7 +269,7 @@ def _norm_checks(baseline: Run, candidate: Run, errors: Errors | None, limit: fl
         raise SwanLabExtError(
             "The rule needs gradient norms, and the runs share none; --grad-norm-rel inf judges the loss alone."
         )
-    return [finite] + ([_within("every gradient norm", errors.max_rel, None, limit)] if errors else [])
+    return [finite] + ([_within(say("every gradient norm"), errors.max_rel, None, limit)] if errors else [])
 
 
 def _parting_step(difference: Difference, limits: dict[str, float]) -> int | None:

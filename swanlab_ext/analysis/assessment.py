@@ -6,6 +6,7 @@ from typing import Any
 
 from swanlab_ext.analysis import scaling
 from swanlab_ext.analysis.basics import basic_information
+from swanlab_ext.analysis.checkpoint import BestCheckpoint, best_checkpoint
 from swanlab_ext.analysis.convergence import Convergence, convergence
 from swanlab_ext.analysis.figures import Figure, performance_figures
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding
@@ -13,17 +14,18 @@ from swanlab_ext.analysis.findings import find_all
 from swanlab_ext.analysis.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.time_budget import TimeBudget, time_budget
 from swanlab_ext.analysis.timeline import timeline_of
+from swanlab_ext.language import SEMICOLON, joined, say
 from swanlab_ext.model.failure import FailedJob, Failure
-from swanlab_ext.model.run import Run
+from swanlab_ext.model.run import Run, iso_date
 
 _BELOW_BASELINE = 0.97  # closer than this is noise
 _ABNORMAL = 0.9
 _PATTERNS = {
-    "checkpoint": "at checkpoint saves",
-    "evaluation": "at evaluations",
-    "periodic": "periodic",
-    "random": "at random",
-    "stall": "a stall",
+    "checkpoint": say("at checkpoint saves"),
+    "evaluation": say("at evaluations"),
+    "periodic": say("periodic"),
+    "random": say("at random"),
+    "stall": say("a stall"),
 }
 
 
@@ -73,6 +75,9 @@ class RunReport:
     warnings: list[str]
     failure: Failure | None
     time_budget: TimeBudget
+    started_at: str
+    finished_at: str
+    best_checkpoint: BestCheckpoint | None
     objectives: list[Objective] = field(default_factory=list)
     scenarios: list[Scenario] = field(default_factory=list)
 
@@ -98,7 +103,7 @@ def assess(runs: list[Run], goals: Goals, failed_jobs: Sequence[FailedJob] = ())
         scaled = scaled_up.get(report.name)
         _set_objectives(report, entry, goals, baseline, scaled)
         _set_scenarios(report, entry, twins[entry[0]], scaled)
-        report.scenarios += [Scenario("user", text, "given with --scenario") for text in goals.scenarios]
+        report.scenarios += [Scenario("user", text, say("reported by the user")) for text in goals.scenarios]
     compared = [goals.baseline, *runs] if goals.baseline else runs
     return Assessment(
         reports,
@@ -115,16 +120,20 @@ def batch_notes(runs: list[Run]) -> list[str]:
     if len(sizes) < 2:
         return []
     listed = ", ".join(f"{size:,}" for size in sizes)
-    return [f"Global batch sizes differ ({listed}), so steps differ in work: throughput is compared, step time is not."]
+    return [say("Global batch sizes differ ({sizes}). So throughput is compared, and step time is not.", sizes=listed)]
 
 
 def _report(run: Run, goals: Goals) -> RunReport:
     speed, steps, warnings = steady_throughput(run), run.training_steps, list(run.notices)
     timeline = timeline_of(run)
     if len(steps) < FEWEST_ROWS:
-        warnings.append(f"With under {FEWEST_ROWS} logged steps, spikes and slow steps were not looked for")
+        warnings.append(
+            say("Spikes and slow steps were not checked: that needs {count} logged steps", count=FEWEST_ROWS)
+        )
     if run.fact("thinned_to"):
-        warnings.append("Step times and findings come from thinned series; report on the logs for exact ones")
+        warnings.append(
+            say("Only some points of this run were stored. For exact step times and findings, report on its logs")
+        )
     return RunReport(
         name=run.name,
         format=run.format,
@@ -140,6 +149,9 @@ def _report(run: Run, goals: Goals) -> RunReport:
         warnings=warnings,
         failure=run.failure,
         time_budget=time_budget(run, timeline),
+        started_at=iso_date(run.started_at),
+        finished_at=iso_date(run.finished_at),
+        best_checkpoint=best_checkpoint(run),
     )
 
 
@@ -151,17 +163,19 @@ def _set_objectives(
     scaled: scaling.Linearity | None,
 ) -> None:
     if goals.target:
-        source = goals.target_source or "not stated (--target-source)"
+        source = goals.target_source or say("not stated")
         current = report.throughput.tokens_per_s_per_device
-        report.objectives.append(Objective.of("target", source, goals.target, current, "tokens/s/device"))
+        report.objectives.append(Objective.of(say("target"), source, goals.target, current, "tokens/s/device"))
     if baseline and (rates := scaling.per_device(baseline, measured)):
-        report.objectives.append(Objective.of("baseline", baseline[0].name, rates[1][0], rates[1][1], rates[0]))
+        report.objectives.append(Objective.of(say("baseline"), baseline[0].name, rates[1][0], rates[1][1], rates[0]))
     elif baseline:
-        report.warnings.append(f"It has no measure of throughput in common with the baseline {baseline[0].name}")
+        report.warnings.append(
+            say("It has no measure of throughput in common with the baseline {name}", name=baseline[0].name)
+        )
     if scaled:
-        source = f"{scaled.base_name} on {scaled.base_devices:,} devices"
+        source = say("{name} on {count:,} devices", name=scaled.base_name, count=scaled.base_devices)
         report.objectives.append(
-            Objective.of("linear scaling", source, scaled.base_per_device, scaled.per_device, scaled.measure)
+            Objective.of(say("linear scaling"), source, scaled.base_per_device, scaled.per_device, scaled.measure)
         )
 
 
@@ -175,23 +189,35 @@ def _set_scenarios(
     for objective in report.objectives:
         tolerated = {"target": 0.0, "baseline": _BELOW_BASELINE - 1}.get(objective.kind)
         if objective.gap is not None and tolerated is not None and objective.gap < tolerated:
-            evidence = f"{-objective.gap:.1%} below {objective.goal:,.6g} {objective.unit} ({objective.source})"
-            add(Scenario(f"below_{objective.kind}", f"Below the {objective.kind}", evidence))
+            evidence = say(
+                "{gap:.1%} below {goal:,.6g} {unit} ({source})",
+                gap=-objective.gap,
+                goal=objective.goal,
+                unit=objective.unit,
+                source=objective.source,
+            )
+            add(Scenario(f"below_{objective.kind}", say("Below the {goal}", goal=objective.kind), evidence))
     slow = [finding for finding in report.findings if finding.kind in ("slow_steps", "slowdown", "stall")]
     if slow:
-        kinds = dict.fromkeys(_PATTERNS.get(finding.pattern or finding.kind, "a lasting slowdown") for finding in slow)
-        add(Scenario("fluctuation", "Fluctuation in long training", "; ".join(kinds)))
+        kinds = dict.fromkeys(
+            _PATTERNS.get(finding.pattern or finding.kind, say("a lasting slowdown")) for finding in slow
+        )
+        add(Scenario("fluctuation", say("Fluctuation in long training"), joined(SEMICOLON, kinds)))
     if scaled and not scaled.good:
         add(
             Scenario(
                 "poor_linearity",
-                "Poor cluster linearity",
-                f"{scaled.ratio:.2f}, where {scaling.GOOD_LINEARITY} is good",
+                say("Poor cluster linearity"),
+                say("{ratio:.2f}, where {good} is good", ratio=scaled.ratio, good=scaling.GOOD_LINEARITY),
             )
         )
     ratios = {
         other[0].name: rates[1][0] / rates[1][1] for other in twins if (rates := scaling.per_device(measured, other))
     }
     if ratios and ratios[fastest := min(ratios, key=ratios.__getitem__)] < _ABNORMAL:
-        evidence = f"{1 - ratios[fastest]:.1%} slower than {fastest}, with the same model, devices and batch"
-        add(Scenario("abnormal_same_configuration", "Abnormal under the same configuration", evidence))
+        evidence = say(
+            "{gap:.1%} slower than {name}, with the same model, devices and batch",
+            gap=1 - ratios[fastest],
+            name=fastest,
+        )
+        add(Scenario("abnormal_same_configuration", say("Abnormal under the same configuration"), evidence))

@@ -3,60 +3,78 @@
 import re
 from typing import Any
 
+from swanlab_ext.language import say
+from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 
 # Each can be given with `--set name=value`.
 COUNTS = {
-    "nodes": "Nodes",
-    "devices": "Cards",
+    "nodes": say("Nodes"),
+    "devices": say("Cards"),
     "tensor_parallel": "TP",
     "pipeline_parallel": "PP",
     "data_parallel": "DP",
     "context_parallel": "CP",
     "expert_parallel": "EP",
-    "global_batch_size": "Global batch size",
-    "micro_batch_size": "Micro batch size",
-    "seq_length": "Sequence length",
+    "global_batch_size": say("Global batch size"),
+    "micro_batch_size": say("Micro batch size"),
+    "seq_length": say("Sequence length"),
 }
 TEXTS = {
-    "model": "Model",
-    "model_type": "Model type",
-    "device_type": "Device",
-    "framework": "Framework",
-    "framework_version": "Framework version",
+    "model": say("Model"),
+    "model_type": say("Model type"),
+    "device_type": say("Device"),
+    "framework": say("Framework"),
+    "framework_version": say("Framework version"),
     "cann_version": "CANN",
     "mindspore_version": "MindSpore",
     "torch_version": "PyTorch",
 }
 
 _FAMILIES = (
-    ("MoE-like", re.compile(r"moe|mixtral|deepseek[-_]?(?:v[23]|r1(?![-_]distill))|[-_]a\d+b")),
-    ("Llama-like", re.compile(r"llama|qwen|mistral|baichuan|internlm|gemma|glm|deepseek|telechat|smollm|\byi-")),
-    ("GPT-like", re.compile(r"gpt|bloom|\bopt\b")),
+    (say("MoE-like"), re.compile(r"moe|mixtral|deepseek[-_]?(?:v[23]|r1(?![-_]distill))|[-_]a\d+b")),
+    (say("Llama-like"), re.compile(r"llama|qwen|mistral|baichuan|internlm|gemma|glm|deepseek|telechat|smollm|\byi-")),
+    (say("GPT-like"), re.compile(r"gpt|bloom|\bopt\b")),
 )
 
 
 def basic_information(run: Run) -> dict[str, Any]:
     """None stands for what the logs don't hold."""
     stated = {name: run.fact(name) for name in (*TEXTS, *COUNTS)}
+    measured = None if stated["seq_length"] else _mean_length(run)
     return stated | {
+        "seq_length": stated["seq_length"] or measured,
+        "seq_length_is_measured": measured is not None,
         "model_type": stated["model_type"] or _model_type(run),
         "framework": stated["framework"] or run.format,
     }
 
 
+def _mean_length(run: Run) -> int | None:
+    """Of a sample with its padding, from what a callback counted."""
+    padding, devices = run.get(metrics.PADDING_SHARE), run.fact("devices")
+    rates, samples, times = (
+        run.get(key).at(padding.steps) for key in (metrics.TOKENS_PER_S, metrics.SAMPLES_PER_S, metrics.STEP_TIME)
+    )
+    known = (samples > 0) & (rates > 0) & (times > 0)
+    if not devices or not known.any():
+        return None
+    tokens = (rates * devices * times)[known] / (1 - padding.values[known])
+    return round(float(tokens.sum() / (samples * times)[known].sum()))
+
+
 def _model_type(run: Run) -> str | None:
     if (run.fact("experts") or 0) > 1:
-        return "MoE-like"
+        return say("MoE-like")
     names = " ".join(str(name) for name in (run.fact("architecture"), run.fact("model")) if name).lower()
     known = names + str(run.config.get("tokenizer_name_or_path") or "").lower().rstrip("/").rpartition("/")[2]
     for family, pattern in _FAMILIES:
         if pattern.search(known):
             return family
     if run.config.get("swiglu") is True and run.config.get("normalization") == "RMSNorm":
-        return "Llama-like"
+        return say("Llama-like")
     if run.config.get("position_embedding_type") == "learned_absolute" or "GPT2" in str(
         run.config.get("tokenizer_type")
     ):
-        return "GPT-like"
-    return "other" if run.fact("architecture") else None
+        return say("GPT-like")
+    return say("other") if run.fact("architecture") else None

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding, without_flood
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Floats
@@ -72,9 +73,13 @@ def divergence(run: Run) -> list[Finding]:
         if end - best <= max(share * abs(best), 9 * robust.noise(badness[:100]), 9 * scatter):
             return []
     onset = min(int(np.flatnonzero(level <= best + 0.1 * (end - best))[-1]) + 1, len(curve) - 1)
-    evidence = (
-        f"the {'reward fell' if is_reward else 'loss rose'} from {sign * best:.4g} near step "
-        f"{curve.steps[best_place]:,} to {sign * end:.4g} at the end (medians of {window} logged steps)"
+    evidence = say(
+        "{change} from {best:.4g} near step {step:,} to {end:.4g} at the end (medians of {window} logged steps)",
+        change=say("the reward fell") if is_reward else say("the loss rose"),
+        best=sign * best,
+        step=curve.steps[best_place],
+        end=sign * end,
+        window=window,
     )
     return [Finding("divergence", int(curve.steps[onset]), int(curve.steps[-1]), evidence)]
 
@@ -97,7 +102,7 @@ def loss_spikes(run: Run) -> list[Finding]:
     findings = []
     for first, last in robust.stretches(flags, gap=5):
         peak, usual = float(loss.values[first : last + 1].max()), float(level[first])
-        evidence = f"the loss reached {peak:.4g}, against {usual:.4g} around it"
+        evidence = say("the loss reached {peak:.4g}, against {usual:.4g} around it", peak=peak, usual=usual)
         findings.append(Finding("loss_spike", int(loss.steps[first]), int(loss.steps[last]), evidence, peak / usual))
     return findings
 
@@ -133,7 +138,12 @@ def grad_spikes(run: Run) -> list[Finding]:
     findings = []
     for first, last in robust.stretches(flags, gap=5):
         peak, usual = float(norm.values[first : last + 1].max()), float(level[first])
-        evidence = f"the gradient norm reached {peak:.4g}, {peak / usual:,.0f} times the {usual:.4g} around it"
+        evidence = say(
+            "the gradient norm reached {peak:.4g}, {times:,.0f} times the {usual:.4g} around it",
+            peak=peak,
+            times=peak / usual,
+            usual=usual,
+        )
         findings.append(Finding("grad_spike", int(norm.steps[first]), int(norm.steps[last]), evidence, peak / usual))
     return findings
 
@@ -141,19 +151,28 @@ def grad_spikes(run: Run) -> list[Finding]:
 def not_learning(run: Run) -> list[Finding]:
     """No gradient, a curve that does not move at all, or a loss that stays that of an untrained model."""
     curve, norm = run.get(run.convergence_key), run.get(metrics.GRAD_NORM)
-    name = "reward" if run.convergence_key == metrics.REWARD else "loss"
+    name = say("reward") if run.convergence_key == metrics.REWARD else say("loss")
     rows = max(len(curve) // 5, 1)
     # Some frameworks print a norm of 0 when they don't clip, and so don't compute it.
     has_moved = len(curve) > 0 and not np.isclose(np.median(curve.values[-rows:]), np.median(curve.values[:rows]), 0.03)
-    for points, what in [(curve, name)] if has_moved else [(norm, "gradient norm"), (curve, name)]:
+    for points, what in [(curve, name)] if has_moved else [(norm, say("gradient norm")), (curve, name)]:
         stuck = points.take(slice(int(np.flatnonzero(np.diff(points.values)).max(initial=-1)) + 1, None))
         if len(stuck) >= max(FEWEST_ROWS, len(points) / 2) and (points is curve or stuck.values[0] == 0):
-            evidence = f"the {what} is exactly {stuck.values[0]:.6g} at all of the last {len(stuck):,} logged steps"
+            evidence = say(
+                "the {what} is exactly {value:.6g} at all of the last {count:,} logged steps",
+                what=what,
+                value=stuck.values[0],
+                count=len(stuck),
+            )
             return [Finding("not_learning", int(stuck.steps[0]), int(stuck.steps[-1]), evidence)]
     if name == "loss" and len(curve) >= 5 * FEWEST_ROWS:
         start, end = (float(np.median(part)) for part in (curve.values[:5], curve.values[-FEWEST_ROWS:]))
         if end > max(_UNTRAINED_LOSS, 0.99 * start) and curve.steps[0] <= curve.steps[1] - curve.steps[0]:
-            evidence = f"the loss went from {start:.4g} to {end:.4g}, which is that of an untrained language model"
+            evidence = say(
+                "the loss went from {start:.4g} to {end:.4g}, which is that of an untrained language model",
+                start=start,
+                end=end,
+            )
             return [Finding("not_learning", int(curve.steps[0]), int(curve.steps[-1]), evidence)]
     return []
 
@@ -171,6 +190,6 @@ def convergence_findings(run: Run) -> list[Finding]:
     ]
     return (
         (diverged or not_learning(run))
-        + without_flood(spikes, "loss spikes")
-        + without_flood(in_norm, "gradient spikes")
+        + without_flood(spikes, say("loss spikes"))
+        + without_flood(in_norm, say("gradient spikes"))
     )

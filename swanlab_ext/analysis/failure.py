@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from math import inf
 
+from swanlab_ext.analysis.labels import CAUSES
 from swanlab_ext.formats.signatures import ANY_EXCEPTION, Role, Signature, Where, signature_of
+from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model.failure import Evidence, Failure, Kind, Testimony
 
 _LONGEST_MESSAGE = 2000
@@ -96,8 +98,15 @@ def is_wait(failure: Failure) -> bool:
 
 def headline(failure: Failure) -> str:
     """A failure in one line."""
-    rank = f", waiting for rank {failure.rank}" if is_wait(failure) else f" on rank {failure.rank}"
-    return f"{failure.kind}{'' if failure.rank is None else rank}: {' '.join(failure.message.split())[:300]!r}"
+    cause, lines = CAUSES.get(failure.kind, failure.kind), repr(" ".join(failure.message.split())[:300])
+    if failure.rank is None:
+        return say("{cause}: {lines}", cause=cause, lines=lines)
+    rank = (
+        say("waiting for rank {rank}", rank=failure.rank)
+        if is_wait(failure)
+        else say("on rank {rank}", rank=failure.rank)
+    )
+    return say("{cause}: {lines}", cause=joined(COMMA, [cause, rank]), lines=lines)
 
 
 def _errors_of(testimony: Testimony) -> list[_Error]:

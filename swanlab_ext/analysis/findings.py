@@ -10,8 +10,9 @@ from swanlab_ext.analysis.memory import memory_growth
 from swanlab_ext.analysis.slow_rank import slow_ranks
 from swanlab_ext.analysis.time_budget import time_findings
 from swanlab_ext.analysis.timeline import timeline_of
+from swanlab_ext.language import COMMA, SEMICOLON, joined, plural, say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.notices import count, duration
+from swanlab_ext.model.notices import duration
 from swanlab_ext.model.run import Run
 
 _LOSS_SCALE = "loss scale"
@@ -30,23 +31,28 @@ def _nonfinite(run: Run) -> list[Finding]:
     findings = []
     for first, last in robust.stretches(marked, gap=5):
         rows, recovered = int(marked[first : last + 1].sum()), last < len(steps) - 1
-        evidence = f"the loss or gradient norm was NaN, infinite or hidden at {count(rows, 'logged step')}, "
-        evidence += "and then recovered" if recovered else "up to the end"
+        outcome = say("and then recovered") if recovered else say("up to the end")
+        logged = plural(rows, "1 logged step", "{count:,} logged steps")
+        evidence = say(
+            "the loss or gradient norm was NaN, infinite or hidden at {steps}, {outcome}", steps=logged, outcome=outcome
+        )
         finding = Finding("nonfinite", int(steps[first]), int(steps[last]), evidence, rows if recovered else np.inf)
         if first == 0 and recovered and len(scale) and scale.values[0] > 1:
-            finding.evidence += "; this is usual while an fp16 loss scale settles"
+            finding.evidence = joined(SEMICOLON, [evidence, say("this is usual while an fp16 loss scale settles")])
             finding.pattern = _LOSS_SCALE
         finding.size = min(finding.size, len(steps) + 1)
         findings.append(finding)
-    return without_flood(findings, "stretches of non-finite steps")
+    return without_flood(findings, say("stretches of non-finite steps"))
 
 
 def _restarts(run: Run) -> list[Finding]:
     restarts, times = run.get(metrics.RESTART), run.get(metrics.STEP_TIME) or run.get(run.convergence_key)
     findings = []
     for step, time in zip(restarts.steps.tolist(), restarts.times.tolist(), strict=True):
-        before, evidence, lost = times.until(step - 1), "training resumed from a checkpoint", 0.0
+        before, evidence, lost = times.until(step - 1), say("training resumed from a checkpoint"), 0.0
         if len(before) and run.clock == "logged" and (lost := time - before.times[-1]) > 0:
-            evidence += f", {duration(lost)} after step {before.steps[-1]:,}"
+            evidence = joined(
+                COMMA, [evidence, say("{duration} after step {step:,}", duration=duration(lost), step=before.steps[-1])]
+            )
         findings.append(Finding("restart", step, step, evidence, float(lost), cause="restart"))
-    return without_flood(findings, "restarts")
+    return without_flood(findings, say("restarts"))

@@ -10,6 +10,7 @@ from swanlab_ext.analysis.finding import FEWEST_ROWS, Cause, Finding, summarised
 from swanlab_ext.analysis.throughput import steady_rows
 from swanlab_ext.analysis.time_budget import cause_at
 from swanlab_ext.analysis.timeline import Timeline, evaluation_steps
+from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Floats, Ints, Series
@@ -19,8 +20,8 @@ _SLOWDOWN = 1.08
 _WINDOW = 41
 _ROWS_OF_COMPILING = 3
 _PAUSES: dict[str, tuple[Cause, str, str]] = {
-    "checkpoint": ("save", "checkpoint saves", metrics.SAVE_TIME),
-    "evaluation": ("evaluation", "evaluations", metrics.EVAL_TIME),
+    "checkpoint": ("save", say("checkpoint saves"), metrics.SAVE_TIME),
+    "evaluation": ("evaluation", say("evaluations"), metrics.EVAL_TIME),
 }
 _INTERVAL_SETTINGS = {
     "checkpoint": ("save_interval", "save_steps", "trainer.save_freq"),
@@ -53,12 +54,15 @@ def _slow_resumes(timeline: Timeline) -> list[Finding]:
     for first, last in robust.stretches(timeline.is_warm_up, gap=1):
         during, usual = float(np.median(times.values[first : last + 1])), float(timeline.usual[last])
         if first and last - first >= _ROWS_OF_COMPILING and during > _SLOW_STEP * usual:
-            evidence = (
-                f"after the restart steps took {during:.4g} s, {during / usual - 1:.0%} more than {usual:.4g} s later"
+            evidence = say(
+                "after the restart steps took {during:.4g} s, {more:.0%} more than the {usual:.4g} s later",
+                during=during,
+                more=during / usual - 1,
+                usual=usual,
             )
             steps = int(times.steps[first]), int(times.steps[last])
             findings.append(Finding("slowdown", *steps, evidence, (during - usual) * (last - first), cause="restart"))
-    return without_flood(findings, "slow restarts")
+    return without_flood(findings, say("slow restarts"))
 
 
 def _by_timers(run: Run, timeline: Timeline, events: list[Finding]) -> tuple[list[Finding], list[Finding]]:
@@ -70,7 +74,7 @@ def _by_timers(run: Run, timeline: Timeline, events: list[Finding]) -> tuple[lis
         ]
         if own and timer in run.series:
             period = _period(own)[0]
-            lead = f"Slow steps fall on {noun} ({len(own):,} of {len(run.series[timer]):,})"
+            lead = _falling_on(noun, len(own), len(run.series[timer]))
             findings.append(replace(summarised(own, lead), pattern=pattern, period=period, cause=cause))
             events = _without(events, own)
     return findings, events
@@ -86,13 +90,17 @@ def _slowdowns(times: Series, measures: list[Floats], levels: list[Floats]) -> l
     for first, last in robust.stretches(slow, gap=max(_WINDOW, len(times) // 50)):
         during = robust.trimmed_mean(times.values[first : last + 1])
         if last - first + 1 >= FEWEST_ROWS and during > before * _SLOWDOWN:
-            ending = "to the end" if last == len(times) - 1 else "and then recovered"
-            evidence = (
-                f"steps took {during:.4g} s, {during / before - 1:.0%} more than the first {before:.4g} s, {ending}"
+            ending = say("to the end") if last == len(times) - 1 else say("and then recovered")
+            evidence = say(
+                "steps took {during:.4g} s, {more:.0%} more than the {before:.4g} s at the start, {ending}",
+                during=during,
+                more=during / before - 1,
+                before=before,
+                ending=ending,
             )
             size = (during - before) * (last - first + 1)
             findings.append(Finding("slowdown", int(times.steps[first]), int(times.steps[last]), evidence, size))
-    return without_flood(findings, "slow stretches")
+    return without_flood(findings, say("slow stretches"))
 
 
 def _slow_steps(times: Series, measures: list[Floats], levels: list[Floats]) -> list[Finding]:
@@ -109,7 +117,12 @@ def _slow_steps(times: Series, measures: list[Floats], levels: list[Floats]) -> 
     findings = []
     for first, last in robust.stretches(slow, gap=2):
         worst, usual = float(times.values[first : last + 1].max()), float(np.exp(levels[0][first]))
-        evidence = f"a step took {worst:,.5g} s, {worst / usual:.1f}x the {usual:.4g} s around it"
+        evidence = say(
+            "a step took {worst:,.5g} s, {times:.1f}x the {usual:.4g} s around it",
+            worst=worst,
+            times=worst / usual,
+            usual=usual,
+        )
         findings.append(Finding("slow_steps", int(times.steps[first]), int(times.steps[last]), evidence, worst / usual))
     return findings
 
@@ -128,19 +141,23 @@ def _by_pattern(run: Run, times: Series, events: list[Finding]) -> list[Finding]
         )
         if on_them and not by_chance:
             period = _period(on_them)[0] if len(on_them) > len(moments) * 0.7 else None
-            lead = (
-                f"Slow steps fall on {noun} ({len(on_them):,} of {len(moments):,})"
-                + f", every {period} steps" * bool(period)
-            )
+            every = say("every {period:,} steps", period=period) if period else None
+            lead = joined(COMMA, [_falling_on(noun, len(on_them), len(moments)), every])
             proven = cause if len(logged[pattern]) else None
             findings.append(replace(summarised(on_them, lead), pattern=pattern, period=period, cause=proven))
             events = _without(events, on_them)
     period, in_step = _period(events)
     if period:
-        lead = f"Slow steps are periodic: {len(in_step):,} times, every {period:,} steps"
+        lead = say(
+            "Slow steps are periodic: {count:,} times, every {period:,} steps", count=len(in_step), period=period
+        )
         findings.append(replace(summarised(in_step, lead), pattern="periodic", period=period))
     rest = [replace(event, pattern="random") for event in _without(events, in_step)]
-    return findings + without_flood(rest, "slow steps with no pattern")
+    return findings + without_flood(rest, say("slow steps with no pattern"))
+
+
+def _falling_on(things: str, count: int, total: int) -> str:
+    return say("Slow steps fall on {things} ({count:,} of {total:,})", things=things, count=count, total=total)
 
 
 def _without(events: list[Finding], taken: list[Finding]) -> list[Finding]:

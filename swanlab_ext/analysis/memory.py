@@ -4,6 +4,7 @@ import numpy as np
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.finding import FEWEST_ROWS, Finding
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
@@ -21,7 +22,7 @@ def memory_series(run: Run) -> dict[str, Series]:
             during = (points.times >= clock.times[0]) & (points.times <= clock.times[-1])
             points = points.take(during) if during.any() else points
             steps = np.interp(points.times, clock.times, clock.steps).round().astype(np.int64)
-            found[f"HBM of NPU {key.split('.')[2]}"] = Series(steps, points.values / 1024, points.times)
+            found[say("HBM of NPU {chip}", chip=key.split(".")[2])] = Series(steps, points.values / 1024, points.times)
     return found
 
 
@@ -38,7 +39,9 @@ def memory_growth(run: Run) -> list[Finding]:
         clear = np.flatnonzero(rises > max(growth / 50, doubt / 2))
         late = levels[-1] - levels[_BLOCKS // 2]
         if growth > max(_GROWTH * levels[0], 5 * doubt) and len(clear) >= 5 and late > growth / 3:
-            evidence = f"{name} kept rising, from {levels[0]:.4g} to {levels[-1]:.4g} GiB"
+            evidence = say(
+                "{name} kept rising, from {start:.4g} to {end:.4g} GiB", name=name, start=levels[0], end=levels[-1]
+            )
             sag = np.linspace(levels[0], levels[-1], _BLOCKS) - levels  # deepest where a flat start bends upwards
             first = int(points.steps[blocks[sag.argmax() if sag.max() > growth / 10 else clear[0]][0]])
             findings.append(Finding("memory_growth", first, int(points.steps[-1]), evidence, float(growth)))

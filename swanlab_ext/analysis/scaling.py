@@ -10,6 +10,12 @@ from swanlab_ext.model.run import Run
 GOOD_LINEARITY = 0.8
 
 _MODEL = ("layers", "hidden_size", "experts")
+# Many models have 32 layers of 4,096. These settings tell them apart, and LoRA from full training.
+_OF_THE_MODEL = (
+    "ffn_hidden_size", "intermediate_size", "num_attention_heads", "num_query_groups", "num_key_value_heads", "swiglu",
+    "model_type", "lora_target_modules", "finetuning_type", "stage", "run/architecture", "run/trainable_parameters",
+    "model_trainable_parameters",
+)  # fmt: skip
 _LAYOUT = (
     "devices",
     "global_batch_size",
@@ -27,6 +33,9 @@ _BOOKKEEPING = (
     "restarts",
     "abandoned_steps",
     "peak_memory_gb",
+    "source",
+    "own_peak_tflops",
+    "rank_hosts",
 )
 
 
@@ -41,7 +50,7 @@ class Linearity:
     base_name: str
     base_devices: int
     base_per_device: float
-    same_model_assumed: bool  # nothing in the logs contradicts it, and nothing shows it
+    same_model_assumed: bool  # always false: runs that may differ get no linearity
 
 
 def _model_name(run: Run) -> str | None:
@@ -58,20 +67,14 @@ def _shape_known(one: Run, other: Run) -> bool:
 
 
 def same_model(one: Run, other: Run) -> bool:
-    """The same model, doing the same kind of work, as far as is known."""
-    if _differ(one, other, (*_MODEL, "seq_length")) or one.convergence_key != other.convergence_key:
+    """Surely the same model, doing the same kind of work in the same framework."""
+    names = {_model_name(one), _model_name(other)}
+    if one.format != other.format or one.convergence_key != other.convergence_key or len(names - {None}) > 1:
         return False
-    names = {_model_name(one), _model_name(other)} - {None}
-    if _shape_known(one, other) or len(names) > 1:
-        return _shape_known(one, other)
-    # With no word of the model on either side, the same framework and sequence length must do.
-    anonymous = not names and bool(one.fact("layers")) == bool(other.fact("layers"))
-    alike = one.format == other.format and all(run.fact("seq_length") for run in (one, other))
-    return model_is_known(one, other) or (anonymous and alike)
-
-
-def model_is_known(one: Run, other: Run) -> bool:
-    return _shape_known(one, other) or bool(_model_name(one) and _model_name(other))
+    shared = [key for key in _OF_THE_MODEL if key in one.config and key in other.config]
+    if _differ(one, other, (*_MODEL, "seq_length")) or any(one.config[key] != other.config[key] for key in shared):
+        return False
+    return _shape_known(one, other) or None not in names
 
 
 def same_configuration(one: Run, other: Run) -> bool:
@@ -94,7 +97,8 @@ def _kind_of(entry: tuple[Run, Throughput], *facts: str) -> tuple[object, ...]:
     run, speed = entry
     stated = (run.fact(name) for name in (*_MODEL, "seq_length", *facts))
     measures = bool(speed.tokens_per_s_per_device), bool(speed.samples_per_s and run.fact("devices"))
-    return run.format, run.convergence_key, _model_name(run), *measures, *stated
+    settings = repr([run.config.get(key) for key in _OF_THE_MODEL])
+    return run.format, run.convergence_key, _model_name(run), settings, *measures, *stated
 
 
 def fastest_twins(measured: list[tuple[Run, Throughput]]) -> dict[Run, list[tuple[Run, Throughput]]]:
@@ -150,7 +154,7 @@ def linearity(measured: list[tuple[Run, Throughput]]) -> list[Linearity]:
                     base.name,
                     fewest,
                     rates[base],
-                    not model_is_known(run, base),
+                    False,
                 )
             )
     return rows
@@ -169,3 +173,11 @@ def changed_settings(runs: list[Run]) -> dict[str, list[Any]]:
         ):
             changed[key] = [run.config.get(key) for run in runs]
     return dict(sorted(changed.items(), key=lambda item: not item[0].startswith(PREFIX)))
+
+
+def one_sided_settings(one: Run, other: Run) -> dict[str, list[Any]]:
+    """Settings that only one of the two states. A fused kernel is often turned on so."""
+    keys = [key for key in (*one.config, *other.config) if (key in one.config) != (key in other.config)]
+    own = [key for key in keys if not key.startswith(("summary/", PREFIX))]
+    stated = {key: [one.config.get(key), other.config.get(key)] for key in own}
+    return {key: values for key, values in stated.items() if values != [None, None]}

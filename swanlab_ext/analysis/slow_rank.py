@@ -1,11 +1,11 @@
 """Name the rank that the others wait for, from timers that compare the ranks."""
 
-from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from swanlab_ext.analysis.finding import Finding
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 
@@ -26,11 +26,11 @@ _FOR_MEGATRON = _Bar(1.2, 0.02, 0, 0)
 _FOR_CALLBACKS = _Bar(1.3, 0.05, 1, 20)  # their reports may be of single, short steps, and so are noisier
 # Timers of a rank's own work. In all others a rank also waits, so the slow one looks fast.
 _OWN_WORK = {
-    f"{metrics.TIMER_PREFIX}forward-compute": "the forward pass",
-    f"{metrics.TIMER_PREFIX}backward-compute": "the backward pass",
-    f"{metrics.TIMER_PREFIX}batch-generator": "loading data",
-    metrics.STRAGGLER_COMPUTE: "computing",
-    metrics.STRAGGLER_DATA: "loading data",
+    f"{metrics.TIMER_PREFIX}forward-compute": say("the forward pass"),
+    f"{metrics.TIMER_PREFIX}backward-compute": say("the backward pass"),
+    f"{metrics.TIMER_PREFIX}batch-generator": say("loading data"),
+    metrics.STRAGGLER_COMPUTE: say("computing"),
+    metrics.STRAGGLER_DATA: say("loading data"),
 }
 _DATA_TIMERS = (f"{metrics.TIMER_PREFIX}batch-generator", metrics.STRAGGLER_DATA)
 
@@ -61,20 +61,28 @@ def _slow_in(run: Run, timer: str) -> Finding | None:
     if len(own) < max(_FEWEST_REPORTS, _SHARE_OF_REPORTS * reports, len(ranks) // 10) or last - first < bar.steps:
         return None
     its, theirs = float(np.median(slowest[own])), float(np.median(usual[own]))
-    against = {"median": "the median rank", "second_max": "the next slowest", "min": "the fastest"}[others]
-    host = _host_of(rank, run.fact("rank_hosts") or {})
-    evidence = (
-        f"rank {rank}{f' on {host}' if host else ''} is the slowest at {_OWN_WORK[timer]} "
-        f"in {len(own):,} of {reports:,} reports: {its:,.4g} ms, against {theirs:,.4g} ms for {against}"
+    against = {"median": say("the median rank"), "second_max": say("the next slowest"), "min": say("the fastest")}[
+        others
+    ]
+    host = _host_of(rank, run.fact("rank_hosts") or [])
+    evidence = say(
+        "{who} is the slowest at {work} in {count:,} of {reports:,} reports: "
+        "{its:,.4g} ms, against {theirs:,.4g} ms for {others}",
+        who=say("rank {rank} on {host}", rank=rank, host=host) if host else f"rank {rank}",
+        work=_OWN_WORK[timer],
+        count=len(own),
+        reports=reports,
+        its=its,
+        theirs=theirs,
+        others=against,
     )
     size = (its - theirs) / max(float(np.median(step_ms)), 1)
     return Finding("slow_rank", first, last, evidence, size, rank=rank, host=host, slow_at=slow_at)
 
 
-def _host_of(rank: int, hosts: Mapping[str, str]) -> str | None:
-    """`hosts` has each host under its first rank."""
-    firsts = [int(first) for first in hosts if int(first) <= rank]
-    return hosts[str(max(firsts))] if firsts else None
+def _host_of(rank: int, hosts: list[tuple[int, str]]) -> str | None:
+    """`hosts` has each host with its first rank, in order."""
+    return next((host for first, host in reversed(hosts) if first <= rank), None)
 
 
 def _what_to_compare_with(run: Run, timer: str) -> str | None:

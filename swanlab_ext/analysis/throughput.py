@@ -90,3 +90,31 @@ def steady_throughput(run: Run) -> Throughput:
         warm_up_steps=left_out,
         upper_bound=bool(run.fact("tokens_upper_bound")),
     )
+
+
+def rates_at_same_steps(baseline: Run, candidate: Run) -> tuple[str, float, float] | None:
+    """Each run's throughput per device over the steps that both trained, outside either's warm-up and stalls."""
+    runs, timelines = (baseline, candidate), [timeline_of(baseline), timeline_of(candidate)]
+    if timelines[0] is None or timelines[1] is None:
+        return None
+    both = [timeline for timeline in timelines if timeline]
+    measure, key = "tokens/s/device", metrics.TOKENS_PER_S
+    if not all(key in run.series for run in runs):
+        measure, key = "samples/s/device", metrics.SAMPLES_PER_S
+    devices = [1 if key == metrics.TOKENS_PER_S else run.fact("devices") for run in runs]
+    # A stretch ends at each step that either logs, and has the rates of the rows that it lies in.
+    ends = np.union1d(both[0].steps, both[1].steps)
+    ends = ends[ends <= min(timeline.steps[-1] for timeline in both)]
+    rows, usable = [timeline.steps.searchsorted(ends) for timeline in both], np.ones(len(ends), bool)
+    rates = [run.get(key).at(timeline.steps)[own] for run, timeline, own in zip(runs, both, rows, strict=True)]
+    for timeline, own, rate in zip(both, rows, rates, strict=True):
+        is_within = ends > (timeline.steps - spans(timeline.step_times))[own]
+        usable &= steady_rows(timeline)[own] & is_within & (rate > 0)
+    if not usable.any() or not all(devices):
+        return None
+    lengths = np.minimum(np.diff(ends, prepend=0), spans(both[0].step_times)[rows[0]])
+    means = []
+    for timeline, own, rate, count in zip(both, rows, rates, devices, strict=True):
+        seconds = (timeline.step_times.values[own] * lengths)[usable]
+        means.append(float((rate[usable] * seconds).sum() / seconds.sum() / count))
+    return measure, means[0], means[1]

@@ -6,8 +6,9 @@ import numpy as np
 
 from swanlab_ext.analysis.finding import Cause, Finding, without_flood
 from swanlab_ext.analysis.timeline import Timeline, evaluation_steps
+from swanlab_ext.language import AND, COMMA, SEMICOLON, joined, say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.notices import count, duration
+from swanlab_ext.model.notices import duration
 from swanlab_ext.model.run import Run
 
 _OVERHEAD = 0.15
@@ -71,14 +72,20 @@ def _stalls(timeline: Timeline) -> list[Finding]:
         lost = float(timeline.seconds[row] - usual * timeline.spans[row])
         in_step = timeline.step_times.values[row] * timeline.spans[row] > timeline.seconds[row] / 2
         step = int(timeline.steps[row if in_step else row - 1])
-        evidence = f"training stood still for {duration(lost)} {'at' if in_step else 'after'} step {step:,}"
-        evidence += f", where a step takes {duration(usual)}"
+        when = say("at step {step:,}", step=step) if in_step else say("after step {step:,}", step=step)
+        evidence = say(
+            "training stood still for {lost} {when}, where a step takes {usual}",
+            lost=duration(lost),
+            when=when,
+            usual=duration(usual),
+        )
         if cause:
-            evidence += ", while a checkpoint was saved" if cause == "save" else ", during an evaluation"
+            during = say("while a checkpoint was saved") if cause == "save" else say("during an evaluation")
+            evidence = joined(COMMA, [evidence, during])
         elif timeline.is_save_or_evaluation[row]:
-            evidence += "; a save and an evaluation both fall there"
+            evidence = joined(SEMICOLON, [evidence, say("a save and an evaluation both fall there")])
         findings.append(Finding("stall", step, int(timeline.steps[row]), evidence, lost, cause=cause))
-    return without_flood(findings, "stalls")
+    return without_flood(findings, say("stalls"))
 
 
 def _overhead(timeline: Timeline) -> list[Finding]:
@@ -95,14 +102,26 @@ def _overhead(timeline: Timeline) -> list[Finding]:
         return []
     cause = max(lost, key=lost.__getitem__)
     where = np.flatnonzero(rows & (parts[cause] > 0))
-    names = {"save": "saves", "evaluation": "evaluations", None: "gaps between steps"}
+    names = {"save": say("saves"), "evaluation": say("evaluations"), None: say("gaps between steps")}
     shares = [
-        f"{names[own]} take {lost[own] / wall:.0%}"
+        say("{things} take {share:.0%}", things=names[own], share=lost[own] / wall)
         for own in sorted(lost, key=lambda own: -lost[own])
         if lost[own] > wall / 100
     ]
-    evidence = f"{' and '.join(shares)} of the time ({duration(sum(lost.values()))} of {duration(wall)})"
+    evidence = say(
+        "{shares} of the time ({lost} of {wall})",
+        shares=joined(AND, shares),
+        lost=duration(sum(lost.values())),
+        wall=duration(wall),
+    )
     if cause:
-        evidence += f"; {count(len(where), cause)} of about {duration(float(np.median(parts[cause][where])))} each"
+        each = duration(float(np.median(parts[cause][where])))
+        evidence = joined(
+            SEMICOLON,
+            [
+                evidence,
+                say("{things}: {count:,}, of about {each} each", things=names[cause], count=len(where), each=each),
+            ],
+        )
     first, last = (int(timeline.steps[row]) for row in where[[0, -1]])
     return [Finding("overhead", first, last, evidence, sum(lost.values()) / wall, len(where), cause=cause)]

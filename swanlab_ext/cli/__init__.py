@@ -5,6 +5,7 @@ import click
 from swanlab_ext._version import __version__
 from swanlab_ext.cli.analyse import compare, export, report
 from swanlab_ext.cli.follow import follow
+from swanlab_ext.cli.listing import list_runs
 from swanlab_ext.cli.run import run
 from swanlab_ext.cli.transfer import backfill, upload
 
@@ -15,5 +16,5 @@ def main() -> None:
     """Put training runs into SwanLab, and say how they performed."""
 
 
-for _command in (run, backfill, follow, upload, report, compare, export):
+for _command in (run, backfill, follow, upload, list_runs, report, compare, export):
     main.add_command(_command)

@@ -13,7 +13,6 @@ from swanlab_ext.errors import UsageError
 
 if TYPE_CHECKING:
     from swanlab_ext.model.run import Run
-    from swanlab_ext.reading.job import Reading
     from swanlab_ext.report.document import Document
 
 _output_option = click.option(
@@ -27,29 +26,10 @@ _threshold_options = common.options(
 )
 
 
-def _load(
-    paths: list[Path], reading: dict[str, Any], facts: dict[str, Any] | None = None, with_failed_jobs: bool = False
-) -> "Reading":
-    from swanlab_ext.reading.options import ReadOptions
-    from swanlab_ext.report.loading import load_runs
-
-    with common.progress() as progress:
-        done = 0
-
-        def on_read(count: int) -> None:
-            nonlocal done
-            done += count
-            progress("Reading, bytes", done, 0)
-
-        loaded = load_runs(paths, ReadOptions(**reading), facts or {}, on_read, with_failed_jobs)
-    common.warn_passed_over(loaded.passed_over)
-    return loaded
-
-
 def _load_one(path: Path, reading: dict[str, Any], name: str | None = None) -> "Run":
     from swanlab_ext.report.loading import only_run
 
-    return only_run(path, _load([path], reading), name)
+    return only_run(path, common.load([path], reading), name)
 
 
 def _check_output(output: Path | None) -> None:
@@ -61,19 +41,21 @@ def _check_output(output: Path | None) -> None:
         raise UsageError(f"{output} is neither .html nor .md; its ending chooses the format.")
 
 
-def _deliver(document: "Document", result: object, output: Path | None, as_json: bool) -> None:
+def _deliver(
+    whole: "Document", brief: "Document", result: object, output: Path | None, as_json: bool, language: str
+) -> None:
     from swanlab_ext.report.markdown import render_markdown
     from swanlab_ext.report.page import render_page
     from swanlab_ext.report.terminal import print_document
 
     if output:
-        content = render_markdown(document) if output.suffix.lower() == ".md" else render_page(document)
+        content = (render_markdown if output.suffix.lower() == ".md" else render_page)(whole, language)
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(content, encoding="utf-8")
     if as_json:
         common.print_json(result)
     else:
-        print_document(common.console(), document)
+        print_document(common.console(), brief, language)
     if output:
         common.warn(f"Wrote {output}", "")
 
@@ -82,17 +64,25 @@ def _deliver(document: "Document", result: object, output: Path | None, as_json:
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @_output_option
 @common.json_option
+@common.language_option
 @click.option("--target-throughput", type=Positive(), metavar="X", help="The goal, in tokens/s per device.")
 @click.option("--target-source", metavar="TEXT", help="Where the goal comes from.")
 @click.option("--baseline", type=PATH, metavar="PATH", help="A run to measure against.")
 @click.option("--peak-tflops", type=Positive(), metavar="X", help="One device's peak TFLOP/s, for MFU.")
 @click.option("--scenario", "scenarios", multiple=True, metavar="TEXT", help="An issue scenario that logs can't show.")
-@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Supply what the logs don't hold.")
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="[RUN:]KEY=VALUE",
+    help="Supply what the logs don't hold, for all runs or for one.",
+)
 @common.reading_options
 def report(
     paths: tuple[Path, ...],
     output: Path | None,
     as_json: bool,
+    language: str,
     target_throughput: float | None,
     target_source: str | None,
     baseline: Path | None,
@@ -103,16 +93,21 @@ def report(
 ) -> None:
     """Say how runs performed. Takes log folders or SwanLab run folders."""
     from swanlab_ext.analysis.assessment import Goals, assess
-    from swanlab_ext.report.form import report_document
-    from swanlab_ext.report.loading import parse_facts
+    from swanlab_ext.report.brief import brief_document
+    from swanlab_ext.report.full import report_document
+    from swanlab_ext.report.loading import apply_named_facts, parse_facts
 
     with common.clear_errors():
         _check_output(output)
-        loaded = _load(list(paths), reading, parse_facts(assignments), with_failed_jobs=True)
+        facts = parse_facts(assignments)
+        loaded = common.load(list(paths), reading, facts.pop("", {}), with_failed_jobs=True)
         reference = _load_one(baseline, reading) if baseline else None
+        apply_named_facts([*loaded.runs, reference] if reference else loaded.runs, facts)
         goals = Goals(target_throughput, target_source, reference, peak_tflops, scenarios)
         assessment = assess(loaded.runs, goals, loaded.failed_jobs)
-        _deliver(report_document(assessment, loaded.runs), assessment, output, as_json)
+        brief = brief_document(assessment, loaded.runs)
+        whole = report_document(assessment, loaded.runs) if output else brief
+        _deliver(whole, brief, assessment, output, as_json, language)
     sys.exit(int(not loaded.runs or any(entry.failure for entry in loaded.passed_over)))
 
 
@@ -121,6 +116,7 @@ def report(
 @click.argument("candidate", type=PATH)
 @_output_option
 @common.json_option
+@common.language_option
 @click.option("--rule", type=click.Choice(list(RULES)), default="mindspore", show_default=True, help="The pass rule.")
 @click.option("--metric", metavar="KEY", help="The series to compare. Default: train/loss, or train/reward for RL.")
 @_threshold_options
@@ -132,6 +128,7 @@ def compare(
     candidate: Path,
     output: Path | None,
     as_json: bool,
+    language: str,
     rule: str,
     metric: str | None,
     baseline_run: str | None,
@@ -147,7 +144,8 @@ def compare(
         _check_output(output)
         runs = _load_one(baseline, others, baseline_run), _load_one(candidate, others, candidate_run)
         result = alignment.compare(*runs, rule, metric, overrides)
-        _deliver(comparison_document(result, *runs), result, output, as_json)
+        whole, brief = (comparison_document(result, *runs, with_hints=hints) for hints in (False, True))
+        _deliver(whole, brief, result, output, as_json, language)
     sys.exit(0 if result.verdict == "pass" else 1)
 
 

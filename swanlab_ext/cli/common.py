@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from swanlab_ext.errors import SwanLabExtError, UsageError
+from swanlab_ext.language import LANGUAGES, language_of_locale
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from swanlab_ext.reading.discover import PassedOver
+    from swanlab_ext.reading.job import Reading
 
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(1, 2**40)
@@ -59,6 +61,9 @@ reading_options = options(
     ),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+language_option = click.option(
+    "--lang", "language", type=click.Choice(LANGUAGES), default=language_of_locale, help="Default: from the locale."
+)
 
 
 def console(stderr: bool = False) -> "Console":
@@ -135,3 +140,22 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
     finally:
         if errors.is_terminal:
             bar.stop()
+
+
+def load(
+    paths: list[Path], reading: dict[str, Any], facts: dict[str, Any] | None = None, with_failed_jobs: bool = False
+) -> "Reading":
+    from swanlab_ext.reading.options import ReadOptions
+    from swanlab_ext.report.loading import load_runs
+
+    with progress() as show:
+        done = 0
+
+        def on_read(count: int) -> None:
+            nonlocal done
+            done += count
+            show("Reading, bytes", done, 0)
+
+        loaded = load_runs(paths, ReadOptions(**reading), facts or {}, on_read, with_failed_jobs)
+    warn_passed_over(loaded.passed_over)
+    return loaded

@@ -51,6 +51,7 @@ def _check_paths(ctx: click.Context, param: click.Parameter, paths: tuple[str, .
 @click.option("--until-done", is_flag=True, help="Exit once every run has ended: 0 if all finished, else 1.")
 @click.option("--notify", multiple=True, metavar="URL", help="Also send alerts to this Apprise URL; may be repeated.")
 @click.option("--json", "as_json", is_flag=True, help="Print each alert as a line of JSON.")
+@common.language_option
 @import_options
 def follow(paths: tuple[str, ...], **flags: Any) -> None:
     """Store running jobs' logs as they grow, and raise alerts. With -, pass standard input on and follow that."""
@@ -73,8 +74,8 @@ def _follow(
     from swanlab_ext.importing.follow.follower import Follower, FollowOptions
     from swanlab_ext.report.following import FollowView
 
-    view = FollowView(common.console(), flags.pop("as_json"), with_table=pipe_name is None)
-    own = {name: flags.pop(name) for name in ("interval", "stall_after", "until_done", "notify", "timeout")}
+    view = FollowView(common.console(), flags.pop("as_json"), pipe_name is None, flags["language"])
+    own = {name: flags.pop(name) for name in ("interval", "stall_after", "until_done", "notify", "timeout", "language")}
     del flags["jobs"]  # following takes one process
     with common.clear_errors():
         plan, mode = plan_from(**flags)

@@ -49,3 +49,8 @@ def with_header_in(text: str, among: Iterable[Format] = FORMATS) -> list[Format]
 def has_fixed_length(label: str) -> bool:
     """Whether this framework's tokens/s can be worked out from a sequence length."""
     return label not in BY_NAME or label not in BY_NAME[label].without_fixed_length
+
+
+def logs_mean_loss(label: str) -> bool:
+    """Whether a logged loss is the mean since the last one. It is for the Trainers that the callbacks track."""
+    return label not in BY_NAME or BY_NAME[label].logs_mean_loss

@@ -17,6 +17,7 @@ from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.literals import Dump
 from swanlab_ext.formats.patterns import Found, Patterns, matches
 from swanlab_ext.formats.scan import CUT, clock_in, loose_clock_in
+from swanlab_ext.language import say
 from swanlab_ext.plain import flatten
 
 _SAME_MOMENT_S = 2.0
@@ -58,6 +59,7 @@ class LogFormat(Generic[L]):
     file_names: ClassVar[tuple[str, ...]] = ()  # its files' own names, which are read wherever they lie
     is_console: ClassVar[bool] = True  # its lines are worth keeping as the experiment's console
     in_time_order: ClassVar[bool] = True  # if not, only the first clock in the header is sure to precede training
+    logs_mean_loss: ClassVar[bool] = True  # over the steps since its last line
     whole_document: ClassVar[bool] = False  # read_step gets all of the text at once
     without_fixed_length: ClassVar[tuple[str, ...]] = ()  # the names under which only a count gives tokens/s
 
@@ -108,7 +110,7 @@ class LogFormat(Generic[L]):
             if self._patterns:
                 self._read_by_patterns(line)
         for number in lines.overlong:
-            self.problem(f"over {limits.LINE_CHARS:,} characters long, and passed over", number)
+            self.problem(say("had over {count:,} characters, and could not be read", count=limits.LINE_CHARS), number)
         if not self._is_displaced:
             self.launch.end_line = lines.first + len(lines.texts)
         return others
@@ -116,7 +118,7 @@ class LogFormat(Generic[L]):
     def _read_by_patterns(self, line: str) -> None:
         for found in matches(self._patterns, line):
             if not found.is_whole:
-                self.problem("matched a pattern, but had a group that is cut short or is not a number")
+                self.problem(say("matched a pattern, but had a group that is cut short or is not a number"))
             if found.values:
                 self.add_found(found, line)
 
@@ -124,12 +126,12 @@ class LogFormat(Generic[L]):
         """Add what one of the user's patterns found."""
         launch = self.launch
         if found.step is None and not launch.steps:
-            self.problem("matched a pattern that has no step group, but came before any step")
+            self.problem(say("matched a pattern that has no step group, but came before any step"))
             return
         step = launch.steps[-1] if found.step is None else found.step
         launch.pattern_keys.update(found.values)
         if launch.add_first(found.values, step, loose_clock_in(line)):
-            self.problem("gave a pattern's metric a second value at one step, and the first was kept")
+            self.problem(say("gave a pattern's metric a second value at one step, and the first was kept"))
 
     @property
     def _is_displaced(self) -> bool:
@@ -218,7 +220,7 @@ class LogFormat(Generic[L]):
             place = bisect_left(launch.steps, step)
             apart = None if time is None else abs(time - launch.times[place])
             if step == launch.steps[-1] and (apart is None or apart < _RELAUNCH_S):
-                self.problem("repeated the step before, whose first values were kept")
+                self.problem(say("repeated the step before, whose first values were kept"))
                 return False
             if launch.steps[place] == step and apart is not None and apart < _SAME_MOMENT_S:
                 return False
@@ -243,7 +245,9 @@ class LogFormat(Generic[L]):
 
         def done(settings: dict[str, Any] | None) -> None:
             if settings is None:
-                launch.note(f"The settings at {place} are cut, damaged or past the size limits, and were left out")
+                launch.note(
+                    say("The settings at {place} are cut, damaged or too large, and were left out", place=place)
+                )
             elif accept(settings):
                 launch.config.update(flatten(settings))
 
@@ -251,9 +255,9 @@ class LogFormat(Generic[L]):
 
     def unreadable(self, line: str = "") -> None:
         if line.endswith(CUT):
-            self.problem("cut short, and the incomplete part left out")
+            self.problem(say("ended too early, so the part that is cut short was left out"))
         else:
-            self.problem("looked like a step but could not be read")
+            self.problem(say("looked like a step but could not be read"))
 
     def problem(self, what: str, number: int | None = None) -> None:
         """Count a line, by default the present one, of which `what` is true."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from swanlab_ext.formats.launch import LoggedLaunch
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import FLAGS
 from swanlab_ext.model.series import EMPTY, Floats, Ints, Series
@@ -106,11 +107,11 @@ class Derivation(Generic[L]):
 
     def bounded_if_variable(self) -> None:
         if self.facts.get("variable_length"):
-            self.upper_bound("sequences vary in length, and the log gives only the longest allowed")
+            self.upper_bound(say("sequences vary in length, and the log gives only the longest allowed"))
 
     def upper_bound(self, reason: str) -> None:
         self.facts["tokens_upper_bound"] = True
-        self.notices.append(f"Tokens/s is an upper bound: {reason}")
+        self.notices.append(say("Tokens/s is an upper bound: {reason}", reason=reason))
 
     def per_step(self, total: Series) -> Series:
         """What a running total gained per step. Its first row counts only if the launch began at zero."""

@@ -12,6 +12,7 @@ from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, whole_number
 from swanlab_ext.formats.scan import CUT
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.series import Series
 from swanlab_ext.plain import flatten, plain
@@ -54,7 +55,7 @@ def unmask_filtered_losses(run: Derivation[Any]) -> None:
     if hidden.any():
         run.put(metrics.LOSS, loss.with_values(np.where(hidden, np.nan, loss.values)))
     elif metrics.GRAD_NORM not in run.series and (loss.values == 0).any():
-        run.notices.append("The loss is exactly 0.0 at some steps, which is also how the Trainer logs a NaN loss")
+        run.notices.append(say("The loss is exactly 0.0 at some steps, which is also how the Trainer logs a NaN loss"))
 
 
 def derive_from_intervals(run: Derivation[Any]) -> None:
@@ -76,7 +77,7 @@ def derive_from_intervals(run: Derivation[Any]) -> None:
     if len(runtime) and len(skipped):
         for key in (metrics.LOSS, "train/ppl"):
             run.drop(key, np.isin(run.get(key).steps, skipped))
-        run.notices.append("The Trainer skipped some steps and logged a loss of 0.0 for them, which is left out")
+        run.notices.append(say("The Trainer skipped some steps and logged a loss of 0.0 for them, which is left out"))
 
 
 class TrainerState(LogFormat[LoggedLaunch]):
@@ -93,7 +94,7 @@ class TrainerState(LogFormat[LoggedLaunch]):
         self.launch.config.update(flatten(plain({k: v for k, v in state.items() if k != "stateful_callbacks"})))
         for row in history:
             if not isinstance(row, dict) or (step := whole_number(row.get("step"))) is None:
-                self.problem("of log_history had no step")
+                self.problem(say("of log_history had no step"))
                 continue
             values = {metrics.trainer_key(name): value for name, value in json_numbers(row).items() if name != "step"}
             if metrics.LOSS in values:

@@ -43,10 +43,10 @@ INNER_FOLDER = re.compile(
     r"|checkpoint-\d+|saved_checkpoints",
     re.IGNORECASE,
 )
-# A job in a folder of such a name is named after the folder above it too.
+# Such a name says too little, so a run gets that of the folder above it too.
 GENERIC_FOLDER = re.compile(
     r"results?|outputs?|out|saves?|runs?|train|exp|ckpts?|checkpoints?|lora|full|sft|files|tensorboard\w*"
-    r"|v\d+-\d{8}-\d{6}|(?:offline-)?run-\d{8}_\d{6}-\w+|wandb|[\d_:T-]+",
+    r"|v\d+-\d{8}-\d{6}|(?:offline-)?run-\d{8}_\d{6}-\w+|wandb|verl_examples|gsm8k|math|geo3k|alpaca|[\d_:T-]+",
     re.IGNORECASE,
 )
 FOLDER_WITHOUT_LOGS = re.compile(r"lora_merged|global_step_?\d+|iter_\d+|kernel_meta\w*|__pycache__|\..+")

@@ -9,6 +9,7 @@ from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.hf_trainer import unmask_filtered_losses
 from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, json_object, whole_number
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 
 _ELAPSED = "perf/elapsed_time_s"
@@ -89,8 +90,10 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
         if _ELAPSED in values:
             if launch.steps and step <= launch.steps[-1]:
                 self.problem(
-                    "repeated a step while the clock ran on, as when two jobs write one file; each step's first "
-                    "row was kept, so the curve and the step times may mix both"
+                    say(
+                        "repeated a step while the clock ran on, as when two jobs write one file. Each step's first "
+                        "row was kept, so the curve and the step times may mix both"
+                    )
                 )
                 return
             self._measure(step, values)
@@ -125,7 +128,7 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
         run.elapsed = run.get(_ELAPSED)
         run.samples_from_batch()
         if tokens := run.series.pop(_TOKENS_PER_STEP, None):
-            formula = "difference of total_tokens / (difference of elapsed_time x devices)"
+            formula = say("difference of total_tokens / (difference of elapsed_time x devices)")
             run.tokens_from_count(tokens.at(run.step_time.steps), formula)
         elif metrics.STEP_TIME in run.series:
-            run.notices.append("No tokens/s: the log counts no tokens (train with include_num_input_tokens_seen)")
+            run.notices.append(say("No tokens/s: the log counts no tokens (train with include_num_input_tokens_seen)"))

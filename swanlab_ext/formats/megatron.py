@@ -13,6 +13,7 @@ from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.megatron_settings import SettingsReader
 from swanlab_ext.formats.megatron_timers import TimerReader
 from swanlab_ext.formats.scan import CUT, NUMBER, clock_in, number
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.series import Series
 
@@ -218,7 +219,9 @@ def _unmask_zeros(run: Derivation[MegatronLaunch]) -> None:
         points = run.get(key)
         if (points.values == 0).any():
             run.put(key, points.with_values(np.where(points.values == 0, np.nan, points.values)))
-            run.notices.append(f"{key} was printed as 0, which is how this trainer prints NaN; it counts as non-finite")
+            run.notices.append(
+                say("{key} was printed as 0, which is how this trainer prints NaN. It counts as NaN", key=key)
+            )
 
 
 def _devices_from_batches(run: Derivation[MegatronLaunch]) -> None:
@@ -245,7 +248,7 @@ def _mark_missing_losses(run: Derivation[MegatronLaunch]) -> None:
     is_alone = np.append(False, printed[:-1]) & np.append(printed[1:], True)
     healthy = ~skipped & np.isfinite(norms) & ((norms > 0) | is_alone)
     if (~printed & healthy).any():
-        run.notices.append("Some healthy steps have no loss, since Megatron does not print a loss of 0 or below")
+        run.notices.append(say("Some healthy steps have no loss, since Megatron does not print a loss of 0 or below"))
     run.mark_nonfinite(counts.take((~printed & ~healthy) | (counts.values > 0)))
 
 
@@ -253,19 +256,20 @@ def _derive_tokens(run: Derivation[MegatronLaunch]) -> None:
     time = run.step_time
     if _TOKENS_PER_SAMPLE in run.series and _MEAN_MILLISECONDS in run.series:
         tokens = run.series[_TOKENS_PER_SAMPLE].at(time.steps) * time.values
-        run.tokens_from_count(tokens, "tokens per sample, which in this trainer is the job's tokens/s, / devices")
+        run.tokens_from_count(tokens, say("tokens per sample, which in this trainer is the job's tokens/s, / devices"))
     elif _TOKENS_PER_SAMPLE in run.series:
         if run.has(metrics.TOKENS_PER_S, "global_batch_size"):
             tokens = run.series[_TOKENS_PER_SAMPLE].at(time.steps) * run.batch_size(time.steps)
-            run.tokens_from_count(tokens, "tokens per sample x global batch size / (devices x step time)")
+            run.tokens_from_count(tokens, say("tokens per sample x global batch size / (devices x step time)"))
     elif _CONSUMED_TOKENS in run.series:
         # The FSDP2 trainer counts a sample's tokens on every device that shares it.
         sharing = run.facts.get("context_parallel", 1) if run.launch.fsdp2 else 1
-        divisors = "context parallel size x devices" if sharing > 1 else "devices"
-        formula = f"consumed tokens per step / ({divisors} x step time)"
+        formula = say("consumed tokens per step / (devices x step time)")
+        if sharing > 1:
+            formula = say("consumed tokens per step / (context parallel size x devices x step time)")
         run.tokens_from_count(_counted_tokens(run).at(time.steps) / sharing, formula)
         if run.launch.fsdp2 and run.facts.get("tensor_parallel", 1) > 1:
-            run.upper_bound("with tensor parallelism, this trainer may count a token once on each device")
+            run.upper_bound(say("with tensor parallelism, this trainer may count a token once on each device"))
     elif run.label not in Megatron.without_fixed_length:
         run.tokens_from_length()
 

@@ -8,6 +8,7 @@ from swanlab_ext import limits
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.literals import setting
 from swanlab_ext.formats.scan import CUT, Speaker
+from swanlab_ext.language import say
 
 _TITLE = re.compile(r"-{20} (?:[\w-]{1,30} )?[aA]rguments -{20}")
 _DOTTED = re.compile(r" {1,4}(\w{1,200}) \.{0,60}(?: (.*))?$")
@@ -52,7 +53,7 @@ class SettingsReader:
             self._size += len(line)
             if self._size > limits.CONFIG_CHARS:
                 self._read = None
-                log.launch.note(f"Settings beyond {limits.CONFIG_CHARS:,} characters were left out")
+                log.launch.note(say("Settings beyond {count:,} characters were left out", count=limits.CONFIG_CHARS))
             elif text := self._speaker.said(line):
                 self._read(text)
 

@@ -13,6 +13,7 @@ from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, python_literal
 from swanlab_ext.formats.scan import CUT, NUMBER, clock_in, without_launcher
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"step:\[ *(\d{1,14})/ *(\d{1,14})\], ")
@@ -65,6 +66,7 @@ class MindFormersLaunch(LoggedLaunch):
 class MindFormers(LogFormat[MindFormersLaunch]):
     launch_type = MindFormersLaunch
     names = ("mindformers",)
+    logs_mean_loss = False
     step_mark = re.compile(r"step:\[ *\d{1,14}/ *\d{1,14}\], (?:loss|consumed_samples):")
     header_mark = re.compile(r" - mindformers[\[/ ]|\[mindformers/")
 
@@ -126,7 +128,7 @@ class MindFormers(LogFormat[MindFormersLaunch]):
             return None
         for name in cells.unread:
             if name in _KEYS:
-                self.problem(f"had a value of {name} that could not be read")
+                self.problem(say("had a value of {name} that could not be read", name=name))
         return values if self.is_usable(cells, text) else {}
 
     def _second_record(self, keys: Keys, value: float) -> None:
@@ -202,7 +204,7 @@ class MindFormers(LogFormat[MindFormersLaunch]):
             run.tokens_from_length()
         elif run.has(metrics.TOKENS_PER_S, "seq_length"):
             run.put(metrics.TOKENS_PER_S, rate.with_values(rate.values * run.facts["seq_length"]))
-            run.facts["tokens_formula"] = "samples/s/p x sequence length"
+            run.facts["tokens_formula"] = say("samples/s/p x sequence length")
 
 
 def _drop_what_a_stage_lacks(run: Derivation[MindFormersLaunch]) -> None:
@@ -215,7 +217,7 @@ def _drop_what_a_stage_lacks(run: Derivation[MindFormersLaunch]) -> None:
     if early and not run.launch.first_rank_has_loss:
         run.series.pop(metrics.LOSS, None)
     if metrics.LOSS not in run.series:
-        run.notices.append("This log is of a pipeline stage that computes no loss; add the last rank's log")
+        run.notices.append(say("This log is of a pipeline stage that computes no loss. Add the last rank's log"))
 
 
 def evaluation_scores(scores: dict[str, object]) -> dict[str, float]:

@@ -8,6 +8,7 @@ from swanlab_ext.formats.cells import CellReader, CellStyle
 from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.scan import CUT, clock_in
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"iteration: *(\d{1,14}) */ *(\d{1,14}) *\|")
@@ -27,6 +28,7 @@ _STYLE = CellStyle(
 
 class MindSpeedRL(LogFormat[LoggedLaunch]):
     names = ("mindspeed-rl",)
+    logs_mean_loss = False
     step_mark = _STEP
     header_mark = _START
 
@@ -65,7 +67,9 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
         scores = [key for key in run.series if key.endswith("/score/mean")]
         if len(rewards) > 1:
             chosen = (scores or rewards)[0]
-            run.notices.append(f"There are {len(rewards)} verifiers; train/reward is {chosen}")
+            run.notices.append(
+                say("There are {count} verifiers; train/reward is {key}", count=len(rewards), key=chosen)
+            )
             rewards = [chosen]
         run.alias(metrics.REWARD, *rewards, *scores)
         run.alias(metrics.STEP_TIME, "timing/all")
@@ -77,4 +81,4 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
         if run.facts.get("global_batch_size"):
             run.samples_from_batch()
         if any(key.endswith("log_max_throughput") and value is True for key, value in run.config.items()):
-            run.upper_bound("with log_max_throughput, MindSpeed-RL counts the longest prompt and response")
+            run.upper_bound(say("with log_max_throughput, MindSpeed-RL counts the longest prompt and response"))

@@ -13,6 +13,7 @@ from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.literals import python_literal
 from swanlab_ext.formats.mindformers import evaluation_scores
 from swanlab_ext.formats.scan import NUMBER, clock_in, last_number
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"epoch: (\d{1,5}) step: (\d{1,9}), loss is ")
@@ -30,6 +31,7 @@ class MindSpore(LogFormat[MindSporeLaunch]):
     """The step starts again in each epoch, whose length is never printed. The largest step seen stands for it."""
 
     names = ("mindspore",)
+    logs_mean_loss = False
     step_mark = _STEP
     launch_type = MindSporeLaunch
 
@@ -79,7 +81,9 @@ class MindSpore(LogFormat[MindSporeLaunch]):
         super().pause(final)
         if self._largest_step and self._epoch_length != self._largest_step:
             self._set_epoch_length(self._largest_step)
-        notice = f"The log gives no epoch length; the largest step seen, {self._largest_step:,}, was taken for it"
+        notice = say(
+            "The log gives no epoch length. The largest step seen, {step:,}, was taken for it", step=self._largest_step
+        )
         for launch in self._beyond_first_epoch():
             launch.notices = [notice]
 

@@ -10,6 +10,7 @@ from swanlab_ext.model import metrics
 
 class OwnLines(LogFormat[LoggedLaunch]):
     names = ("pattern",)
+    logs_mean_loss = False
     step_mark = None
 
     def read_step(self, line: str) -> bool:

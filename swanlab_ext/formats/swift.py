@@ -9,6 +9,7 @@ from swanlab_ext.formats.hf_trainer import unmask_filtered_losses
 from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, json_object
 from swanlab_ext.formats.step_timer import StepTimer
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 
 _STEP_FIELDS = ("global_step/max_steps", "iteration", "global_step", "step")  # newest first
@@ -72,10 +73,10 @@ class Swift(LogFormat[LoggedLaunch]):
         _settle_facts(run)
         run.samples_from_batch()
         if total := run.get(metrics.TOTAL_TOKENS):
-            formula = "difference of num_input_tokens_seen / (difference of elapsed_time x devices)"
+            formula = say("difference of num_input_tokens_seen / (difference of elapsed_time x devices)")
             run.tokens_from_count(run.per_step(total).at(run.step_time.steps), formula)
         elif metrics.STEP_TIME in run.series:
-            run.notices.append("No tokens/s: the log counts no tokens (train with include_num_input_tokens_seen)")
+            run.notices.append(say("No tokens/s: the log counts no tokens (train with include_num_input_tokens_seen)"))
 
 
 def _settle_facts(run: Derivation[LoggedLaunch]) -> None:

@@ -14,6 +14,7 @@ from swanlab_ext.formats.hf_trainer import derive_from_intervals, unmask_filtere
 from swanlab_ext.formats.literals import json_object, setting
 from swanlab_ext.formats.step_timer import StepTimer
 from swanlab_ext.formats.verl import Verl, VerlLaunch
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.plain import flatten, plain
 
@@ -144,10 +145,8 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
 
     def pause(self, final: bool) -> None:
         if self._file and (self._file.is_damaged or (final and self._file.is_cut)):
-            trouble = "is damaged" if self._file.is_damaged else "is cut short"
-            self.launch.note(
-                f"{self.launch.path.name} {trouble} at byte {self._file.offset:,}. It was read up to there"
-            )
+            place = {"file": self.launch.path.name, "offset": self._file.offset}
+            self.launch.note(say("{file} is damaged or cut short at byte {offset:,}. It was read up to there", **place))
         super().pause(final)
 
     @staticmethod

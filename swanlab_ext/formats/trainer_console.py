@@ -13,6 +13,7 @@ from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, python_literal
 from swanlab_ext.formats.scan import clock_in, without_launcher
 from swanlab_ext.formats.step_timer import StepTimer
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 
 _BAR = re.compile(r"\d%\|[^|]{0,400}\| ?(\d{1,14})/(\d{1,14}) \[(?:(\d{1,5}):)?(\d\d):(\d\d)<")
@@ -144,15 +145,17 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
             progress.epochs = EpochSteps(steps_an_epoch, launch.steps[-1] if launch.steps else launch.resumed_from or 0)
         if progress.epochs is None:
             if launch.steps:
-                self.problem("had no progress bar to tell the step")
+                self.problem(say("had no progress bar to tell the step"))
             return
         for step in progress.epochs.add(row.values.get(metrics.EPOCH, math.nan)):
             waited = progress.waiting.pop(0)
             if step is None:
-                self.problem("had an epoch that fits no single step")
+                self.problem(say("had an epoch that fits no single step"))
             else:
                 self._add(step, waited, None)
-                launch.note("The log names no steps. They were worked out from its epochs and the totals in its header")
+                launch.note(
+                    say("The log names no steps. They were worked out from its epochs and the totals in its header")
+                )
 
     def _add(self, step: int, row: _Row, elapsed: float | None) -> None:
         values, timer = dict(row.values), self._progress.timer
@@ -202,7 +205,7 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
         if step is not None:
             self.launch.add_extra({key: v for key, v in values.items() if not key.startswith("train/")}, step)
         elif self.launch.steps and "train_runtime" not in row:
-            self.problem("held an evaluation whose step is not known")
+            self.problem(say("held an evaluation whose step is not known"))
         progress.timer.leave_out(values.get("eval/runtime", 0))
         if "train_runtime" in row:
             self.training_ends()

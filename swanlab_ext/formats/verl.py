@@ -13,6 +13,7 @@ from swanlab_ext.formats.derive import Derivation
 from swanlab_ext.formats.launch import Keys, LoggedLaunch
 from swanlab_ext.formats.literals import json_numbers, json_object, whole_number
 from swanlab_ext.formats.scan import CUT
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 
 _STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
@@ -54,6 +55,7 @@ class VerlLaunch(LoggedLaunch):
 class Verl(LogFormat[VerlLaunch]):
     launch_type = VerlLaunch
     names = ("verl",)
+    logs_mean_loss = False
     in_time_order = False
     step_mark = re.compile(rf"step:\d{{1,14}} - [^\s:/]{{1,400}}/[^\s:]{{1,400}}:|{_JSON_ROW.pattern}")
     header_mark = re.compile(r"\{'actor_rollout_ref': |-m verl\.trainer\.")
@@ -97,6 +99,8 @@ class Verl(LogFormat[VerlLaunch]):
             self._add(step, cells.keys, values)
             if len(self.launch.steps) < 3 and len(values) > 1 and "." in body:
                 cells_only = body.removesuffix(cells.rest).strip()
+                if len(values) > 2:
+                    cells_only = cells_only.rpartition(" - ")[0]  # other output may be glued to the last cell
                 self.launch.three_decimals |= not _OTHER_THAN_THREE_DECIMALS.search(cells_only)
 
     def _add(self, step: int, keys: Keys, values: list[float]) -> None:
@@ -151,7 +155,7 @@ class Verl(LogFormat[VerlLaunch]):
         run.tokens_as_logged("perf/throughput", "Tokens/Sec/GPU")
         if metrics.TOKENS_PER_S not in run.series and "train/global_tokens" in run.series:
             tokens = run.series["train/global_tokens"].at(run.step_time.steps)
-            run.tokens_from_count(tokens, "train/global_tokens / (devices x step time)")
+            run.tokens_from_count(tokens, say("train/global_tokens / (devices x step time)"))
         run.samples_from_batch()
 
 
@@ -161,13 +165,17 @@ def _drop_rounded_rates(run: Derivation[VerlLaunch]) -> None:
         zero = run.series[key].values == 0
         if zero.any():
             run.drop(key, zero)
-            run.notices.append(f"{key} was printed as 0.000, too few decimals to know it, and is left out")
+            run.notices.append(say("{key} was printed as 0.000, too few decimals to know it, and is left out", key=key))
 
 
 def _add_up_phases(run: Derivation[VerlLaunch]) -> None:
     """Whether the step's own timer takes in saves and evaluations depends on the version. Its phases tell."""
     time = run.get(metrics.STEP_TIME)
     phases = [run.get(f"{section}/{phase}") for section in ("timing_s", "timing") for phase in _PHASES]
+    if not time and (logged := [points for points in phases if points]):
+        # Old versions time only the phases. Their sum misses what lies between them, so it only dates the steps.
+        longest = max(logged, key=len)
+        run.elapsed = longest.with_values(np.cumsum(sum(np.nan_to_num(p.at(longest.steps)) for p in logged)))
     beyond = time.values - sum(np.nan_to_num(points.at(time.steps)) for points in phases if points)
     pauses = sum(np.nan_to_num(run.get(key).at(time.steps)) for key in (metrics.SAVE_TIME, metrics.EVAL_TIME))
     run.pauses = time.with_values(np.maximum(pauses - np.maximum(beyond, 0), 0))

@@ -123,10 +123,11 @@ class Importer:
             run.config[f"{PREFIX}thinned_to"] = most
         elif longest > limits.ADVISED_POINTS:
             run.notices.append(
-                f"A metric has {longest:,} points; SwanLab advises under {limits.ADVISED_POINTS:,} (see --max-points)"
+                f"A metric has {longest:,} points; SwanLab advises under {limits.ADVISED_POINTS:,}. "
+                "To store fewer, give --max-points"
             )
         run.config = {**outcome.summary(), **{key: run.config[key] for key in sorted(run.config, key=_facts_first)}}
-        run.config[f"{PREFIX}notices"] = list(run.notices)
+        run.config[f"{PREFIX}notices"] = list(map(str, run.notices))
         return outcome
 
     def _store(

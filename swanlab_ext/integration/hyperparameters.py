@@ -6,6 +6,7 @@ from typing import Any
 
 from swanlab_ext._version import __version__
 from swanlab_ext.integration.framework import Framework, Layout
+from swanlab_ext.language import say
 from swanlab_ext.model.facts import as_config, facts_in
 from swanlab_ext.plain import flatten, plain
 
@@ -109,6 +110,6 @@ def collect(
         "swanlab_ext_version": __version__,
         "global_batch_size": per_replica * (layout.data_parallel if layout.ranks > 1 else 1),
         "total_steps": getattr(state, "max_steps", 0) or None,
-        "tokens_formula": "non-padding tokens / (devices x step time)",
+        "tokens_formula": say("non-padding tokens / (devices x step time)"),
     }
     return as_config(facts) | config

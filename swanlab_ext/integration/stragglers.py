@@ -38,8 +38,8 @@ def compare_ranks(window: Floats, steps: int) -> dict[str, float]:
 
 
 def rank_facts(hosts: list[str], layout: Layout) -> dict[str, object]:
-    """What `report` needs to name a slow rank. Each host stands under its first rank."""
-    firsts = {str(rank): host for rank, host in enumerate(hosts) if rank == 0 or host != hosts[rank - 1]}
+    """What `report` needs to name a slow rank. Each host stands with its first rank."""
+    firsts = [[rank, host] for rank, host in enumerate(hosts) if rank == 0 or host != hosts[rank - 1]]
     return as_config({"rank_hosts": firsts, "forward_waits": layout.forward_waits or None})
 
 

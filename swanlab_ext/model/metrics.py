@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from swanlab_ext import limits
+from swanlab_ext.language import say
 
 LOSS = "train/loss"
 LEARNING_RATE = "train/learning_rate"
@@ -34,7 +35,7 @@ NONFINITE = "health/nonfinite"
 RESTART = "events/restart"
 CHECKPOINT = "events/checkpoint"
 
-LENGTH_FORMULA = "global batch size x sequence length / (devices x step time)"
+LENGTH_FORMULA = say("global batch size x sequence length / (devices x step time)")
 
 SYSTEM_PREFIX = "__swanlab__."
 EVALUATION_PREFIXES = ("eval/", "test/", "val/", "val-core/", "val-aux/")

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
+from swanlab_ext.language import say
+
 T = TypeVar("T")
 
 # What differs between two notices of one kind: quoted text, places in files, paths, and numbers.
@@ -18,16 +20,26 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 def duration(seconds: float) -> str:
     """`4.4 s`, `12 min`, `6.1 h`, `3.5 days`."""
-    for unit, size, least in (("days", 86_400, 2), ("h", 3600, 2), ("min", 60, 2)):
-        if seconds >= least * size:
-            return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
-    return f"{seconds:.3g} s"
+
+    def rounded(size: int) -> str:
+        return f"{seconds / size:,.1f}".removesuffix(".0")
+
+    if seconds >= 2 * 86_400:
+        return say("{number} days", number=rounded(86_400))
+    if seconds >= 2 * 3600:
+        return say("{number} h", number=rounded(3600))
+    return say("{number} min", number=rounded(60)) if seconds >= 120 else say("{number:.3g} s", number=seconds)
+
+
+def with_hint(fact: str, hint: str) -> str:
+    """A notice whose advice is about flags. A page shows only the fact."""
+    return say("{fact}. {hint}", fact=fact, hint=hint)
 
 
 def some(names: Sequence[object], most: int = 3) -> str:
     """`a, b, c and 5 more`."""
     listed = ", ".join(map(str, names[:most]))
-    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+    return say("{names} and {count:,} more", names=listed, count=len(names) - most) if len(names) > most else listed
 
 
 @lru_cache(maxsize=1024)
@@ -47,4 +59,7 @@ def by_kind(items: Iterable[T], text_of: Callable[[T], str]) -> list[list[T]]:
 def once_each(notices: Iterable[str]) -> list[str]:
     """The first notice of each kind, with the number of the others."""
     groups = by_kind(dict.fromkeys(notices), str)
-    return [f"{first} (and {len(others):,} more like it)" if others else first for first, *others in groups]
+    return [
+        say("{notice} (and {count:,} more like it)", notice=first, count=len(others)) if others else first
+        for first, *others in groups
+    ]

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from swanlab_ext.language import joined, plural, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import as_config
-from swanlab_ext.model.notices import count, once_each, some
+from swanlab_ext.model.notices import once_each, some, with_hint
 from swanlab_ext.model.run import Clock, Run, join_launches, set_nonfinite_aside
 from swanlab_ext.model.series import EMPTY, GrowingSeries, Series
 from swanlab_ext.plain import plain
@@ -116,28 +117,42 @@ class RunBuilder:
         return redact_config({key: plain(value) for key, value in config.items()}, self.secrets)
 
     def _notices(self, run: Run) -> list[str]:
-        notices = []
+        notices: list[str] = []
         if len(self.launches) > 1:
             places = some([f"{launch.logged.steps[0]:,}" for launch in self.launches[1:]], 8)
             notices.append(
-                f"Resumed at step {places}; {self._abandoned:,} logged steps beyond a checkpoint were left out"
+                say(
+                    "Resumed at step {steps}; {count:,} logged steps beyond a checkpoint were left out",
+                    steps=places,
+                    count=self._abandoned,
+                )
             )
         if self._with_nonfinite:
-            notices.append(f"NaN or infinite values of {some(sorted(self._with_nonfinite))} were left out")
-        if marks := run.get(metrics.NONFINITE):
             notices.append(
-                f"The loss or gradient norm was not finite, or was hidden, at {count(len(marks), 'logged step')}, "
-                f"first at {marks.steps[0]:,}"
+                say("NaN or infinite values of {keys} were left out", keys=some(sorted(self._with_nonfinite)))
+            )
+        if marks := run.get(metrics.NONFINITE):
+            steps = plural(len(marks), "1 logged step", "{count:,} logged steps")
+            notices.append(
+                say(
+                    "The loss or gradient norm was not finite, or was hidden, at {steps}, first at {first:,}",
+                    steps=steps,
+                    first=marks.steps[0],
+                )
             )
         if any(launch.ranks_disagree for launch in self.launches):
             notices.append(
-                f"The ranks log different losses; those of rank {self.launches[-1].main.source.rank} are used"
+                say(
+                    "The ranks log different losses. Those of rank {rank} are used",
+                    rank=self.launches[-1].main.source.rank,
+                )
             )
         notices += _notices_of_sources(self.launches)
         notices += [notice for own in self._derived for notice in own.notices]
         if flags := list(dict.fromkeys(flag for own in self._derived for flag in own.missing)):
             keys = sorted({key for own in self._derived for keys in own.missing.values() for key in keys})
-            notices.append(f"Cannot compute {' or '.join(keys)}: the log does not say enough. Give {', '.join(flags)}")
+            fact = say("Cannot compute {keys}: the log does not say enough", keys=joined(say(" or "), keys))
+            notices.append(with_hint(fact, say("Give {flags}", flags=", ".join(flags))))
         return notices
 
 
@@ -168,5 +183,6 @@ def _notices_of_sources(launches: list[Launch]) -> list[str]:
         for what, own in seen.logged.problem_places.items():
             places[what] += own
     for what, number in counts.items():
-        notices.append(f"{count(number, 'line')} {what}: {', '.join(places[what][:3])}{', ...' if number > 3 else ''}")
+        lines, where = plural(number, "1 line", "{count:,} lines"), ", ".join(places[what][:3]) + ", ..." * (number > 3)
+        notices.append(say("{lines} {what}: {places}", lines=lines, what=what, places=where))
     return notices

@@ -9,8 +9,10 @@ import numpy as np
 
 from swanlab_ext.formats import layouts
 from swanlab_ext.formats.derive import Derivation
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import FLAGS, contradict, facts_in
+from swanlab_ext.model.notices import with_hint
 from swanlab_ext.model.run import Clock
 from swanlab_ext.model.series import GrowingSeries, Series
 from swanlab_ext.reading.clock import elapsed_seconds, to_utc, with_gaps_filled, with_times
@@ -41,7 +43,12 @@ class DerivedLaunch:
             if other := next((neighbour for neighbour in alike if neighbour.launch.has_settings), None):
                 if "devices" in other.stated_facts and "devices" not in self._options.facts:
                     first = self.launch.logged.steps[0]
-                    self.notices.append(f"The launch from step {first:,} has no settings; another launch's are used")
+                    self.notices.append(
+                        say(
+                            "The launch from step {step:,} has no settings, so those of another launch are used",
+                            step=first,
+                        )
+                    )
                 facts, config = {**other.stated_facts, **facts}, {**other.launch.config, **config}
         from_names = {name: value for seen in self.launch.everyone for name, value in seen.source.facts.items()}
         self._known = {**remembered, **_facts_of_settings_file(settings), **from_names, **facts}
@@ -110,7 +117,10 @@ class DerivedLaunch:
     def _contradictions(self, run: Derivation[Any]) -> list[str]:
         in_log = {**self._known, **run.worked_out}
         return [
-            f"{FLAGS[fact]} {given} was used, but the log says {in_log[fact]}; leave the flag out if the log is right"
+            with_hint(
+                say("{name} {given} was used, but the log says {logged}", name=fact, given=given, logged=in_log[fact]),
+                say("If the log is right, leave {flag} out", flag=FLAGS[fact]),
+            )
             for fact, given in self._options.facts.items()
             if in_log.get(fact, given) != given
         ]

@@ -10,6 +10,7 @@ import numpy as np
 from swanlab_ext.analysis.failure import Judgement, headline, judge
 from swanlab_ext.formats import FORMATS, layouts
 from swanlab_ext.formats.evidence import EvidenceWatch
+from swanlab_ext.language import say
 from swanlab_ext.model.failure import Evidence, FailedJob, Failure, Testimony
 from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.plain import encodable
@@ -62,7 +63,9 @@ class Endings:
             run.state = "finished"
             if judgement and judgement.evidence.is_exception and judgement.kind != "communication":
                 failure = self._failure(judgement, secrets)
-                run.notices.append(f"Training finished, and then the job printed an error ({headline(failure)})")
+                run.notices.append(
+                    say("Training finished, and then the job printed an error ({error})", error=headline(failure))
+                )
         elif judgement:
             run.state = "aborted" if judgement.kind == "cancelled" else "crashed"
             run.failure, run.error = self._failure(judgement, secrets), _error_text(judgement.evidence, secrets)

@@ -49,6 +49,7 @@ def absorb_record(runs: list[list[Launch]], record: list[Launch]) -> bool:
         return False
     launches = runs[min(errors, key=lambda pair: (pair[0], -pair[1]))[1]]
     fill_from(launches, record)
+    launches[-1].ends_elsewhere = record[-1].finished and record[-1].logged.steps[-1] >= launches[-1].logged.steps[-1]
     launches[-1].headers[:0] = [seen for launch in record for seen in launch.everyone]
     return True
 

@@ -6,6 +6,7 @@ from datetime import tzinfo
 import numpy as np
 
 from swanlab_ext.formats import layouts, npu_smi
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.run import Run
@@ -113,7 +114,7 @@ def _estimated_times(run: Run, logs: list[HardwareLog]) -> np.ndarray:
     times = np.concatenate([log.samples.times for log in logs])
     if not np.isnan(times).all():
         return with_gaps_filled(np.arange(len(times)), times)
-    notice = "The hardware samples have no times; they are spread evenly over the run"
+    notice = say("The hardware samples have no times, so they are spread evenly over the run")
     if notice not in run.notices:
         run.notices.append(notice)
     return np.linspace(run.started_at, run.finished_at, len(times))

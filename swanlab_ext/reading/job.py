@@ -9,9 +9,11 @@ from typing import Any
 
 from swanlab_ext.analysis.failure import headline
 from swanlab_ext.formats.launch import UNCHANGED
-from swanlab_ext.model.facts import contradict, facts_in
+from swanlab_ext.language import changed
+from swanlab_ext.model.facts import PREFIX, contradict, facts_in
 from swanlab_ext.model.failure import FailedJob, Failure
 from swanlab_ext.model.run import Run
+from swanlab_ext.plain import encodable
 from swanlab_ext.reading.attachments import Attachments
 from swanlab_ext.reading.builder import RunBuilder
 from swanlab_ext.reading.discover import Job, PassedOver
@@ -150,6 +152,7 @@ class JobReader:
             while (run.id, run.sources[0]) in first_rows:
                 run.id = hashlib.sha256(run.id.encode()).hexdigest()[: len(run.id)]
                 run.launch_ids = [run.id]
+            run.config[f"{PREFIX}source"] = "-" if self.job.alias else encodable(self.job.shown(run.sources[0]))
             first_rows.add((run.id, run.sources[0]))
             self._builder_of[run] = builder
             reading.runs.append(run)
@@ -212,7 +215,7 @@ def _show_origin(reading: Reading, origin: Origin) -> None:
     for run in reading.runs:
         run.files = [Path(origin.shown(file)) for file in run.files]
         run.sources, run.error = list(map(origin.shown, run.sources)), origin.shown(run.error)
-        run.notices = list(map(origin.shown, run.notices))
+        run.notices = [changed(notice, origin.shown) for notice in run.notices]
         if run.failure:
             run.failure = shown(run.failure)
             run.config.update(run.failure.as_config())

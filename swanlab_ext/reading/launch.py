@@ -36,6 +36,7 @@ class Launch:
     copies: list[SourceLaunch]  # these have its steps
     headers: list[SourceLaunch] = field(default_factory=list)  # these have only settings, markers or an error
     supplements: list[Supplement] = field(default_factory=list)
+    ends_elsewhere: bool = False  # another record of it goes on to the last step
     clocks: list[Callable[[], Series]] = field(default_factory=list)  # the steps of other records, with times in UTC
 
     @cached_property
@@ -112,6 +113,8 @@ class Launch:
     @property
     def finished(self) -> bool:
         steps, total = self.logged.steps, self.facts.get("total_steps", inf)
+        if self.ends_elsewhere:
+            return True
         if steps[-1] >= total - (steps[0] == 0) or any(seen.logged.finished for seen in self.everyone):
             return True
         no_line_is_due = len(steps) > 2 and steps[-1] + min(self.logged.interval, steps[-1] - steps[-2]) > total

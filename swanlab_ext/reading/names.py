@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from swanlab_ext.formats import layouts
 from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.discover import Job
@@ -13,6 +14,8 @@ def name_of(job: Job, run: Run, source: Source, alone: bool) -> str:
     alone = alone and not job.shares_folder
     if alone and (not source.named or source.is_event_file):
         return job.name
+    if source.title and layouts.GENERIC_FOLDER.fullmatch(source.title):
+        return f"{job.name}-{source.title}"
     if source.title or alone:
         return source.title or job.name
     if source.rank_is_in_folder_name and len(run.sources) == 1 and source.path.parent != job.folder:

@@ -14,6 +14,7 @@ from swanlab_ext.formats.launch import LoggedLaunch
 from swanlab_ext.formats.own_lines import OwnLines
 from swanlab_ext.formats.patterns import STEP, compiled, matches
 from swanlab_ext.formats.tensorboard import TensorBoard
+from swanlab_ext.language import say
 from swanlab_ext.model.failure import Testimony
 from swanlab_ext.reading.discover import PassedOver
 from swanlab_ext.reading.hardware import HardwareLog
@@ -228,6 +229,8 @@ def _is_aside(launch: SourceLaunch, all_in_source: list[SourceLaunch]) -> bool:
         interleaved = own and theirs and theirs[0] < own[-1] and own[0] < theirs[-1]
         is_longer = (len(theirs), -FORMATS.index(other.format)) > (len(own), -FORMATS.index(launch.format))
         if other.format is not launch.format and interleaved and is_longer:
-            other.logged.note(f"Lines in the format {launch.logged.label} between its steps were left out")
+            other.logged.note(
+                say("Lines in the format {format} between its steps were left out", format=launch.logged.label)
+            )
             return True
     return False

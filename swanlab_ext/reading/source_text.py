@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.formats.base import Lines
+from swanlab_ext.language import say
 from swanlab_ext.reading.source import Source
 from swanlab_ext.reading.text import (
     BLOCK_BYTES,
@@ -210,7 +211,11 @@ class SourceText:
                 if text:
                     yield self._numbered(part, split_lines(part.path, text, number))
         except DAMAGED_ARCHIVE as error:
-            part.damage = f"{part.path.name} is damaged or cut short ({error}); it was read as far as possible"
+            part.damage = say(
+                "{file} is damaged or cut short ({error}). It was read as far as possible",
+                file=part.path.name,
+                error=str(error),
+            )
         size = min(part.place.offset, _KNOWN_BYTES)
         part.last_bytes = file.bytes_at(part.place.offset - size, size)
         part.first_bytes = file.bytes_at(0, size)

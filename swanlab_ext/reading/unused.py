@@ -30,7 +30,7 @@ def why_unused(source: Source, strays: list[SourceLaunch], reader: SourceReader 
         reason = "no progress bar or header tells the steps of its metric lines. Add the job's trainer_state.json"
     elif logged.problem_counts:
         what, places = next(iter(logged.problem_places.items()))
-        reason = f"it has no readable training step, only lines that {what.replace('cut short', 'were cut short')}"
+        reason = f"it has no readable training step, only lines that {what}"
         return replace(entry, reason=f"{reason} ({', '.join(places)})", serious=True, failure="cut" not in what)
     elif any(key.startswith(metrics.EVALUATION_PREFIXES) for key in logged.series):
         reason = "it has no training step, only evaluation"

@@ -6,8 +6,8 @@ from pathlib import Path
 from swanlab_ext import limits
 from swanlab_ext.formats import Format, plog
 from swanlab_ext.formats.evidence import MAY_MATTER, EvidenceWatch
+from swanlab_ext.language import SEMICOLON, joined, plural, say
 from swanlab_ext.model.failure import Testimony
-from swanlab_ext.model.notices import count
 from swanlab_ext.reading.source import Source
 from swanlab_ext.reading.source_text import Stamp, stamps_of
 from swanlab_ext.reading.text import DAMAGED_ARCHIVE, last_lines, lines_before_last
@@ -85,7 +85,17 @@ def _share(crowd: int) -> int:
 
 
 def _device_notice(unreadable: list[Path], long: list[Path], size: int) -> str:
-    parts = [f"{count(len(unreadable), 'plog file')} cannot be read, such as {unreadable[0]}"] if unreadable else []
+    parts = []
+    if unreadable:
+        parts.append(
+            plural(
+                len(unreadable),
+                "1 plog file cannot be read: {file}",
+                "{count:,} plog files cannot be read, such as {file}",
+                file=str(unreadable[0]),
+            )
+        )
     if long:
-        parts.append(f"only the first and last {size:,} bytes of {count(len(long), 'long plog file')} were read")
-    return f"The cause of a failure may be missed: {', and '.join(parts)}" if parts else ""
+        files = plural(len(long), "1 long plog file", "{count:,} long plog files")
+        parts.append(say("only the first and last {size:,} bytes of {files} were read", size=size, files=files))
+    return say("The cause of a failure may be missed: {why}", why=joined(SEMICOLON, parts)) if parts else ""

@@ -1,64 +1,103 @@
 """The document of `swanlab-ext compare`."""
 
+from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.alignment import Comparison, Difference, Errors
+from swanlab_ext.analysis.windows import comparable
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
-from swanlab_ext.report.document import Block, Document, Heading, Paragraph, Plot, Table, settings_table
+from swanlab_ext.report.document import Block, Document, Heading, Mark, Paragraph, Plot, Table, settings_table
+from swanlab_ext.report.full import without_hint
 
 
-def comparison_document(result: Comparison, baseline: Run, candidate: Run) -> Document:
-    ratio = "unknown: the runs have no measure in common"
-    if result.throughput_ratio is not None:
-        ratio = f"{result.throughput_ratio:.3f} (candidate / baseline, steady-state {result.throughput_measure})"
-    facts = [
-        ["Baseline", f"{result.baseline} ({baseline.format}, {result.baseline_steps:,} logged steps)"],
-        ["Candidate", f"{result.candidate} ({candidate.format}, {result.candidate_steps:,} logged steps)"],
-        ["Matched steps", f"{result.matched_steps:,} of {result.metric}"],
-        ["The runs part", "nowhere for long" if result.parting_step is None else f"at step {result.parting_step:,}"],
-        ["Throughput ratio", ratio],
+def comparison_document(result: Comparison, baseline: Run, candidate: Run, with_hints: bool) -> Document:
+    lasting: str = say("none")
+    if result.parting_step is not None:
+        lasting = say("from step {step:,}", step=result.parting_step)
+    facts: list[list[str]] = [
+        [say("Baseline"), _about(baseline, result.baseline_steps)],
+        [say("Candidate"), _about(candidate, result.candidate_steps)],
+        [say("Steps compared"), f"{result.matched_steps:,} ({result.metric})"],
+        [say("Lasting difference"), lasting],
+        [say("Throughput"), _throughput(result)],
     ]
-    checks = [[check.name, "pass" if check.passed else "FAIL", check.found, check.limit] for check in result.checks]
+    checks = [[c.name, say("pass") if c.passed else say("FAIL"), c.found, c.limit] for c in result.checks]
     blocks: list[Block] = [
-        Paragraph(f"{result.verdict.upper()} by the {result.rule} rule", "good" if result.verdict == "pass" else "bad"),
+        Paragraph(result.headline, "bad" if result.verdict == "fail" else "warn" if result.cautions else "good"),
         Table([], facts),
-        Heading("Checks"),
-        Table(["Check", "Result", "Found", "Limit"], checks),
+        Heading(say("Checks")),
+        Table([say("Check"), say("Result"), say("Found"), say("Limit")], checks),
     ]
-    for key, errors in {metrics.GRAD_NORM: result.grad_norm_errors, result.metric: result.errors}.items():
-        if errors:
-            place = len(blocks) if key != result.metric else 4
-            blocks[place:place] = [
-                Heading(f"Error of {key}"),
+    for key, errors in ((result.metric, result.errors), (metrics.GRAD_NORM, result.grad_norm_errors)):
+        if errors and (errors is result.errors or key != result.metric):
+            blocks += [
+                Heading(say("Error of {key}", key=key)),
                 _table(errors),
                 *_plots(key, result, baseline, candidate),
             ]
-    blocks += [Heading("Settings that differ"), *settings_table(["Baseline", "Candidate"], result.changed_settings)]
-    return Document("Run comparison", blocks + [Paragraph(f"Note: {warning}", "note") for warning in result.warnings])
+    blocks += [Heading(say("Settings and versions that differ"))]
+    blocks += settings_table([say("Baseline"), say("Candidate")], result.changed_settings)
+    notes = result.warnings if with_hints else map(without_hint, result.warnings)
+    return Document(
+        say("Run comparison"), blocks + [Paragraph(say("Note: {note}", note=note), "note") for note in notes]
+    )
+
+
+def _about(run: Run, steps: int) -> str:
+    state = labels.STATES[run.state]
+    return say(
+        "{name} ({format}, {state}, logged steps: {steps:,})",
+        name=run.name,
+        format=run.format,
+        state=state,
+        steps=steps,
+    )
+
+
+def _throughput(result: Comparison) -> str:
+    if (ratio := result.throughput_ratio) is None:
+        return say("unknown: the runs have no throughput at the same steps")
+    change = say("{share:.1%} faster", share=ratio - 1) if ratio >= 1 else say("{share:.1%} slower", share=1 - ratio)
+    return say(
+        "the candidate is {change} (ratio {ratio:.3f} of {measure}, at the same steps, without warm-up and stalls)",
+        change=change,
+        ratio=ratio,
+        measure=result.throughput_measure,
+    )
 
 
 def _table(errors: Errors) -> Table:
-    named = {"First step": errors.first, "Mean": errors.mean, "Largest": errors.max, "Largest relative": errors.max_rel}
-    rows = [
+    named = {
+        say("First step"): errors.first,
+        say("Mean"): errors.mean,
+        say("Largest"): errors.max,
+        say("Largest relative"): errors.max_rel,
+    }
+    rows: list[list[str]] = [
         [
             name,
             f"{error.signed:+.6g}",
             f"{error.abs:.6g}",
-            "undefined" if error.rel is None else f"{error.rel:.3%}",
-            f"{errors.matched_steps:,} matched" if error.step is None else f"{error.step:,}",
+            "-" if error.rel is None else f"{error.rel:.3%}",
+            say("all {count:,}", count=errors.matched_steps) if error.step is None else f"{error.step:,}",
         ]
         for name, error in named.items()
     ]
-    return Table(["Error", "Candidate - baseline", "Absolute", "Relative", "Step"], rows)
+    return Table([say("Error"), say("Candidate - baseline"), say("Absolute"), say("Relative"), say("Step")], rows, True)
 
 
 def _plots(key: str, result: Comparison, baseline: Run, candidate: Run) -> list[Plot]:
-    difference = Difference.of(baseline.series[key], candidate.series[key])
+    ours, theirs = comparable(baseline, candidate, key)
+    difference, step = Difference.of(ours, theirs), result.parting_step
     signed = Series.of(difference.steps, difference.signed, difference.steps)
-    marks = [] if result.parting_step is None else [(result.parting_step, result.parting_step, "the runs part")]
-    curves = {f"baseline: {baseline.name}": baseline.series[key], f"candidate: {candidate.name}": candidate.series[key]}
+    marks = [] if step is None else [Mark(step, step, say("they differ from here"))]
+    names = [
+        say("{name}: {value}", name=side, value=run.name)
+        for side, run in ((say("Baseline"), baseline), (say("Candidate"), candidate))
+    ]
     return [
-        Plot(key, curves, marks),
-        Plot("candidate - baseline", {"error": signed}, marks),
-        Plot("relative error (%)", {"error": signed.with_values(100 * difference.rel).finite()}, marks),
+        Plot(key, {names[0]: ours, names[1]: theirs}, marks),
+        Plot(say("Candidate - baseline"), {say("Error"): signed}, marks),
+        Plot(say("Relative error (%)"), {say("Error"): signed.with_values(100 * difference.rel).finite()}, marks),
     ]

@@ -7,20 +7,29 @@ from dataclasses import asdict
 from rich.console import Console, RenderableType
 from rich.live import Live
 
+from swanlab_ext.analysis import labels
 from swanlab_ext.importing.follow.alerts import Alert
 from swanlab_ext.importing.follow.run import Status
+from swanlab_ext.language import say
 from swanlab_ext.model.notices import duration
 from swanlab_ext.report.document import Table
 from swanlab_ext.report.outcomes import last_value, throughput
 from swanlab_ext.report.terminal import rich_table, text
 
-_COLUMNS = ["Run", "Step", "Loss", "Throughput", "Time left", "State"]
+_COLUMNS: list[str] = [
+    say("Run"),
+    say("Step"),
+    say("Loss or reward"),
+    say("Throughput"),
+    say("Time left"),
+    say("State"),
+]
 _STYLES = {"failure": "bold red", "finished": "bold green"}
 
 
 class FollowView:
-    def __init__(self, console: Console, as_json: bool, with_table: bool) -> None:
-        self._console, self._as_json = console, as_json
+    def __init__(self, console: Console, as_json: bool, with_table: bool, language: str = "en") -> None:
+        self._console, self._as_json, self._language = console, as_json, language
         self._live = (
             Live(console=console, auto_refresh=False) if with_table and console.is_terminal and not as_json else None
         )
@@ -29,7 +38,10 @@ class FollowView:
         if self._live:
             self._live.start()
             self._live.update(
-                self._table(statuses) if statuses else text("Waiting for a log with training steps."), refresh=True
+                self._table(statuses)
+                if statuses
+                else text(say("Waiting for a log with training steps."), "", self._language),
+                refresh=True,
             )
 
     def _table(self, statuses: list[Status]) -> RenderableType:
@@ -38,15 +50,16 @@ class FollowView:
         room = max(self._console.height - 4, 3)
         rows = [_row(status) for status in ordered[:room]]
         if len(ordered) > room:
-            rows.append([f"and {len(ordered) - room:,} more", *[""] * 5])
-        return rich_table(Table(_COLUMNS, rows))
+            rows.append([say("and {count:,} more", count=len(ordered) - room), *[""] * 5])
+        return rich_table(Table(_COLUMNS, rows), self._language)
 
     def alert(self, alert: Alert) -> None:
         if self._as_json:
             print(json.dumps(asdict(alert)), file=self._console.file, flush=True)
         else:
-            line = f"{time.strftime('%H:%M:%S')} {alert.run}: {alert.kind}. {alert.message}"
-            self._console.print(text(line, _STYLES.get(alert.kind, "yellow")), soft_wrap=True)
+            parts = {"time": time.strftime("%H:%M:%S"), "run": alert.run, "kind": labels.ALERTS[alert.kind]}
+            line = say("{time} {run}: {kind}. {message}", **parts, message=alert.message)
+            self._console.print(text(line, _STYLES.get(alert.kind, "yellow"), self._language), soft_wrap=True)
 
     def close(self) -> None:
         if self._live:
@@ -65,5 +78,5 @@ def _row(status: Status) -> list[str]:
         last,
         throughput(status.tokens_per_s_per_device, status.samples_per_s),
         left,
-        status.state,
+        labels.STATES[status.state],
     ]

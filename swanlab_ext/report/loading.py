@@ -7,9 +7,11 @@ from typing import Any
 from swanlab_ext.analysis import basics
 from swanlab_ext.errors import SwanLabExtError, UsageError
 from swanlab_ext.formats import has_fixed_length
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import FLAGS, as_config
 from swanlab_ext.model.failure import FailedJob
+from swanlab_ext.model.notices import some
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.discover import PassedOver
 from swanlab_ext.reading.endings import failure_in
@@ -21,14 +23,16 @@ from swanlab_ext.reading.source_text import OnRead
 from swanlab_ext.store.runfile.reader import find_run_files, join_resumed, read_run_file
 
 _SHORT_NAMES = {label.lower(): name for name, label in (basics.COUNTS | basics.TEXTS).items() if " " not in label}
-_NUMBERS: dict[str, type] = {**dict.fromkeys(basics.COUNTS, int), "peak_memory_gb": float}
+_NUMBERS: dict[str, type] = {**dict.fromkeys(basics.COUNTS, int), "peak_memory_gb": float, "peak_tflops": float}
 
 
-def parse_facts(assignments: tuple[str, ...]) -> dict[str, Any]:
-    """The values of `--set`."""
-    facts = {}
+def parse_facts(assignments: tuple[str, ...]) -> dict[str, dict[str, Any]]:
+    """The values of `--set`, by the run that they name. Those for all runs are under the empty name."""
+    by_run: dict[str, dict[str, Any]] = {}
     for assignment in assignments:
-        name, _, text = assignment.partition("=")
+        target, _, text = assignment.partition("=")
+        run, _, name = target.rpartition(":")
+        facts = by_run.setdefault(run, {})
         name = name.strip().lower().replace("-", "_")
         name = _SHORT_NAMES.get(name, name)
         if not text or name not in {*_NUMBERS, *basics.TEXTS}:
@@ -41,7 +45,19 @@ def parse_facts(assignments: tuple[str, ...]) -> dict[str, Any]:
                 raise ValueError
         except ValueError:
             raise UsageError(f"--set {name} needs a positive number, not {text!r}.") from None
-    return facts
+    return by_run
+
+
+def apply_named_facts(runs: list[Run], by_run: dict[str, dict[str, Any]]) -> None:
+    for name, facts in by_run.items():
+        named = [run for run in runs if run.name == name]
+        if not named:
+            raise UsageError(
+                f"--set names the run {name!r}, and there is none. The runs are: {some([r.name for r in runs], 10)}."
+            )
+        for run in named:
+            _apply_flags(run, ReadOptions(**{flag: facts[flag] for flag in FLAGS if flag in facts}))
+            run.config.update(as_config(facts | {"own_peak_tflops": facts.get("peak_tflops")}))  # wins over the flag
 
 
 def load_runs(
@@ -95,7 +111,7 @@ def _apply_flags(run: Run, options: ReadOptions) -> None:
     if not options.facts:
         return
     if metrics.TOKENS_PER_S in run.series and any(run.fact(n) not in (None, v) for n, v in options.facts.items()):
-        run.notices.append("The flags differ from the stored run's own values, which its throughput keeps")
+        run.notices.append(say("The given sizes differ from the run's own. Its throughput still uses its own"))
         return
     run.config.update(as_config(options.facts))
     times = times.take(times.values > 0)

@@ -2,33 +2,44 @@
 
 import html
 import re
+from collections.abc import Iterator
 
-from swanlab_ext.report.document import Document, Heading, Paragraph, Table, printable
+from swanlab_ext.language import say
+from swanlab_ext.report.document import Bar, Block, Document, Fold, Heading, Paragraph, Table, printable
 
 # An underscore inside a word is no emphasis, and metric names stay readable without the backslash.
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def _escape(text: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", html.escape(printable(text).replace("\n", " "), quote=False))
+def render_markdown(document: Document, language: str = "en") -> str:
+    return "\n\n".join(_parts([Heading(document.title, 1), *document.blocks], language)) + "\n"
 
 
-def render_markdown(document: Document) -> str:
-    parts = [f"# {_escape(document.title)}"]
-    for block in document.blocks:
+def _parts(blocks: list[Block], language: str) -> Iterator[str]:
+    def escaped(text: str) -> str:
+        return _SPECIAL.sub(r"\\\g<0>", html.escape(printable(text, language).replace("\n", " "), quote=False))
+
+    for block in map(_without_drawing, blocks):
         if isinstance(block, Heading):
-            parts.append(f"{'#' * block.level} {_escape(block.text)}")
+            yield f"{'#' * block.level} {escaped(block.text)}"
         elif isinstance(block, Paragraph) and block.tone == "code":
             fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", block.text))])
-            parts.append(f"{fence}\n{printable(block.text)}\n{fence}")
+            yield f"{fence}\n{printable(block.text)}\n{fence}"
         elif isinstance(block, Paragraph):
-            parts.append(f"**{_escape(block.text)}**" if block.tone in ("good", "bad") else _escape(block.text))
+            yield f"**{escaped(block.text)}**" if block.tone in ("good", "warn", "bad") else escaped(block.text)
         elif isinstance(block, Table):
-            columns = block.columns or ["Item", "Value"]
-            rows = [
-                list(map(_escape, columns)),
-                ["---"] * len(columns),
-                *(list(map(_escape, row)) for row in block.rows),
-            ]
-            parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-    return "\n\n".join(parts) + "\n"
+            header = list(map(escaped, block.columns or [say("Item"), say("Value")]))
+            rows = [header, ["---"] * len(header), *(list(map(escaped, row)) for row in block.rows)]
+            yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        elif isinstance(block, Fold):
+            yield f"<details><summary>{escaped(block.title)}</summary>"
+            yield from _parts(block.blocks, language)
+            yield "</details>"
+
+
+def _without_drawing(block: Block) -> Block:
+    if not isinstance(block, Bar):
+        return block
+    whole = sum(size for _, size, _ in block.parts)
+    rows = [[name, words, f"{size / whole:.1%}"] for name, size, words in block.parts if size]
+    return Table([say("Part"), say("Time"), say("Share")], rows)

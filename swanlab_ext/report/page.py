@@ -1,6 +1,8 @@
 """A document as one HTML file that needs no network."""
 
 import html
+from collections.abc import Iterator
+from functools import partial
 from importlib.resources import files
 from importlib.util import find_spec
 from itertools import groupby
@@ -8,10 +10,12 @@ from typing import Any
 
 from swanlab_ext._version import __version__
 from swanlab_ext.errors import UsageError
-from swanlab_ext.report.document import Document, Plot, printable
+from swanlab_ext.language import say
+from swanlab_ext.report.document import Block, Document, Fold, Plot, printable
 
 _POINTS_PER_PAGE = 200_000  # about 4 MB, beside Plotly's 5
 _POINTS_PER_LINE = 4_000
+_MOST_SAVES = 200
 
 
 def require_page_libraries() -> None:
@@ -19,27 +23,53 @@ def require_page_libraries() -> None:
         raise UsageError("An HTML page needs the report extra: pip install 'swanlab-ext[report]'. Markdown does not.")
 
 
-def render_page(document: Document) -> str:
+def render_page(document: Document, language: str = "en") -> str:
     require_page_libraries()
     import jinja2
     from plotly.offline import get_plotlyjs
 
-    blocks = [block for block in document.blocks if not isinstance(block, Plot) or any(block.lines.values())]
-    lines = sum(len(block.lines) for block in blocks if isinstance(block, Plot))
+    lines = sum(len(plot.lines) for plot in _plots_in(document.blocks))
     points = max(50, min(_POINTS_PER_LINE, _POINTS_PER_PAGE // max(lines, 1)))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(printable=printable, figure=lambda plot: _figure(plot, points))
+    environment.filters.update(
+        shown=partial(printable, language=language), figure=partial(_figure, points, language), grouped=_grouped
+    )
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    groups = [(kind, list(group)) for kind, group in groupby(blocks, lambda block: type(block).__name__)]
-    return template.render(title=document.title, groups=groups, plotly=get_plotlyjs(), version=__version__)
+    footer = say(
+        "Made by swanlab-ext {version}. Drag across a plot to zoom in, and double-click to zoom out.",
+        version=__version__,
+    )
+    return template.render(document=document, language=language, plotly=get_plotlyjs(), footer=footer)
 
 
-def _figure(plot: Plot, points: int) -> dict[str, Any]:
+def _plots_in(blocks: list[Block]) -> Iterator[Plot]:
+    for block in blocks:
+        if isinstance(block, Plot):
+            yield block
+        elif isinstance(block, Fold):
+            yield from _plots_in(block.blocks)
+
+
+def _grouped(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
+    drawn = [block for block in blocks if not isinstance(block, Plot) or any(block.lines.values())]
+    return [(kind, list(group)) for kind, group in groupby(drawn, lambda block: type(block).__name__)]
+
+
+def _figure(points: int, language: str, plot: Plot) -> dict[str, Any]:
+    def label(text: str) -> str:
+        return html.escape(printable(text, language), quote=False)  # Plotly reads some HTML in its labels
+
     traces = []
     for name, series in plot.lines.items():
         shown = series.thinned(points)
         values = [float(f"{value:.6g}") for value in shown.values.tolist()]
-        # Plotly reads some HTML in its labels.
-        traces.append({"name": html.escape(printable(name), quote=False), "x": shown.steps.tolist(), "y": values})
-    thinned = any(len(series) > points for series in plot.lines.values())
-    return {"traces": traces, "marks": plot.marks, "ceiling": plot.ceiling, "thinned": thinned}
+        traces.append({"name": label(name), "x": shown.steps.tolist(), "y": values})
+    is_thinned = any(len(series) > points for series in plot.lines.values())
+    axis = say("step (fewer points, with the highs and lows)") if is_thinned else say("step")
+    return {
+        "traces": traces,
+        "marks": [mark._replace(label=label(mark.label)) for mark in plot.marks],
+        "ceiling": plot.ceiling,
+        "saves": {"name": label(say("checkpoint saved")), "x": plot.saves[:: len(plot.saves) // _MOST_SAVES + 1]},
+        "axis": label(axis),
+    }

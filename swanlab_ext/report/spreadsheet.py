@@ -1,13 +1,15 @@
-"""A run as CSV, one row a step."""
+"""CSV: a run with one row a step, or a table of runs."""
 
 import csv
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.model.series import merged_steps
+from swanlab_ext.plain import encodable
 
 _ROWS_AT_ONCE = 10_000
 
@@ -25,6 +27,15 @@ def write_csv(run: Run, file: IO[str]) -> None:
             ["" if value != value else value for value in points.at(steps).tolist()] for points in series.values()
         ]
         writer.writerows(zip(steps.tolist(), map(iso_date, times.tolist()), *columns, strict=True))
+
+
+def write_rows(rows: list[dict[str, Any]], path: Path) -> None:
+    cells = [[_inert(encodable(v)) if isinstance(v, str) else v for v in row.values()] for row in rows]
+    # Excel takes a file without a byte-order mark for the local code page.
+    is_ascii = all(str(cell).isascii() for row in cells for cell in row)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8" if is_ascii else "utf-8-sig", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([list(rows[0]), *cells])
 
 
 def _inert(name: str) -> str:

@@ -1,8 +1,9 @@
+import json
 from pathlib import Path
 
 import pytest
 import synthetic as log
-from support.commands import FIXTURES, cli, cli_json
+from support.commands import CASES, FIXTURES, cli, cli_json
 from synthetic import Job, write
 
 
@@ -69,3 +70,37 @@ def test_rl_runs_are_compared_by_reward_and_one_of_several_can_be_chosen():
         write(Path("runs", f"{name}.log"), log.verl(Job(seed=seed)))
     result = cli_json("compare", "runs", FIXTURES / "mindspeed-rl-old", "--baseline-run", "a")
     assert (result["metric"], result["verdict"]) == ("train/reward", "pass")
+
+
+def test_a_crash_fails_and_a_late_drift_and_one_sided_settings_are_said():
+    baseline, drifting, dead = (CASES / "compare" / f"align-{name}" for name in ("gpu", "npu", "npu-died"))
+    assert (
+        "crashed after step 3 (cause: out of device memory)"
+        in cli_json("compare", baseline, dead, status=1)["headline"]
+    )
+    result = cli_json("compare", baseline, drifting)
+    assert result["headline"].startswith("PASS") and "drift apart from step 1" in result["headline"]
+    assert result["changed_settings"]["use_fused_rmsnorm"] == [None, True]
+    assert cli_json("compare", baseline, baseline)["headline"] == "PASS by the mindspore rule."
+
+
+def test_throughput_is_compared_at_the_same_steps_without_stalls():
+    def timed(name, seconds):
+        cells = (f"train/loss:1.0 - timing_s/step:{own} - perf/throughput:{1000 / own}" for own in seconds)
+        return write(Path(f"{name}.log"), (f"step:{step} - {cell}" for step, cell in enumerate(cells, 1)))
+
+    baseline = timed("a", [10.0] * 20 + [9000.0] + [10.0] * 19 + [14.0] * 200)  # later steps do longer work
+    assert cli_json("compare", baseline, timed("b", [11.0] * 40))["throughput_ratio"] == pytest.approx(10 / 11)
+
+
+@pytest.mark.parametrize(("intervals", "windows"), [((2, 8), 6), ((8, 1), 6), ((4, 6), 4)])
+def test_means_over_different_intervals_are_compared_in_common_windows(intervals, windows):
+    def state(name, interval, shift=0):
+        losses = [5 / step + step % 3 + shift for step in range(1, 49)]
+        ends = range(interval, 49, interval)
+        rows = [{"step": end, "loss": sum(losses[end - interval : end]) / interval} for end in ends]
+        return write(Path(name, "trainer_state.json"), [json.dumps({"log_history": rows})])
+
+    result = cli_json("compare", state("a", intervals[0]), state("b", intervals[1]))
+    assert (result["matched_steps"], result["mean_abs_error"], result["cautions"]) == (windows, pytest.approx(0), [])
+    assert cli_json("compare", "a", state("b", intervals[1], 0.1), status=1)["mean_abs_error"] == pytest.approx(0.1)

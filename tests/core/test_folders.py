@@ -131,7 +131,7 @@ def test_weights_data_pipes_and_loops_are_passed_over(opened):
     assert not [file for file in opened if file.endswith(tuple(closed))]
     for expected in (
         "run_log-N2-WS16.txt",
-        "named like weights",
+        "suggests weights",
         "global_step_5: folders of this name",
         "it is a pipe",
         "loop: it is a link",

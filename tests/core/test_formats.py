@@ -40,7 +40,7 @@ def test_what_is_stored_is_what_was_logged(case):
 @pytest.mark.parametrize("case", CASES)
 def test_no_format_reads_another_formats_logs(case):
     own = {BY_NAME[expected_runs(case)[0]["format"]]}
-    own |= {BY_NAME["hf-trainer"], BY_NAME["hf-console"]} if "llamafactory" in case else set()
+    own |= {BY_NAME["hf-trainer"], BY_NAME["hf-console"]} if "llamafactory" in case or "swift" in case else set()
     logs = [file for file in (FIXTURES / case).rglob("*.*") if file.suffix != ".png" and file.name != "expected.json"]
     assert {format for file in logs for format in with_steps_in(file.read_text())} <= own
     for format in set(FORMATS) - own:
@@ -50,4 +50,5 @@ def test_no_format_reads_another_formats_logs(case):
 
 
 def test_every_format_has_a_fixture():
-    assert {expected_runs(case)[0]["format"] for case in CASES} == set(BY_NAME) - {"hf-console"}
+    in_other_tests = {"hf-console", "pattern", "tensorboard"}
+    assert {expected_runs(case)[0]["format"] for case in CASES} == set(BY_NAME) - in_other_tests

@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from support.commands import EXAMPLES, FIXTURES, ROOT, run
+from support.commands import EXAMPLES, ROOT, run
 from support.stored import stored_runs
 
 UV = [sys.executable, "-m", "uv"]
@@ -27,9 +27,10 @@ def test_a_wheel_and_a_git_url_each_backfill_the_examples():
     installed = next(Path("fresh").rglob("site-packages/swanlab_ext"))
     assert (installed / "py.typed").exists() and (installed / "report" / "page.html").exists()
     assert "swanlab-ext[report]" in run("fresh/bin/swanlab-ext", "report", "logs0", "-o", "r.html", status=2).stderr
-    assert (
-        "swanlab-ext[tensorboard]" in run("fresh/bin/swanlab-ext", "report", FIXTURES / "tensorboard", status=1).stderr
-    )
+    Path("events.out.tfevents.1.host").touch()
+    (line,) = run("fresh/bin/swanlab-ext", "report", "events.out.tfevents.1.host", status=1).stderr.splitlines()[-1:]
+    assert "pip install 'swanlab-ext[tensorboard]'" in line
+    assert "任务" in run("fresh/bin/swanlab-ext", "list", "logs0", "--lang", "zh").stdout
     assert (installed / "integration" / "startup" / "sitecustomize.py").exists()
 
     # MindSpore 2.10 needs this protobuf, which swanlab refuses.

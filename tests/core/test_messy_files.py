@@ -62,6 +62,8 @@ PREFIXES = [
     "   1: ",
     "(Actor pid=12, ip=192.0.2.7) ",
     "2026-03-02T01:00:00.123Z ",
+    "[pod/job-worker-0/main] ",
+    "[pod/job-worker-0/main] 2026-03-02T01:00:00.123456789Z ",
 ]
 
 

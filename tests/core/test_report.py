@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,13 +8,13 @@ import numpy as np
 import pytest
 import synthetic as log
 from support.browser import open_page
-from support.commands import EXAMPLES, FIXTURES, cli, cli_json
+from support.commands import CASES, EXAMPLES, FIXTURES, cli, cli_json
 from support.stored import stored_run
 from synthetic import Job, write
 
 from swanlab_ext import Run, Series
 from swanlab_ext.analysis.assessment import Goals, assess
-from swanlab_ext.report.form import report_document
+from swanlab_ext.report.full import report_document
 from swanlab_ext.report.page import render_page
 
 JOB = Job(60)
@@ -51,7 +52,7 @@ def test_the_figures_of_a_log_and_of_its_run_folder_are_the_computed_ones():
 def test_the_unknown_names_its_flag_and_the_flag_supplies_it():
     write(Path("job/train.log"), log.megatron_steps(JOB))
     cli("backfill", "job")
-    assert "give --devices, --seq-length" in cli("report", "job").stdout
+    assert "--devices, --seq-length" in cli("report", "job").stdout
     for path in ("job", "swanlog"):
         (report,) = cli_json("report", path, "--set", "devices=16", "--seq-length", 4096, "--set", "cann=8.1")["runs"]
         assert report["throughput"]["tokens_per_s_per_device"] == pytest.approx(4096, rel=0.01)
@@ -121,6 +122,7 @@ def test_the_page_draws_without_a_network_and_text_stays_text():
         page.on("pageerror", lambda error: errors.append(error))
         for name in ("compare.html", "report.html"):
             page.goto(Path(name).absolute().as_uri())
+            page.evaluate("document.querySelectorAll('details').forEach(section => section.open = true)")
             page.wait_for_function(
                 "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.js-line'))"
             )
@@ -128,7 +130,10 @@ def test_the_page_draws_without_a_network_and_text_stays_text():
             assert HOSTILE in "".join(page.locator(".legendtext").all_text_contents())
             assert page.evaluate("window.hit") is None
         assert page.get_by_role("heading", name=HOSTILE).is_visible()
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.wait_for_function("document.documentElement.scrollWidth <= 390")
         plot = page.locator(".plot").first
+        plot.scroll_into_view_if_needed()
         box = plot.bounding_box()
         page.mouse.move(box["x"] + 150, box["y"] + 60)
         page.mouse.down()
@@ -173,3 +178,63 @@ def test_runs_that_may_be_of_different_models_get_no_linearity():
     job_log("runs/known")
     write(Path("runs/unknown/train.log"), log.llm_fsdp2(replace(JOB, devices=8)))
     assert cli_json("report", "runs")["linearity"] == []
+    job_log("two/llama", ffn_hidden_size=11008)
+    job_log("two/gpt", replace(JOB, devices=8, seed=1), ffn_hidden_size=16384)
+    write(Path("two/other-framework/train.log"), log.mindformers(replace(JOB, devices=4, seed=2)))
+    assert cli_json("report", "two")["linearity"] == []
+
+
+def test_the_conclusion_comes_first_and_the_page_names_no_flag():
+    write(Path("bare/train.log"), log.megatron_steps(JOB))
+    for path in (CASES / "diagnosis" / "crash-hccl", "bare"):
+        cli("report", path, "-o", "r.md")
+        assert not re.search("--[a-z]", Path("r.md").read_text())
+    cli("report", CASES / "diagnosis" / "crash-hccl", "-o", "r.md")
+    _, _, ending, facts, advice, *_ = Path("r.md").read_text().split("\n\n")
+    assert re.match(r"\*\*The run died after step .* Cause: out of device memory, on rank \d+", ending)
+    assert ("tokens/s per device" in facts, advice.startswith("What to do first")) == (True, True)
+
+
+@pytest.mark.parametrize("case", sorted(folder.name for folder in (CASES / "diagnosis").iterdir()))
+def test_a_run_fits_one_screen(case):
+    lines = cli("report", CASES / "diagnosis" / case, status=None).stdout.splitlines()
+    assert 3 < sum(len(line) // 80 + 1 for line in lines) <= 24
+
+
+def test_many_runs_are_a_table_and_only_trouble_is_detailed():
+    for number in range(40):
+        job_log(f"runs/job{number}", replace(JOB, seed=number, spike_at=30 * (number == 7)))
+    lines = cli("report", "runs", "-o", "r.md").stdout.splitlines()
+    assert (lines[0], len(lines) < 55) == ("1 of 40 runs needs attention.", True)
+    assert re.findall("(?m)^## .*", Path("r.md").read_text()) == ["## job7"]
+
+
+def test_set_can_name_one_run():
+    paths = job_log("gpu"), job_log("npu", replace(JOB, seed=1))
+    settings = ["gpu:device=A100", "npu:device=910B", "npu:peak_tflops=100", "cann=8.1"]
+    gpu, npu = cli_json("report", *paths, "--peak-tflops", 200, *(f"--set={own}" for own in settings))["runs"]
+    assert [(run["basic"]["device_type"], run["basic"]["cann_version"]) for run in (gpu, npu)] == [
+        ("A100", "8.1"),
+        ("910B", "8.1"),
+    ]
+    assert figures(npu)["MFU"]["value"] == pytest.approx(2 * figures(gpu)["MFU"]["value"], rel=0.01)
+    assert "The runs are: gpu, npu" in cli("report", *paths, "--set", "tpu:device=x", status=2).stderr
+
+
+def test_what_the_log_has_is_used():
+    rows = (f"step:{n} - critic/score/mean:0.5 - timing_s/step:2.0 - perf/mfu/actor:0.25" for n in range(1, 9))
+    assert figures(cli_json("report", write(Path("rl.log"), rows))["runs"][0])["MFU"]["value"] == 25
+    losses = {2: 3.0, 4: 1.0, 6: 2.0, 8: 2.5}
+    lines = [f"step:{n} - train/loss:1.5\nstep:{n} - val/loss:{loss}" for n, loss in losses.items()]
+    lines += [f"Saving checkpoint to: out/global_step_{n}" for n in (6, 8)]
+    best = cli_json("report", write(Path("sft.log"), lines))["runs"][0]["best_checkpoint"]
+    assert (best["step"], best["eval_loss"], best["is_saved"]) == (6, 2.0, True)
+
+
+def test_a_log_that_times_only_its_phases_has_a_duration_and_a_source():
+    rows = (f"step:{n} - critic/score/mean:0.5 - timing/gen:7.0 - timing/update_actor:3.0" for n in range(11))
+    cli("backfill", write(Path("experiment-7/result/train.log"), rows).parent)
+    stored = stored_run()
+    times = stored.times["train/reward"]
+    assert (stored.name, (times[10] - times[0]).total_seconds()) == ("experiment-7-result", pytest.approx(100))
+    assert stored.start.description.endswith("experiment-7/result/train.log")

@@ -124,6 +124,11 @@ def uneven():
     kit.trainer(kit.Callback(), model=model, data=rows, trainer_options=options, logging_steps=2).train()
 
 
+def console():
+    settings = {"disable_tqdm": False, "log_level": "info"} if kit.name == "transformers" else {}
+    kit.trainer(kit.Callback(), logging_steps=2, eval_steps=4, num_train_epochs=2, **settings).train()
+
+
 def plain():
     """A script that has never heard of us."""
     kit.trainer(data=samples(32), logging_steps=2).train()

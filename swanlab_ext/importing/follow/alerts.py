@@ -9,6 +9,7 @@ from swanlab_ext.analysis.failure import headline
 from swanlab_ext.analysis.finding import Finding
 from swanlab_ext.analysis.findings import find_all
 from swanlab_ext.analysis.timeline import STALL_S, STALL_STEPS
+from swanlab_ext.language import SPACE, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import duration
@@ -27,9 +28,10 @@ class Alert:
 
 
 def failure_alert(name: str, step: int | None, failure: Failure) -> Alert:
-    when = "before its first step" if step is None else f"after step {step:,}"
-    place = "".join(f" {word} {value}" for word, value in (("on", failure.host), ("at", failure.time)) if value)
-    return Alert(name, "failure", step, f"It died {when}{place}. The cause is {headline(failure)}")
+    when = say("before its first step") if step is None else say("after step {step:,}", step=step)
+    host = failure.host and say("on {host}", host=failure.host)
+    when = joined(SPACE, [when, host, failure.time and say("at {time}", time=failure.time)])
+    return Alert(name, "failure", step, say("It died {when}. The cause is {cause}", when=when, cause=headline(failure)))
 
 
 class RunWatch:
@@ -79,7 +81,14 @@ class RunWatch:
         if self._is_stalled or silent_s < self._patience:
             return []
         self._is_stalled = True
-        return [Alert(name, "stall", self._step, f"No new step for {duration(silent_s)}, since step {self._step:,}.")]
+        return [
+            Alert(
+                name,
+                "stall",
+                self._step,
+                say("No new step for {duration}, since step {step:,}.", duration=duration(silent_s), step=self._step),
+            )
+        ]
 
     def findings(self, run: Run, name: str) -> list[Alert]:
         began, steps = time.thread_time(), (run.get(run.convergence_key) or run.get(metrics.STEP_TIME)).steps
@@ -95,7 +104,7 @@ class RunWatch:
             said_until = self._said_until.get(which, -1)
             self._said_until[which] = max(said_until, finding.last_step)
             if step > max(said_until, self._old_until) and not _is_settling(run, finding):
-                message = f"{finding.evidence[0].upper()}{finding.evidence[1:]}. {finding.advice}"
+                message = say("Found: {evidence}. {advice}", evidence=finding.evidence, advice=finding.advice)
                 alerts.append(Alert(name, finding.kind, step, message))
         self.cost_s = time.thread_time() - began
         return alerts
@@ -106,7 +115,9 @@ class RunWatch:
         self._said_end = run.state, self._step
         if run.failure:
             return [failure_alert(name, self._step, run.failure)]
-        return [Alert(name, "finished", self._step, f"It finished at step {self._step:,}.")] * (run.state == "finished")
+        return [Alert(name, "finished", self._step, say("It finished at step {step:,}.", step=self._step))] * (
+            run.state == "finished"
+        )
 
 
 def _step_of(finding: Finding) -> int:

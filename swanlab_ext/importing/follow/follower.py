@@ -12,6 +12,7 @@ from swanlab_ext.importing.follow.notify import Notifier
 from swanlab_ext.importing.follow.run import Status
 from swanlab_ext.importing.importer import Importer
 from swanlab_ext.importing.plan import ImportPlan
+from swanlab_ext.language import changed
 from swanlab_ext.model.notices import count, kind_of
 from swanlab_ext.reading.discover import PassedOver, find_jobs
 from swanlab_ext.reading.scratch import Scratch
@@ -29,6 +30,7 @@ class FollowOptions:
     stall_after: float | None = None
     until_done: bool = False
     notify: tuple[str, ...] = ()
+    language: str = "en"  # of the notifications
     online: bool = False
     timeout: float = 120
     pipe_name: str | None = None  # the paths hold a pipe's output, which is known by this name and not by its file
@@ -53,7 +55,7 @@ class Follower:
         self._scratch = Scratch()
         self._warned: set[str] = set()
         self._is_first_poll = options.pipe_name is None
-        self._notifiers = [Notifier(url, warn) for url in options.notify]
+        self._notifiers = [Notifier(url, warn, options.language) for url in options.notify]
         self._uploader = None
         if options.online and not plan.dry_run:
             destination = Destination(plan.placement.project, plan.placement.workspace)
@@ -126,7 +128,7 @@ class Follower:
 
     def _raise(self, alerts: list[Alert]) -> None:
         for alert in alerts:
-            masked = replace(alert, run=redact_text(alert.run), message=redact_text(alert.message))
+            masked = replace(alert, run=redact_text(alert.run), message=changed(alert.message, redact_text))
             self._on_alert(masked)
             for notifier in self._notifiers:
                 notifier.send(masked)

@@ -8,8 +8,10 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
+from swanlab_ext.analysis.labels import ALERTS
 from swanlab_ext.errors import UsageError
 from swanlab_ext.importing.follow.alerts import Alert
+from swanlab_ext.language import translated
 
 _MOST_WAITING = 200
 _LAST_WAIT_S = 15
@@ -18,7 +20,8 @@ _LAST_WAIT_S = 15
 class Notifier:
     """One address. It holds a secret, so only its scheme is ever shown."""
 
-    def __init__(self, url: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, url: str, warn: Callable[[str], None], language: str = "en") -> None:
+        self._language = language
         if not find_spec("apprise"):
             raise UsageError("--notify needs the notify extra: pip install 'swanlab-ext[notify]'.")
         import apprise
@@ -48,8 +51,10 @@ class Notifier:
             sent = False
             with suppress(Exception):
                 kind = {"failure": "failure", "finished": "success"}.get(alert.kind, "warning")
-                title = f"{alert.run}: {alert.kind}"
-                sent = self._service.notify(alert.message, title, notify_type=kind, body_format="text")
+                title = f"{alert.run}: {translated(ALERTS[alert.kind], self._language)}"
+                sent = self._service.notify(
+                    translated(alert.message, self._language), title, notify_type=kind, body_format="text"
+                )
             if not sent and not self._has_warned:
                 self._has_warned = True
                 self._warn(f"Cannot send alerts to {self._name}; check the address and the network. Following goes on.")

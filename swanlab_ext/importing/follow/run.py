@@ -127,7 +127,7 @@ class FollowedRun:
         as_read, rows = _lasting(run.config), len(run.get(run.convergence_key))
         if as_read != self._config_as_read or rows > _SUMMARY_GROWTH * self._rows_summarised + _RECENT_ROWS:
             changed = {key: value for key, value in as_read.items() if self._config_as_read.get(key) != value}
-            self._config |= {**changed, **RunOutcome.of(run).summary(), "run/notices": run.notices}
+            self._config |= {**changed, **RunOutcome.of(run).summary(), "run/notices": list(map(str, run.notices))}
             appender.replace_config(self._config)
             self._config_as_read, self._rows_summarised = as_read, rows
 

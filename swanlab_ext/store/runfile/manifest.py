@@ -18,7 +18,7 @@ from swanlab_ext.store.runfile.writer import Placement
 MANIFEST_FILE = "swanlab-ext.json"
 _VERSION = 2
 # They change when a log is only copied: a log without a clock is dated by its file.
-_INCIDENTAL = ("run/started_at", "run/finished_at", "run/notices", "run/failure_file")
+_INCIDENTAL = ("run/started_at", "run/finished_at", "run/notices", "run/failure_file", "run/source")
 
 
 @dataclass

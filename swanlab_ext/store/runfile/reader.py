@@ -11,6 +11,7 @@ import numpy as np
 import yaml
 
 from swanlab_ext.errors import SwanLabExtError
+from swanlab_ext.language import recalled
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import as_config, facts_in
 from swanlab_ext.model.failure import Failure
@@ -122,7 +123,7 @@ def read_run_file(path: Path, everything: bool = False) -> Run:
         run.clock = "file" if "file" in run.fact("times") else "estimated"
     run.failure = Failure.from_config(config)
     if isinstance(notices := config.get("run/notices"), list):
-        run.notices = [str(notice) for notice in notices]
+        run.notices = [recalled(str(notice)) for notice in notices]
     return run
 
 

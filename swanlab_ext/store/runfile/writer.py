@@ -56,9 +56,14 @@ def _colour_of(run: Run) -> str:
 
 
 def description_of(run: Run) -> str:
+    source = f" Source: {run.fact('source')}" if run.fact("source") else ""
     if run.state == "running":
-        return f"Followed from {run.format} logs, since {run.fact('started_at')}."
-    return f"Backfilled from {run.format} logs, {run.fact('started_at')} to {run.fact('finished_at')}."
+        text = f"Followed from {run.format} logs, since {run.fact('started_at')}."
+    elif run.started_at == run.finished_at and run.clock == "file":
+        text = f"Backfilled from {run.format} logs. They hold no times, so the duration is not known."
+    else:
+        text = f"Backfilled from {run.format} logs, {run.fact('started_at')} to {run.fact('finished_at')}."
+    return (text + source)[: limits.DESCRIPTION_CHARS]
 
 
 def section_of(key: str) -> str:

@@ -1,0 +1,97 @@
+"""Event files. tests/trainers/test_own_logs.py reads those of a real Trainer."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import synthetic as log
+from support.commands import cli
+from support.events import megatron_events, seconds_of, write_events
+from support.logs import all_points, noticed, points
+from support.stored import all_bytes, stored_run
+from synthetic import Job, write
+
+import swanlab_ext
+from swanlab_ext.reading.discover import find_jobs
+from swanlab_ext.reading.job import JobReader
+from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.scratch import Scratch
+
+JOB = Job(30)
+LOSSES = {step.number: step.loss for step in JOB.steps()}
+
+
+def read(path="job"):
+    (run,) = swanlab_ext.read_runs(path, tz="UTC")
+    return run
+
+
+def test_megatrons_events_alone():
+    megatron_events(Path("job/tensorboard"), JOB)
+    cli("backfill", "job", "--tz", "Asia/Shanghai")
+    stored = stored_run()
+    assert (stored.name, stored.state, stored.config["run/framework"]) == ("job", "finished", "megatron")
+    assert stored.values["train/loss"] == pytest.approx(LOSSES, rel=1e-7)
+    rates = {step.number: JOB.tokens_per_device(step) for step in JOB.steps()}
+    assert (stored.values["perf/tokens_per_s_per_device"], stored.values["eval/loss"]) == (
+        pytest.approx(rates),
+        {30: 1.5},
+    )
+    assert stored.times["train/loss"] == {step.number: step.time for step in JOB.steps()}
+    assert ([key for key in stored.values if "vs" in key], b"made-up" in all_bytes()) == ([], False)
+
+
+def test_several_files_of_a_folder_are_launches():
+    later = JOB.resumed(10)
+    for job in (replace(JOB, last=15), later):
+        megatron_events(Path("job/tb"), job)
+    expected = {n: LOSSES[n] for n in range(1, 11)} | {step.number: step.loss for step in later.steps()}
+    assert (points(read(), "train/loss"), points(read(), "events/restart")) == (pytest.approx(expected), {11: 1})
+
+
+@pytest.mark.parametrize("folder", ["tensorboard", "any/name"])
+def test_they_fill_what_the_text_log_lacks(folder):
+    write(Path("job/train.log"), log.megatron(replace(JOB, last=20)))
+    alone = read()
+    megatron_events(Path("job", folder), JOB)
+    run = read()
+    assert (run.id, points(run, "train/loss")[20], len(run.get("train/params_norm"))) == (alone.id, LOSSES[20], 30)
+    assert points(run, "train/loss") == pytest.approx(LOSSES)
+    assert (len(run.get("perf/tokens_per_s_per_device")), run.finished_at) == (30, seconds_of(list(JOB.steps())[-1]))
+    assert run.state == "finished"
+    megatron_events(Path("job/other"), replace(JOB, seed=5))
+    assert len(swanlab_ext.read_runs("job")) == 2
+
+
+def test_they_date_a_log_that_has_no_clock():
+    write(Path("job/train.log"), log.verl(JOB))
+    scalars = [
+        (tag, s.number, value, seconds_of(s)) for s in JOB.steps() for tag, value in log.verl_metrics(JOB, s).items()
+    ]
+    write_events(Path("job/tensorboard_log/project/experiment"), scalars)
+    run, alone = read(), read("job/tensorboard_log")
+    assert (run.clock, run.get("train/reward").times.tolist()) == ("logged", list(map(seconds_of, JOB.steps())))
+    for key in ("train/reward", "perf/tokens_per_s_per_device"):
+        assert points(alone, key) == pytest.approx(points(run, key))
+
+
+@pytest.mark.parametrize("harm", [lambda a, b: a, lambda a, b: a + bytes(999), lambda a, b: a + b"\xff" + b[1:]])
+def test_a_cut_or_damaged_file_is_read_as_far_as_it_goes(harm):
+    file = megatron_events(Path("job"), JOB)
+    data = file.read_bytes()
+    place = data.index(b"lm loss", len(data) // 2)
+    file.write_bytes(harm(data[:place], data[place:]))
+    losses = points(read(), "train/loss")
+    assert 10 < len(losses) < 20 and noticed(read(), "damaged or cut short")
+    assert losses == pytest.approx({step: LOSSES[step] for step in losses})
+
+
+def test_a_growing_file_gives_what_the_whole_one_does():
+    file = megatron_events(Path("job"), JOB)
+    data, whole = file.read_bytes(), read()
+    reader = JobReader(find_jobs([Path("job")], Scratch())[0][0], ReadOptions())
+    for end in [*range(0, len(data), 137), len(data)]:
+        file.write_bytes(data[:end])
+        runs = reader.read(final=False).runs
+        assert [run.id for run in runs] in ([], [whole.id])
+    assert (all_points(runs[0]), runs[0].notices) == (all_points(whole), [])
