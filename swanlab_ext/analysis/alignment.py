@@ -115,7 +115,7 @@ def compare(baseline: Run, candidate: Run, rule: str, metric: str | None, overri
     if not len(np.intersect1d(logged[0], logged[1])):
         ranges = " and ".join(step_range(int(steps[0]), int(steps[-1])) for steps in logged)
         raise SwanLabExtError(
-            f"The runs have no step of {metric} in common (they log steps {ranges}); nothing was compared."
+            f"The runs have no step of {metric} in common (they log steps {ranges}). Nothing was compared."
         )
     difference = Difference.of(*comparable(baseline, candidate, metric))
     errors = difference.errors()
@@ -194,15 +194,15 @@ def _cautions(
         )
     if len(difference.steps):
         first, last = int(difference.steps[0]), int(difference.steps[-1])
-        if _leaves_much_out(logged, first, last):
+        if _leaves_much_out(logged, difference.steps):
             cautions.append(say("Only steps {steps} were compared.", steps=step_range(first, last)))
     return cautions
 
 
-def _leaves_much_out(logged: list[Ints], first: int, last: int) -> bool:
+def _leaves_much_out(logged: list[Ints], compared: Ints) -> bool:
     """The first compared value may stand for all steps of its interval."""
-    gap = max(int(np.diff(own[:2]).max(initial=1)) for own in logged)
-    return any(((own > last) | (own <= first - gap)).mean() > _UNCOMPARED_SHARE for own in logged)
+    before = compared[0] - np.diff(compared[:2]).max(initial=1)
+    return any(((own > compared[-1]) | (own <= before)).mean() > _UNCOMPARED_SHARE for own in logged)
 
 
 def _lost_steps(run: Run, key: str) -> Ints:
@@ -216,7 +216,7 @@ def _logged_steps(run: Run, metric: str) -> Ints:
         steps = np.union1d(steps, _lost_steps(run, metric))
     if not len(steps):
         keys = ", ".join(sorted(key for key in run.series if key.startswith(("train/", "eval/")))[:12])
-        raise SwanLabExtError(f"{run.name} has no {metric}; choose one with --metric, such as {keys}.")
+        raise SwanLabExtError(f"{run.name} has no {metric}. Choose one with --metric, such as {keys}.")
     return steps
 
 

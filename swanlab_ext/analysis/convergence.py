@@ -30,6 +30,7 @@ class Convergence:
     first_step: int
     last_step: int
     trend: str  # over the last two fifths: improving, flat, worsening or unknown
+    first_value: float
 
 
 def convergence(run: Run) -> Convergence | None:
@@ -40,7 +41,9 @@ def convergence(run: Run) -> Convergence | None:
     if len(curve) >= FEWEST_ROWS:
         trend = _trend(curve.values * (1 if run.convergence_key == metrics.REWARD else -1), fifth)
     start, end = float(np.median(curve.values[:rows])), float(np.median(curve.values[-rows:]))
-    return Convergence(run.convergence_key, start, end, rows, int(curve.steps[0]), int(curve.steps[-1]), trend)
+    return Convergence(
+        run.convergence_key, start, end, rows, int(curve.steps[0]), int(curve.steps[-1]), trend, float(curve.values[0])
+    )
 
 
 def _trend(goodness: Floats, fifth: int) -> str:

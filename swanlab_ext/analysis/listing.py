@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from swanlab_ext.analysis.finding import Finding
 from swanlab_ext.analysis.throughput import Throughput
 from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import short_model_name
 from swanlab_ext.model.failure import FailedJob
 from swanlab_ext.model.run import Run, iso_date
 
@@ -39,7 +40,7 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
         started_at=iso_date(run.started_at),
         date_is_estimated=run.clock == "file",
         framework=run.fact("framework") or run.format,
-        model=str(model).rstrip("/").rpartition("/")[2] if model else None,
+        model=short_model_name(str(model)) if model else None,
         devices=run.fact("devices"),
         first_step=int(steps[0]),
         last_step=int(steps[-1]),

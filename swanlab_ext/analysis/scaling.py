@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from swanlab_ext.analysis.throughput import Throughput
-from swanlab_ext.model.facts import PREFIX
+from swanlab_ext.model.facts import PREFIX, short_model_name
 from swanlab_ext.model.run import Run
 
 GOOD_LINEARITY = 0.8
@@ -55,7 +55,7 @@ class Linearity:
 
 def _model_name(run: Run) -> str | None:
     name = run.fact("model")
-    return str(name).rstrip("/").rpartition("/")[2].lower() if name else None
+    return short_model_name(str(name)).lower() if name else None
 
 
 def _differ(one: Run, other: Run, facts: tuple[str, ...]) -> bool:

@@ -120,7 +120,7 @@ def _overhead(timeline: Timeline) -> list[Finding]:
             SEMICOLON,
             [
                 evidence,
-                say("{things}: {count:,}, of about {each} each", things=names[cause], count=len(where), each=each),
+                say("one takes about {each}", each=each),
             ],
         )
     first, last = (int(timeline.steps[row]) for row in where[[0, -1]])

@@ -38,7 +38,7 @@ def _check_output(output: Path | None) -> None:
     if output and output.suffix.lower() in (".html", ".htm"):
         require_page_libraries()
     elif output and output.suffix.lower() != ".md":
-        raise UsageError(f"{output} is neither .html nor .md; its ending chooses the format.")
+        raise UsageError(f"{output} is neither .html nor .md. Its ending chooses the format.")
 
 
 def _deliver(
@@ -165,7 +165,7 @@ def export(path: Path, output: Path | None, name: str | None, **reading: Any) ->
         if output is None:
             write_csv(run, sys.stdout)
         elif output.exists() and any(file.exists() and output.samefile(file) for file in run.files):
-            raise UsageError(f"{output} is one of the run's own files; choose another name.")
+            raise UsageError(f"{output} is one of the run's own files. Choose another name.")
         else:
             # Excel takes a file without a byte-order mark for the local code page.
             encoding = "utf-8" if all(key.isascii() for key in run.series) else "utf-8-sig"

@@ -200,7 +200,7 @@ class LogFormat(Generic[L]):
 
     def relaunch(self) -> None:
         if len(self.launches) >= limits.LAUNCHES_PER_FILE:
-            raise LimitError(f"training starts over {limits.LAUNCHES_PER_FILE:,} times in it; split it by job")
+            raise LimitError(f"training starts over {limits.LAUNCHES_PER_FILE:,} times in it. Split it by job")
         if self._dump:
             self._dump.abandon()
         if not self._is_displaced:

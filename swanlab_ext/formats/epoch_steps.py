@@ -19,6 +19,12 @@ class EpochSteps:
         self._count = self._given = 0
         self._last = (0.0, 0)  # the epoch and step of the last line that has its step
 
+    def allows(self, step: int, epoch: float) -> bool:
+        if not 0 <= epoch < 1e9:
+            return True
+        low, high = self._steps_in(epoch, _rounding(epoch))
+        return low <= step <= high
+
     def add(self, epoch: float) -> list[int | None]:
         """Take the next line. Returns the steps of the lines that waited for theirs, once they are certain."""
         if not 0 <= epoch < 1e9:

@@ -121,7 +121,7 @@ class TrainerState(LogFormat[LoggedLaunch]):
         try:
             state = json.JSONDecoder().raw_decode(text, text.index("{", opening.start() if opening else 0))[0]
         except (ValueError, RecursionError) as error:
-            raise SwanLabExtError(f"it is not whole JSON ({error}); use the copy in an earlier checkpoint") from None
+            raise SwanLabExtError(f"it is not whole JSON ({error}). Use the copy in an earlier checkpoint") from None
         if not isinstance(state, dict) or not isinstance(state.get("log_history"), list):
             raise SwanLabExtError("it has no log_history list, so it is not a Trainer's state")
         return state

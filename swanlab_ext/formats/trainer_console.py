@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from swanlab_ext.formats.base import LogFormat, Role
@@ -37,6 +37,7 @@ class _Row:
     clock: float | None
     bar_before: _Bar | None  # one that has been drawn since the last row
     follows_wiped_bar: bool  # tqdm then draws the bar again
+    scores: list[dict[str, float]] = field(default_factory=list)  # of the evaluations at its step
 
 
 class _Progress:
@@ -50,6 +51,11 @@ class _Progress:
         self.waiting: list[_Row] = []
         self.has_bars = True  # until two rows come without one between them, as when the output is buffered
         self.epochs: EpochSteps | None = None
+
+    def fits(self, step: int, values: dict[str, float]) -> bool:
+        """A line that a buffer has held back comes after a bar that is too far on."""
+        steps = self.steps_an_epoch()
+        return not steps or EpochSteps(steps, 0).allows(step, values.get(metrics.EPOCH, math.nan))
 
     def steps_an_epoch(self) -> float | None:
         facts, sizes = self.launch.facts, self.sizes
@@ -102,7 +108,7 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
         if rows and _is_same_row(rows[-1], row.values):  # LLaMA-Factory prints a short form as well
             news = {key: value for key, value in row.values.items() if key not in rows[-1]}
             rows[-1].update(news)
-            if not progress.waiting and self.launch.steps:
+            if not progress.waiting and self.launch.steps:  # else it is the waiting row that has them now
                 self.launch.extend_row(tuple(news), news.values())
             return
         rows.append(row.values)
@@ -117,8 +123,6 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
         progress.waiting.append(row)
         if not progress.has_bars:
             self._by_epoch(row)
-        elif row.bar_before and not row.follows_wiped_bar:
-            self._by_bar(row.bar_before)
 
     def _read_bars(self, text: str) -> None:
         for step, total, hours, minutes, seconds in _BAR.findall(text):
@@ -136,6 +140,10 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
         progress = self._progress
         if not bar.step or (not self.launch.steps and self.launch.facts.get("total_steps", bar.total) != bar.total):
             return  # it is another bar
+        if not progress.fits(bar.step, progress.waiting[0].values):
+            progress.has_bars = False
+            self._by_epoch(progress.waiting[0])
+            return
         self._add(bar.step, progress.waiting.pop(), bar.seconds)
         self.launch.facts["total_steps"], self._progress.training_step = bar.total, bar.step
 
@@ -169,18 +177,31 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
             self.launch.identify_by(step, row.clock, [(metrics.LOSS, values[metrics.LOSS])])
         if self.launch is not launch:  # the steps went back, so the row belongs to a new launch
             self.launch.loose_rows.append(launch.loose_rows.pop())
+        for scores in row.scores:
+            self._add_scores(scores, step)
+
+    def _add_scores(self, scores: dict[str, float], step: int) -> None:
+        self.launch.add_extra(scores, step)
+        self._progress.timer.leave_out(scores.get("eval/runtime", 0))
 
     def pause(self, final: bool) -> None:
+        if final:
+            self._settle_last_row()
+        super().pause(final)
+
+    def _settle_last_row(self) -> None:
+        """No more bars will come."""
         progress = self._progress
-        if final and progress.has_bars and progress.waiting:
+        if progress.has_bars and progress.waiting:
             if bar := progress.waiting[0].bar_before:
                 self._by_bar(bar)
             else:
                 progress.has_bars = False
                 self._by_epoch(progress.waiting[0])
-        super().pause(final)
 
     def read_other(self, line: str) -> None:
+        if "Running training" in line or "world size:" in line:
+            self._settle_last_row()
         if "world size:" in line and self.launch.training_began:
             self.relaunch()
         read_banner(self, line)
@@ -199,14 +220,17 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
         if not isinstance(row, dict):
             return
         values = {metrics.trainer_key(name): value for name, value in json_numbers(row).items()}
-        step, rows = progress.training_step if progress.has_bars else None, self.launch.loose_rows
-        if step is None and rows and not progress.waiting and rows[-1].get(metrics.EPOCH) == values.get(metrics.EPOCH):
-            step = self.launch.steps[-1] if self.launch.steps else None
-        if step is not None:
-            self.launch.add_extra({key: v for key, v in values.items() if not key.startswith("train/")}, step)
+        scores = {key: value for key, value in values.items() if not key.startswith("train/")}
+        rows, step = self.launch.loose_rows, progress.training_step if progress.has_bars else None
+        is_at_last_row = bool(rows) and rows[-1].get(metrics.EPOCH) == values.get(metrics.EPOCH)
+        if progress.waiting and is_at_last_row:
+            progress.waiting[-1].scores.append(scores)
+        elif step is not None and progress.fits(step, values):
+            self._add_scores(scores, step)
+        elif self.launch.steps and is_at_last_row:
+            self._add_scores(scores, self.launch.steps[-1])
         elif self.launch.steps and "train_runtime" not in row:
             self.problem(say("held an evaluation whose step is not known"))
-        progress.timer.leave_out(values.get("eval/runtime", 0))
         if "train_runtime" in row:
             self.training_ends()
 
@@ -221,6 +245,8 @@ class TrainerConsole(LogFormat[LoggedLaunch]):
 def _bar_of(row: _Row, after: _Bar) -> _Bar:
     """tqdm draws at most ten times a second, so with fast steps the bar before a row may be out of date."""
     before = row.bar_before
+    if before and not row.follows_wiped_bar:
+        return before
     if before is None or before.step == after.step or before.seconds == after.seconds:
         return after
     return after if after.step > _FAST_STEPS_A_SECOND * after.seconds else before

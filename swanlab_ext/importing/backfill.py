@@ -155,7 +155,7 @@ def _in_processes(pending: list[Job], plan: ImportPlan, processes: int, progress
                 yield future.result()
         except BrokenProcessPool:
             raise SwanLabExtError(
-                "An import process was killed, perhaps for memory; repeat with fewer --jobs."
+                "An import process was killed, perhaps for memory. Repeat with fewer --jobs."
             ) from None
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)

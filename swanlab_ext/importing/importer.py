@@ -87,7 +87,7 @@ class Importer:
                 stem = stem_of(entry.id)  # it is an experiment that began with another row: that one's lock counts
         except (OSError, sqlite3.Error, NotImplementedError) as error:
             cause = getattr(error, "strerror", None) or error
-            message = f"Cannot write to {self.plan.log_dir} ({cause}); mend that and repeat."
+            message = f"Cannot write to {self.plan.log_dir} ({cause}). Fix that, and run the command again."
         except SwanLabExtError as error:
             message = str(error)
         outcome = RunOutcome.of(run)

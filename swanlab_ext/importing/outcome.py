@@ -52,10 +52,13 @@ class RunOutcome:
             points=sum(map(len, run.series.values())),
         )
 
-    def summary(self) -> dict[str, float]:
-        """Config entries, by which SwanLab's table can sort. As metrics, a server could not update them."""
+    def summary(self) -> dict[str, float | None]:
+        """Config entries, by which SwanLab's table can sort. As metrics, a server could not update them.
+
+        Unknown ones are there too: the table takes the order of its columns from its first run.
+        """
         names = ("tokens_per_s_per_device", "samples_per_s", "last_loss", "last_reward")
-        return {f"summary/{name}": getattr(self, name) for name in names if getattr(self, name) is not None}
+        return {f"summary/{name}": getattr(self, name) for name in names}
 
 
 @dataclass

@@ -41,7 +41,7 @@ def choose_mode(mode: str | None) -> str:
     chosen = "online" if chosen == "cloud" else chosen
     if chosen not in ("local", "offline", "online"):
         source = "The mode" if mode else "SWANLAB_MODE"
-        raise UsageError(f"{source} is {chosen!r}, but backfill needs local, offline or online; give --mode.")
+        raise UsageError(f"{source} is {chosen!r}, but backfill needs local, offline or online. Give --mode.")
     if chosen == "local" and not has_dashboard():
         raise UsageError("Mode local needs the dashboard: pip install 'swanlab-ext[dashboard]', or use --mode offline.")
     return chosen
@@ -72,5 +72,5 @@ def make_plan(
         raise UsageError("--max-points must be at least 4: a series keeps its ends and extremes.")
     folder = Path(os.path.abspath(Path(log_dir or os.environ.get("SWANLAB_LOG_DIR") or "swanlog").expanduser()))
     if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file; give --log-dir a folder.")
+        raise UsageError(f"{folder} is a file. Give --log-dir a folder.")
     return ImportPlan(read, placement, folder, mode == "local", name and encodable(name), max_points, dry_run)

@@ -39,7 +39,7 @@ def init_arguments(given: dict[str, Any]) -> dict[str, Any]:
         if value is None:
             continue
         if name == "logdir":
-            warnings.warn("`logdir` is deprecated; use `log_dir`.", DeprecationWarning, stacklevel=3)
+            warnings.warn("`logdir` is deprecated. Use `log_dir`.", DeprecationWarning, stacklevel=3)
         if arguments.setdefault(_OLD_NAMES.get(name, name), value) != value:
             raise TypeError(f"SwanLabCallback got two different values for {_OLD_NAMES.get(name, name)!r}.")
     if "tags" in arguments:
@@ -48,7 +48,7 @@ def init_arguments(given: dict[str, Any]) -> dict[str, Any]:
         callbacks = arguments["callbacks"]
         arguments["callbacks"] = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         if not IS_07 and not all(isinstance(callback, swanlab.Callback) for callback in arguments["callbacks"]):
-            raise TypeError("callbacks takes swanlab.Callback objects; give a Trainer's callbacks to the Trainer.")
+            raise TypeError("callbacks takes swanlab.Callback objects. Give a Trainer's callbacks to the Trainer.")
     if "config" in arguments:
         arguments["config"] = config_data(arguments["config"])
     if arguments.get("mode") == "cloud":

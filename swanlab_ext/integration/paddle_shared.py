@@ -90,7 +90,7 @@ class PaddleFramework(Framework):
 
     def generate(self, model: Any, tokenizer: Any, prompt: str, options: dict[str, Any]) -> str:
         if isinstance(model, paddle.distributed.fleet.meta_parallel.PipelineLayer):
-            raise ValueError("a pipeline-parallel model cannot generate; give PredictionCallback a predict_fn")
+            raise ValueError("a pipeline-parallel model cannot generate. Give PredictionCallback a predict_fn")
         templated = bool(getattr(tokenizer, "chat_template", None))
         chat = prompt if self.name == "paddlenlp" else [{"role": "user", "content": prompt}]
         text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True) if templated else prompt

@@ -81,7 +81,7 @@ class PredictingCallback(TrackingCallback):
         if self._predict_fn:
             return list(self._predict_fn(model, tokenizer, list(self._prompts)))
         if tokenizer is None:
-            raise ValueError("the Trainer has no tokenizer; give it one, or give PredictionCallback a predict_fn")
+            raise ValueError("the Trainer has no tokenizer. Give it one, or give PredictionCallback a predict_fn")
         return [self._framework.generate(model, tokenizer, prompt, self._options) for prompt in self._prompts]
 
 

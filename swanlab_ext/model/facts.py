@@ -79,6 +79,12 @@ def facts_in(config: Mapping[str, Any]) -> dict[str, Any]:
     return facts
 
 
+def short_model_name(path: str) -> str:
+    """Hugging Face's cache keeps a model under `models--<owner>--<name>/snapshots/<hash>`."""
+    cached = re.search(r"models--[^/]+--([^/]+)/snapshots/", path)
+    return cached[1] if cached else path.rstrip("/").rpartition("/")[2]
+
+
 def as_config(facts: Mapping[str, Any]) -> dict[str, Any]:
     return {PREFIX + name: value for name, value in facts.items() if value is not None}
 

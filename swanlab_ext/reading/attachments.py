@@ -50,7 +50,7 @@ class Attachments:
                 elif path.name in IMAGE_FILES:
                     self._read_image(path)
             except OSError as error:
-                reason = f"it cannot be read ({error.strerror}); check the disk and the permissions, and try again"
+                reason = f"it cannot be read ({error.strerror}). Check the disk and the permissions, and try again"
                 self.problems.append(PassedOver(path, reason, serious=True, failure=True))
 
     def _read_settings(self, path: Path) -> None:
@@ -64,7 +64,7 @@ class Attachments:
         except (ValueError, RecursionError, SwanLabExtError, yaml.YAMLError) as error:
             mark = getattr(error, "problem_mark", None)  # YAML's own message quotes the line, which may be a secret
             cause = f"line {mark.line + 1} is not valid YAML" if mark else str(error).partition("\n")[0]
-            reason = f"{cause}; its settings were left out, so mend it or give the flags"
+            reason = f"{cause}. Its settings were not read. Correct the file, or give the values as flags"
             self.problems.append(PassedOver(path, reason, serious=True))
         else:
             self.settings.update(flatten(loaded))

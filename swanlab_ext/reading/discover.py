@@ -151,7 +151,7 @@ class _Walk:
                     (links if child.is_symlink() else pending).append(child)
             except OSError as error:
                 missing = isinstance(error, FileNotFoundError) and path == root
-                reason = "it does not exist; check the path" if missing else f"it cannot be read ({error.strerror})"
+                reason = "it does not exist. Check the path" if missing else f"it cannot be read ({error.strerror})"
                 is_broken_link = path != root and error.errno in (errno.ENOENT, errno.ELOOP)
                 self.passed_over.append(PassedOver(path, reason, serious=True, failure=not is_broken_link))
 
@@ -191,7 +191,7 @@ class _Walk:
                 return
             names = sorted(os.listdir(path), key=natural, reverse=True)
             if any(name.startswith("run-") and name.endswith(".swanlab") for name in names):
-                self._pass(path, "it is a SwanLab run already; `swanlab-ext upload` sends it to a server")
+                self._pass(path, "it is a SwanLab run already. To send it to a server, use `swanlab-ext upload`")
             elif path.name == layouts.TRACKER_FOLDER:
                 consoles = (
                     path / name / layouts.TRACKER_CONSOLE for name in filter(layouts.TRACKER_RUN.fullmatch, names)
@@ -200,7 +200,7 @@ class _Walk:
             else:
                 yield from (path / name for name in names)
         elif not stat.S_ISREG(status.st_mode):
-            self._pass(path, "it is a pipe, socket or device; save the log to a file", serious=True)
+            self._pass(path, "it is a pipe, socket or device. Save the log to a file", serious=True)
         elif _is_archive(path, named):
             self._seen[identity] = path
             self._visit_archive(path, path, named)

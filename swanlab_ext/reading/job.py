@@ -138,7 +138,7 @@ class JobReader:
         for builder, others in zip(self._builders, witnesses, strict=True):
             run = builder.run()
             if run.last_step < 0:
-                reason = "its steps hold no finite number; check that the job logs a loss or a reward"
+                reason = "its steps hold no finite number. Check that the job logs a loss or a reward"
                 reading.passed_over.append(PassedOver(run.files[0], reason, serious=True))
                 continue
             device_logs = self.job.device_logs if others is witnesses[-1] else []

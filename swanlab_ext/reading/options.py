@@ -26,7 +26,7 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in BY_NAME:
-            raise UsageError(f"There is no format {self.format!r}; choose from {', '.join(sorted(BY_NAME))}.")
+            raise UsageError(f"There is no format {self.format!r}. Choose from {', '.join(sorted(BY_NAME))}.")
         for name, value in self.facts.items():
             if not isinstance(value, int) or value < 1:
                 raise UsageError(f"{name} must be a positive whole number, not {value!r}.")
@@ -52,4 +52,4 @@ class ReadOptions:
                 return timezone(offset if found[1] == "+" else -offset)
             return ZoneInfo("UTC" if self.tz.upper() == "UTC" else self.tz)
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise UsageError(f"There is no time zone {self.tz!r}; give one like Asia/Shanghai or +08:00.") from None
+            raise UsageError(f"There is no time zone {self.tz!r}. Give one like Asia/Shanghai or +08:00.") from None

@@ -85,7 +85,7 @@ def why_no_run(paths: list[Path], passed_over: list[PassedOver]) -> str:
     where = ", ".join(map(str, paths))
     if worst:
         return f"No run in {where}: none of its files is a training log (`backfill --dry-run` says why of each)."
-    return f"No run in {where}: it holds no log; give the folder that the job wrote to."
+    return f"No run in {where}: it holds no log. Give the folder that the job wrote to."
 
 
 def read_paths(paths: list[Path], options: ReadOptions, on_read: OnRead = None) -> Reading:

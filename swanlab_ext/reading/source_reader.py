@@ -103,7 +103,7 @@ class SourceReader:
                     break
         except (OSError, *DAMAGED_ARCHIVE) as error:
             cause = getattr(error, "strerror", None) or error
-            self._fail(f"it cannot be read ({cause}); check the disk and the permissions, and try again")
+            self._fail(f"it cannot be read ({cause}). Check the disk and the permissions, and try again")
         except SwanLabExtError as error:
             self._fail(str(error))
             if self.source.is_event_file and self.problem:  # a text log beside it may tell all
@@ -189,8 +189,8 @@ class SourceReader:
                 self._is_refused = self._unrecognised_chars > BLOCK_BYTES // 4  # a data set is JSON lines too
             elif self._unrecognised_chars > limits.DETECTION_CHARS:
                 raise LimitError(
-                    f"its first {limits.DETECTION_CHARS:,} characters hold no step or header; if it is a training log,"
-                    " name the file itself and give --format"
+                    f"its first {limits.DETECTION_CHARS:,} characters hold no step or header. If it is a training log,"
+                    " give its own path and --format"
                 )
 
     def _recognise(self, text: str) -> bool:

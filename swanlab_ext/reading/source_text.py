@@ -166,7 +166,7 @@ class SourceText:
             stamps = stamps_of(self.source.possible_files)
             if {path: stamp.inode for path, stamp in stamps.items()} == {f.path: f.stamp.inode for f in files}:
                 return {file.path: file.stamp for file in files}, files
-        raise SwanLabExtError("it was rotated again each time that it was opened; try again")
+        raise SwanLabExtError("it was rotated again each time that it was opened. Try again")
 
     def _without_duplicates(self, files: list[_OpenFile]) -> list[_OpenFile]:
         """Leave out a file that only repeats the beginning of its neighbour, as a log's own `.gz` does."""

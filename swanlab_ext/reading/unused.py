@@ -17,7 +17,7 @@ def why_unused(source: Source, strays: list[SourceLaunch], reader: SourceReader 
         reason = f"it holds no training loss or reward under a known tag{damage}"
         return replace(entry, reason=reason, serious=source.named or bool(damage or reader.logged[-1].series))
     if reader and reader.text.is_empty:
-        return replace(entry, reason="it is empty; check that the job wrote its output there")
+        return replace(entry, reason="it is empty. Check that the job wrote its output there")
     if not strays and reader and reader.text.may_be_binary:
         return replace(entry, reason="it is a binary file, or text that is not in UTF-8, UTF-16 or GBK")
     if not strays:

@@ -70,7 +70,7 @@ def _one_run(report: RunReport, run: Run) -> list[Block]:
     flags = dict.fromkeys(
         flag for f in report.figures if f.value is None for flag in re.findall(r"--[a-z-]+", f.formula)
     )
-    if flags.keys() - {"--set"}:
-        wanted = joined(COMMA, (flag for flag in flags if flag != "--set"))
+    said = " ".join(["--set", *report.warnings[:_MOST_NOTES]])
+    if wanted := ", ".join(flag for flag in flags if flag not in said):
         blocks.append(Paragraph(say("For more figures, give {flags}.", flags=wanted), "note"))
     return blocks

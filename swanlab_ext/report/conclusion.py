@@ -152,7 +152,7 @@ def _learning(report: RunReport) -> str | None:
 def change_of(report: RunReport) -> str:
     assert report.convergence
     curve = report.convergence
-    change = say("from {start} to {end}", start=number(curve.start), end=number(curve.end))
+    change = say("from {start} to {end}", start=number(curve.first_value), end=number(curve.end))
     return (
         say("{change}, and was {trend}", change=change, trend=labels.TRENDS[curve.trend])
         if curve.trend in labels.TRENDS

@@ -27,6 +27,7 @@ class Table:
     columns: list[str]  # empty for a table of names and values
     rows: list[list[str]]
     is_of_figures: bool = False  # its cells are short, and are better not broken
+    spare_columns: list[str] = field(default_factory=list)  # a narrow terminal drops these, in this order
 
 
 class Mark(NamedTuple):

@@ -25,7 +25,7 @@ _GROUPS = {
 def form_blocks(report: RunReport, scaled: Linearity | None) -> list[Block]:
     blocks: list[Block] = [Heading(say("Basic information"), 3), _basics(report), Heading(say("Issue scenario"), 3)]
     scenarios = [[scenario.title, scenario.evidence] for scenario in report.scenarios]
-    blocks.append(Table([], scenarios) if scenarios else Paragraph(say("The logs show no performance problem.")))
+    blocks.append(Table([], scenarios) if scenarios else Paragraph(say("None of the usual scenarios applies.")))
     blocks += [Heading(say("Current performance"), 3), *_performance(report, scaled)]
     return [*blocks, Heading(say("Tuning objective"), 3), _objectives(report)]
 
@@ -52,8 +52,8 @@ def _performance(report: RunReport, scaled: Linearity | None) -> list[Block]:
         formula = say("throughput per device / that of the smallest run")
         rows.append([say("Linearity"), f"{scaled.ratio:.3f}", formula, inputs, ""])
     if curve := report.convergence:
-        formula = say("medians at the start and at the end. The trend compares the last two fifths of the run")
-        inputs = say("{metric}. Logged steps in each median: {rows}", metric=curve.metric, rows=curve.rows)
+        formula = say("the first value, and the median at the end. The trend compares the last two fifths of the run")
+        inputs = say("{metric}. Logged steps in the median: {rows}", metric=curve.metric, rows=curve.rows)
         rows.append(
             [say("Convergence"), change_of(report), formula, inputs, step_range(curve.first_step, curve.last_step)]
         )

@@ -114,9 +114,6 @@ def _details(report: RunReport, run: Run, scaled: Linearity | None) -> list[Bloc
         blocks += [Heading(say("The failure"), 3), *failure_blocks(report.failure)]
     elif report.error and report.state == "crashed":
         blocks.append(Paragraph("\n".join(report.error.splitlines()[-6:]), "code"))
-    if rows := [[labels.FINDINGS[f.kind], f.steps, f.evidence, f.advice] for f in report.findings]:
-        columns: list[str] = [say("Finding"), say("Steps"), say("Evidence"), say("What to try")]
-        blocks += [Heading(say("Findings"), 3), Table(columns, rows)]
     blocks += plots_of(report, run)
     if best := best_checkpoint(report):
         blocks.append(Paragraph(best))
@@ -124,6 +121,9 @@ def _details(report: RunReport, run: Run, scaled: Linearity | None) -> list[Bloc
     if any(parts.values()):
         bar = Bar([(name, seconds, duration(seconds)) for name, seconds in parts.items()])
         blocks += [Heading(say("Where the time went"), 3), bar]
+    if rows := [[labels.FINDINGS[f.kind], f.steps, f.evidence, f.advice] for f in report.findings]:
+        columns: list[str] = [say("Finding"), say("Steps"), say("Evidence"), say("What to try")]
+        blocks += [Heading(say("Findings"), 3), Table(columns, rows)]
     notes: list[Block] = [Paragraph(say("Note: {note}.", note=without_hint(note)), "note") for note in report.warnings]
     return blocks + form_blocks(report, scaled) + notes
 

@@ -100,7 +100,7 @@ def only_run(path: Path, reading: Reading, name: str | None = None) -> Run:
     if len(runs) != 1:
         names = ", ".join(run.name for run in reading.runs[:10]) + ", ..." * (len(reading.runs) > 10)
         raise UsageError(
-            f"{path} holds {len(reading.runs)} runs ({names}); give the path of one, or choose it by name."
+            f"{path} holds {len(reading.runs)} runs ({names}). Give the path of one, or choose it by name."
         )
     return runs[0]
 

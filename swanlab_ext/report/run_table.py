@@ -16,7 +16,10 @@ def run_table(rows: list[Row]) -> Table:
     """Without the columns that are empty for all."""
     cells = [_cells(row) for row in rows]
     used = [place for place in range(len(_COLUMNS)) if any(own[place] for own in cells)]
-    return Table([_COLUMNS[place] for place in used], [[own[place] or "-" for place in used] for own in cells], True)
+    spare: list[str] = [say("Model"), say("Framework"), say("Devices"), say("Date"), say("Steps")]
+    return Table(
+        [_COLUMNS[place] for place in used], [[own[place] or "-" for place in used] for own in cells], True, spare
+    )
 
 
 def _cells(row: Row) -> list[str | None]:

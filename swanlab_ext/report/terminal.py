@@ -1,14 +1,17 @@
 """A document in a terminal."""
 
+from dataclasses import replace
+
 import rich.box
 import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.report.document import Document, Heading, Paragraph, Table, printable
 
 _STYLES = {"good": "bold green", "warn": "bold yellow", "bad": "bold red", "lead": "bold", "note": "dim", "code": "dim"}
-_WIDE_TABLE = 7  # columns
+_ANY_WIDTH = 10_000
 
 
 def text(content: object, style: str = "", language: str = "en") -> Text:
@@ -17,12 +20,22 @@ def text(content: object, style: str = "", language: str = "en") -> Text:
 
 
 def print_table(console: Console, table: Table, language: str = "en") -> None:
-    """A wide table keeps one line for each row, however narrow the terminal: folded cells can't be read."""
-    shown = rich_table(table, language)
-    if table.is_of_figures and len(table.columns) >= _WIDE_TABLE:
-        shown.width = console.measure(shown, options=console.options.update_width(10_000)).maximum
-        console = Console(file=console.file, width=shown.width, highlight=False)
-    console.print(shown)
+    """In a pipe, a table with spare columns keeps them all, and one line for each row."""
+
+    def width(own: Table) -> int:
+        return console.measure(rich_table(own, language), options=console.options.update_width(_ANY_WIDTH)).maximum
+
+    if table.spare_columns and not console.is_terminal:
+        console = Console(file=console.file, width=_ANY_WIDTH, highlight=False)
+    hidden: list[str] = []
+    for name in table.spare_columns if console.is_terminal else ():
+        if name in table.columns and width(table) > console.width:
+            place = table.columns.index(name)
+            columns, *rows = (row[:place] + row[place + 1 :] for row in (table.columns, *table.rows))
+            table, hidden = replace(table, columns=columns, rows=rows), [*hidden, name]
+    console.print(rich_table(table, language))
+    if hidden:
+        console.print(text(say("A wider window also shows: {names}.", names=joined(COMMA, hidden)), "dim", language))
 
 
 def rich_table(table: Table, language: str = "en") -> rich.table.Table:

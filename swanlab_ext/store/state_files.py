@@ -17,7 +17,7 @@ def load(path: Path, newest: int = 1) -> dict[str, Any] | None:
     if not isinstance(content, dict) or not isinstance(version := content.pop("version", None), int):
         return None
     if version > newest:
-        raise SwanLabExtError(f"{path} was written by a newer swanlab-ext (format {version}); upgrade to go on.")
+        raise SwanLabExtError(f"{path} was written by a newer swanlab-ext (format {version}). Upgrade to go on.")
     return content
 
 

@@ -73,7 +73,7 @@ def test_only_logs_are_written_and_only_inside_the_temporary_folder(monkeypatch)
     outside = Path("outside.log").absolute()
     members = {"job/train.log": LOG, "job/model.safetensors": b"x", "../../up.log": LOG, "job/link.log": outside}
     members |= {"job/folder": Path.cwd(), "job/folder/through.log": b"x", str(outside): b"x", "job/more.zip": b""}
-    result = cli("report", tar_of(members))
+    result = cli("report", tar_of(members), status=1)
     assert (sorted(written), os.listdir()) == (["outside.log", "through.log", "train.log"], ["job.tar.gz"])
     assert all(words in result.stderr for words in ("points outside", "not followed", "inside an archive"))
 
@@ -112,5 +112,5 @@ def test_standard_input_with_kubectls_prefixes():
     (expected,) = swanlab_ext.read_runs(FIXTURES / "megatron")
     assert (stored_run().id, stored_run().name, stored_run().config["run/seq_length"]) == (expected.id, "stdin", 4096)
     piped(LOG.decode())
-    piped((FIXTURES / "verl-sft" / "train.log").read_text())
+    piped((FIXTURES / "verl-console" / "train.log").read_text())
     assert len(list(Path("swanlog").glob("run-*"))) == 2

@@ -191,7 +191,7 @@ def test_the_conclusion_comes_first_and_the_page_names_no_flag():
         assert not re.search("--[a-z]", Path("r.md").read_text())
     cli("report", CASES / "diagnosis" / "crash-hccl", "-o", "r.md")
     _, _, ending, facts, advice, *_ = Path("r.md").read_text().split("\n\n")
-    assert re.match(r"\*\*The run died after step .* Cause: out of device memory, on rank \d+", ending)
+    assert re.match(r"\*\*The run died after step .* Cause: a communication failure, waiting for rank \d+", ending)
     assert ("tokens/s per device" in facts, advice.startswith("What to do first")) == (True, True)
 
 

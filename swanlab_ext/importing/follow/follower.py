@@ -114,7 +114,8 @@ class Follower:
         if unsent:
             folder = self._importer.plan.log_dir
             self._warn(
-                f"{count(len(unsent), 'run')} did not reach the server whole; later, run: swanlab-ext upload {folder}"
+                f"{count(len(unsent), 'run')} did not fully reach the server. "
+                f"Send the rest later with: swanlab-ext upload {folder}"
             )
         for notifier in self._notifiers:
             notifier.finish()

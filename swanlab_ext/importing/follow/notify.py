@@ -31,7 +31,7 @@ class Notifier:
         self._service: Any = apprise.Apprise()
         if not self._service.add(url):
             raise UsageError(
-                f"--notify got {self._name}, which Apprise does not take; its documentation has the forms."
+                f"--notify got {self._name}, which Apprise does not take. Its documentation has the forms."
             )
         self._has_warned = False
         self._waiting: queue.Queue[Alert | None] = queue.Queue(_MOST_WAITING)
@@ -57,4 +57,4 @@ class Notifier:
                 )
             if not sent and not self._has_warned:
                 self._has_warned = True
-                self._warn(f"Cannot send alerts to {self._name}; check the address and the network. Following goes on.")
+                self._warn(f"Cannot send alerts to {self._name}. Check the address and the network. Following goes on.")

@@ -49,7 +49,7 @@ def arrange(run: Any, warn: Callable[[str], None]) -> None:
                 write(*args, **kwargs)
             # The dashboard's stop button raises KeyboardInterrupt, which would end SwanLab's thread and block logging.
             except (Exception, KeyboardInterrupt) as error:
-                warn(f"cannot write the dashboard's files in {run.dir} ({error}); training goes on")
+                warn(f"cannot write the dashboard's files in {run.dir} ({error}). Training goes on")
 
         return write_or_warn
 

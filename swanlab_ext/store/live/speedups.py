@@ -1,4 +1,4 @@
-"""The two patches for speed alone. Each saves over 2 ms a logged step, which `benchmarks/speedups.py` measures.
+"""The two patches for speed alone. Each saves over 2 ms a logged step, which `callbacks_long_steps.py` measures.
 
 They stand in for private code, so they are used only in the releases whose code they were compared with.
 """

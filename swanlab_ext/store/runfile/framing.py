@@ -169,7 +169,7 @@ class RecordReader:
                     if kind not in _SEEDS or crc32(piece, _SEEDS[kind]) != checksum:
                         place = start + offset - length
                         raise SwanLabExtError(
-                            f"{self._path} is damaged near byte {place:,}; copy or backfill it again."
+                            f"{self._path} is damaged near byte {place:,}. Copy or backfill it again."
                         )
                     if kind in (_FULL, _LAST):
                         self._place = start + offset

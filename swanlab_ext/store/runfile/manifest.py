@@ -53,7 +53,7 @@ class Manifest:
             history = {key: tuple(entry) for key, entry in content["history"].items()}
             return cls(**{**content, "history": history, "lineage": Lineage(**content["lineage"])})
         except (TypeError, KeyError, AttributeError):
-            raise SwanLabExtError(f"{folder / MANIFEST_FILE} is damaged; remove its folder and import again.") from None
+            raise SwanLabExtError(f"{folder / MANIFEST_FILE} is damaged. Remove its folder and import again.") from None
 
     def save(self, folder: Path) -> None:
         state_files.save(folder / MANIFEST_FILE, {**vars(self), "lineage": vars(self.lineage)}, _VERSION)

@@ -25,7 +25,7 @@ from swanlab_ext.store.schema import record_class
 
 CONFIG_SAVE = 1
 OLD_RUN_FILE = "backup.swanlab"
-OLD_RUN_PROBLEM = "swanlab 0.7 or older wrote it, in a format that only those versions read; use their `swanlab sync`"
+OLD_RUN_PROBLEM = "swanlab 0.7 or older wrote it, in a format that only those versions read. Use their `swanlab sync`"
 STATES: dict[int, State] = {1: "finished", 2: "crashed", 3: "aborted"}
 
 
@@ -53,7 +53,7 @@ def stored_config(run_file: Path, payload: bytes) -> dict[str, Any]:
         ordered = sorted((entries or {}).items(), key=lambda item: item[1].get("sort", 0))
         return plain({key: entry["value"] for key, entry in ordered})
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, SwanLabExtError):
-        raise SwanLabExtError(f"{file} is not a SwanLab config; restore it, or remove it to go on without.") from None
+        raise SwanLabExtError(f"{file} is not a SwanLab config. Restore it, or remove it to go on without.") from None
 
 
 class _Columns:

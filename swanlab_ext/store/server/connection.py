@@ -43,11 +43,11 @@ class Connection:
             settings = current_settings()
         except ValueError as error:
             raise SwanLabExtError(
-                f"SwanLab's settings are not valid ({type(error).__name__}); check SWANLAB_*."
+                f"SwanLab's settings are not valid ({type(error).__name__}). Check SWANLAB_*."
             ) from None
         if not settings.api_key:
             raise SwanLabExtError(
-                "There is no API key; run `swanlab login`, or set SWANLAB_API_KEY (and SWANLAB_API_HOST)."
+                "There is no API key. Run `swanlab login`, or set SWANLAB_API_KEY (and SWANLAB_API_HOST)."
             )
         self.timeout = timeout
         self.host = settings.api_host.rpartition("@")[2]
@@ -166,7 +166,7 @@ class Attempt:
         left = self._deadline - time.monotonic()
         if left < 0.2 or self._asked_to_wait > left:
             asked = f" and asks to wait {self._asked_to_wait:g} s" if self._asked_to_wait else ""
-            message = f"{error}{asked}; gave up with no progress in the --timeout of {self._timeout:g} s."
+            message = f"{error}{asked}. Gave up with no progress in the --timeout of {self._timeout:g} s."
             raise UploadError(message, lasting=True) from None
         time.sleep(max(min(self._pause, left - 0.1), self._asked_to_wait))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_S)
@@ -192,10 +192,10 @@ class Attempt:
                 self._asked_to_wait = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
             raise Unconfirmed(cause)
         if status == 413:
-            raise TooLarge(f"The server refuses {name} as too large (413); raise its proxy's body limit.")
+            raise TooLarge(f"The server refuses {name} as too large (413). Raise its proxy's body limit.")
         if status >= 300:
-            advice = "; check the key and its rights with `swanlab login`" if status in (401, 403) else ""
-            advice = "; check the host, and any proxy's login" if status < 400 else advice
+            advice = ". Check the key and its rights with `swanlab login`" if status in (401, 403) else ""
+            advice = ". Check the host, and any proxy's login" if status < 400 else advice
             raise UploadError(f"{cause}{advice}.", lasting or status == 401)
 
 
@@ -219,4 +219,4 @@ def _check_is_swanlab(name: str, response: requests.Response, needs: str) -> Non
 
 
 def _refuse_stranger(name: str, details: str) -> NoReturn:
-    raise UploadError(f"The answer to {name} is not SwanLab's ({details}); it may be a proxy's login page.", True)
+    raise UploadError(f"The answer to {name} is not SwanLab's ({details}). It may be a proxy's login page.", True)

@@ -75,7 +75,7 @@ class Experiment:
             except TooLarge:
                 if len(batch) == 1:
                     raise UploadError(
-                        "The server refuses even one point as too large (413); check its proxy.", True
+                        "The server refuses even one point as too large (413). Check its proxy.", True
                     ) from None
                 self._batch = len(batch) // 2
                 continue

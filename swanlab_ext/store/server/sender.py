@@ -52,7 +52,7 @@ class Sender:
         folder, status = self._file.parent, self._file.stat()
         receipt, manifest = Receipt.load(folder, self._place), Manifest.load(folder)
         if manifest and not manifest.is_whole(folder):
-            raise SwanLabExtError(f"{self._file} is not the size that was written; copy or backfill it again.")
+            raise SwanLabExtError(f"{self._file} is not the size that was written. Copy or backfill it again.")
         version = manifest.digest if manifest else f"{status.st_size} bytes"
         id = manifest.server_id if manifest else start.id
         if len(id) > limits.ID_CHARS:

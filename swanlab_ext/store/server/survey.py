@@ -28,7 +28,7 @@ class Survey:
 def start_record(run_file: Path) -> Any:
     record = record_class().FromString(next(read_records(run_file), b""))
     if not record.HasField("start"):
-        raise SwanLabExtError(f"{run_file} does not begin as a run does; copy or backfill it again.")
+        raise SwanLabExtError(f"{run_file} does not begin as a run does. Copy or backfill it again.")
     return record.start
 
 
@@ -41,7 +41,7 @@ def survey(run_file: Path, is_ours: bool) -> Survey:
         record = parse(raw)
         kind = record.WhichOneof("record_type")
         if kind is None:
-            raise SwanLabExtError(f"{run_file} has records that this swanlab does not know; upgrade swanlab.")
+            raise SwanLabExtError(f"{run_file} has records that this swanlab does not know. Upgrade swanlab.")
         content = getattr(record, kind)
         if kind in POINT_KINDS:
             which, step = (kind, content.key), content.step

@@ -157,7 +157,7 @@ class Transfer:
         if item.payload:
             return partial(bytes, item.payload)
         if ".." in Path(path).parts or not (file := self._file.parent / path).is_file():
-            raise UploadError(f"The media file {path} is missing from the run's folder; restore it.")
+            raise UploadError(f"The media file {path} is missing from the run's folder. Restore it.")
         return file.read_bytes
 
     def _take_other(self, kind: str, record: Any) -> None:
@@ -203,10 +203,12 @@ class Transfer:
         self._send_config()
         is_open = self._manifest.is_open if self._manifest else may_still_run(self._file.parent, self._survey.last_time)
         if self._finish is None and is_open:
-            self._result.notices.append("The run is still being written, and stays running; upload it again later")
+            self._result.notices.append("The run is still being written, and stays running. Upload it again later")
             return
         if self._finish is None:
-            self._result.notices.append("The run has no final state, as when its job is killed; sent as aborted")
+            self._result.notices.append(
+                "The run has no final state, perhaps because its job was killed. It was sent as aborted"
+            )
             ending = {
                 "error": "The run file ends without a final state.",
                 "finished_at": {"seconds": int(self._survey.last_time)},

@@ -17,9 +17,9 @@ from swanlab_ext.store.server.transfer import Destination, Uploaded
 
 def check_destination(project: str | None, workspace: str | None) -> None:
     if project is not None and not re.fullmatch(r"[0-9A-Za-z_+.-]{1,100}", project):
-        raise UsageError(f"SwanLab refuses the project name {project!r}; use up to 100 letters, digits and _ - + .")
+        raise UsageError(f"SwanLab refuses the project name {project!r}. Use up to 100 letters, digits and _ - + .")
     if workspace is not None and not re.fullmatch(r"[0-9A-Za-z_-]{1,25}", workspace):
-        raise UsageError(f"SwanLab refuses the workspace {workspace!r}; use up to 25 letters, digits and _ -")
+        raise UsageError(f"SwanLab refuses the workspace {workspace!r}. Use up to 25 letters, digits and _ -")
 
 
 class Uploader:
@@ -48,11 +48,11 @@ class Uploader:
             return Sender(self._connection, run_file.absolute(), destination).send(on_points)
         except UploadError as error:
             self._gave_up = str(error) if error.lasting else ""
-            message = f"{error} The run is kept in {run_file.parent}; repeat the command to go on."
+            message = f"{error} The run is kept in {run_file.parent}. Repeat the command to go on."
         except (OSError, SwanLabExtError) as error:
             message = str(error)
         except (LookupError, TypeError, ValueError) as error:
-            message = f"The server's answer has an unknown form ({type(error).__name__}: {error}); check the host."
+            message = f"The server's answer has an unknown form ({type(error).__name__}: {error}). Check the host."
         return Uploaded("failed", error=self._connection.without_key(message))
 
 
@@ -69,7 +69,7 @@ def upload_folders(
     check_destination(project, workspace)
     found = {folder: find_run_files(folder) for folder in folders}
     if empty := next((folder for folder, files in found.items() if not files), None):
-        cause = "holds no SwanLab run folder; for training logs, use backfill" if empty.exists() else "does not exist"
+        cause = "holds no SwanLab run folder. For training logs, use backfill" if empty.exists() else "does not exist"
         raise SwanLabExtError(f"{empty} {cause}.")
     files = sorted({file.resolve() for files in found.values() for file in files}, key=_start_time)
     uploader, results = Uploader(timeout), {}
