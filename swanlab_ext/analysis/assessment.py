@@ -124,8 +124,8 @@ def batch_notes(runs: list[Run]) -> list[str]:
 
 
 def _report(run: Run, goals: Goals) -> RunReport:
-    speed, steps, warnings = steady_throughput(run), run.training_steps, list(run.notices)
     timeline = timeline_of(run)
+    speed, steps, warnings = steady_throughput(run, timeline), run.training_steps, list(run.notices)
     if len(steps) < FEWEST_ROWS:
         warnings.append(
             say("Spikes and slow steps were not checked: that needs {count} logged steps", count=FEWEST_ROWS)
@@ -145,7 +145,7 @@ def _report(run: Run, goals: Goals) -> RunReport:
         throughput=speed,
         figures=performance_figures(run, speed, timeline, goals.peak_tflops),
         convergence=convergence(run),
-        findings=find_all(run),
+        findings=find_all(run, timeline),
         warnings=warnings,
         failure=run.failure,
         time_budget=time_budget(run, timeline),

@@ -40,7 +40,7 @@ def convergence(run: Run) -> Convergence | None:
     rows, fifth, trend = max(1, min(len(curve) // 20, 100)), len(curve) // 5, "unknown"
     if len(curve) >= FEWEST_ROWS:
         trend = _trend(curve.values * (1 if run.convergence_key == metrics.REWARD else -1), fifth)
-    start, end = float(np.median(curve.values[:rows])), float(np.median(curve.values[-rows:]))
+    start, end = robust.median(curve.values[:rows]), robust.median(curve.values[-rows:])
     return Convergence(
         run.convergence_key, start, end, rows, int(curve.steps[0]), int(curve.steps[-1]), trend, float(curve.values[0])
     )
@@ -64,15 +64,15 @@ def divergence(run: Run) -> list[Finding]:
     sign = -1 if is_reward else 1
     badness, window = sign * curve.values, int(np.clip(len(curve) // 20, 9, 51))
     level = robust.rolling_median(badness, window)
-    level[: window // 2] = np.median(badness[:window])
-    best_place, end = int(level.argmin()), float(np.median(badness[-window:]))
+    level[: window // 2] = robust.median(badness[:window])
+    best_place, end = int(level.argmin()), robust.median(badness[-window:])
     best, scatter = float(level[best_place]), robust.noise(badness[max(best_place - 100, 0) : best_place + 100])
     scatter = max(scatter, robust.noise(badness[-100:]) / 2)
     share = _COLLAPSED_REWARD if is_reward else _DIVERGED_LOSS
     if end - best <= max(share * abs(best), 9 * scatter / window**0.5, 2 * scatter):
         # A collapse in the very first steps is over before a whole window has seen the best level.
         best_place, window = 0, 3
-        level[0] = best = float(np.median(badness[:window]))
+        level[0] = best = robust.median(badness[:window])
         if end - best <= max(share * abs(best), 9 * robust.noise(badness[:100]), 9 * scatter):
             return []
     onset = min(int(np.flatnonzero(level <= best + 0.1 * (end - best))[-1]) + 1, len(curve) - 1)
@@ -113,7 +113,7 @@ def loss_spikes(run: Run) -> list[Finding]:
 def _spike_flags(values: Floats) -> tuple[NDArray[np.bool_], Floats]:
     """Rare both as a difference and as a ratio: the noise of small batches is skewed, and only the ratio is fair."""
     level, z = robust.rolling_median(values, 51), robust.rare_z(len(values))
-    floor = max(float(np.median(np.abs(values))) * 1e-3, 1e-12)
+    floor = max(robust.median(np.abs(values)) * 1e-3, 1e-12)
     level = np.maximum(level, floor)
     rise, ratio = values - level, np.log(np.maximum(values, floor) / level)
     flags = (rise > 1.2 * z * robust.local_sigma(rise, True)) & (ratio > z * robust.local_sigma(ratio, True))
@@ -125,7 +125,9 @@ def _flag_early_spike(values: Floats, flags: NDArray[np.bool_], level: Floats) -
     """In the steep first descent the scatter hides a spike. There it must top all before it, and pass."""
     for place in range(1, min(_EARLY_ROWS, len(values) - 5)):
         before, after = float(values[:place].max()), values[place + 1 : place + 50]
-        rise = values[place] - max(before, float(np.median(after[:9])))
+        if values[place] <= before:
+            continue
+        rise = values[place] - max(before, robust.median(after[:9]))
         if rise > (_EARLY_SPIKE - 1) * before > 0 and rise > 8 * robust.noise(after) and values[place] >= after.max():
             flags[place], level[place] = True, before
 
@@ -157,7 +159,9 @@ def not_learning(run: Run) -> list[Finding]:
     name = say("reward") if run.convergence_key == metrics.REWARD else say("loss")
     rows = max(len(curve) // 5, 1)
     # Some frameworks print a norm of 0 when they don't clip, and so don't compute it.
-    has_moved = len(curve) > 0 and not np.isclose(np.median(curve.values[-rows:]), np.median(curve.values[:rows]), 0.03)
+    has_moved = len(curve) > 0 and not np.isclose(
+        robust.median(curve.values[-rows:]), robust.median(curve.values[:rows]), 0.03
+    )
     for points, what in [(curve, name)] if has_moved else [(norm, say("gradient norm")), (curve, name)]:
         stuck = points.take(slice(int(np.flatnonzero(np.diff(points.values)).max(initial=-1)) + 1, None))
         if len(stuck) >= max(FEWEST_ROWS, len(points) / 2) and (points is curve or stuck.values[0] == 0):
@@ -169,7 +173,7 @@ def not_learning(run: Run) -> list[Finding]:
             )
             return [Finding("not_learning", int(stuck.steps[0]), int(stuck.steps[-1]), evidence)]
     if name == "loss" and len(curve) >= 5 * FEWEST_ROWS:
-        start, end = (float(np.median(part)) for part in (curve.values[:5], curve.values[-FEWEST_ROWS:]))
+        start, end = (robust.median(part) for part in (curve.values[:5], curve.values[-FEWEST_ROWS:]))
         if end > max(_UNTRAINED_LOSS, 0.99 * start) and curve.steps[0] <= curve.steps[1] - curve.steps[0]:
             evidence = say(
                 "the loss went from {start:.4g} to {end:.4g}, which is that of an untrained language model",

@@ -9,7 +9,7 @@ from swanlab_ext.analysis.fluctuation import fluctuation_findings
 from swanlab_ext.analysis.memory import memory_growth
 from swanlab_ext.analysis.slow_rank import slow_ranks
 from swanlab_ext.analysis.time_budget import time_findings
-from swanlab_ext.analysis.timeline import timeline_of
+from swanlab_ext.analysis.timeline import Timeline, timeline_of
 from swanlab_ext.language import COMMA, SEMICOLON, joined, plural, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import duration
@@ -18,8 +18,9 @@ from swanlab_ext.model.run import Run
 _LOSS_SCALE = "loss scale"
 
 
-def find_all(run: Run) -> list[Finding]:
-    timeline = timeline_of(run)
+def find_all(run: Run, timeline: Timeline | None = None) -> list[Finding]:
+    """Give the run's `timeline` if it is at hand."""
+    timeline = timeline or timeline_of(run)
     findings = _nonfinite(run) + convergence_findings(run) + memory_growth(run) + _restarts(run)
     findings += fluctuation_findings(run, timeline) + time_findings(run, timeline) + slow_ranks(run)
     return sorted(findings, key=lambda f: (f.pattern == _LOSS_SCALE, KINDS.index(f.kind), -f.size, f.first_step))

@@ -52,7 +52,7 @@ def _slow_resumes(timeline: Timeline) -> list[Finding]:
     """A resumed launch compiles for a step or two. One that stays slow for longer costs real time."""
     findings, times = [], timeline.step_times
     for first, last in robust.stretches(timeline.is_warm_up, gap=1):
-        during, usual = float(np.median(times.values[first : last + 1])), float(timeline.usual[last])
+        during, usual = robust.median(times.values[first : last + 1]), float(timeline.usual[last])
         if first and last - first >= _ROWS_OF_COMPILING and during > _SLOW_STEP * usual:
             evidence = say(
                 "after the restart steps took {during:.4g} s, {more:.0%} more than the {usual:.4g} s later",
@@ -85,7 +85,7 @@ def _slowdowns(times: Series, measures: list[Floats], levels: list[Floats]) -> l
     slow = np.arange(len(times)) >= opening // 2
     for measure, level in zip(measures, levels, strict=True):
         doubt = 1.25 * robust.noise(measure) * (1 / opening + 1 / _WINDOW) ** 0.5
-        slow &= level - np.median(measure[:opening]) > max(np.log(_SLOWDOWN), 4.5 * doubt)
+        slow &= level - robust.median(measure[:opening]) > max(np.log(_SLOWDOWN), 4.5 * doubt)
     findings, before = [], robust.trimmed_mean(times.values[:opening])
     for first, last in robust.stretches(slow, gap=max(_WINDOW, len(times) // 50)):
         during = robust.trimmed_mean(times.values[first : last + 1])

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from swanlab_ext.analysis.finding import Finding
-from swanlab_ext.analysis.throughput import Throughput
+from swanlab_ext.analysis.findings import find_all
+from swanlab_ext.analysis.throughput import Throughput, steady_throughput
+from swanlab_ext.analysis.timeline import timeline_of
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import short_model_name
 from swanlab_ext.model.failure import FailedJob
@@ -54,6 +56,11 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
         worst_finding=findings[0].kind if findings else None,
         path=str(run.files[0]) if run.files else None,
     )
+
+
+def assessed_row(run: Run) -> Row:
+    timeline = timeline_of(run)
+    return row_of_run(run, steady_throughput(run, timeline), find_all(run, timeline))
 
 
 def row_of_failed_job(job: FailedJob) -> Row:

@@ -33,7 +33,7 @@ def memory_growth(run: Run) -> list[Finding]:
         if len(points) < FEWEST_ROWS:
             continue
         blocks = np.array_split(np.arange(len(points) // 10, len(points)), _BLOCKS)
-        levels = np.array([np.median(points.values[block]) for block in blocks])
+        levels = np.array([robust.median(points.values[block]) for block in blocks])
         rises, growth = np.diff(levels), levels[-1] - levels[0]
         doubt = 2 * robust.noise(points.values) / len(blocks[0]) ** 0.5
         clear = np.flatnonzero(rises > max(growth / 50, doubt / 2))

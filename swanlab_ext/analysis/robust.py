@@ -1,5 +1,7 @@
 """Statistics that a few wild values don't move."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
@@ -11,8 +13,15 @@ _Q90_IN_SIGMAS = 1.2816
 _BLOCK = 200
 
 
+def median(values: NDArray[Any]) -> float:
+    """As `np.median`, which for a short series spends most of its time on its options."""
+    if not 0 < len(values) <= _BLOCK or np.isnan((ordered := np.sort(values))[-1]):
+        return float(np.median(values))
+    return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+
+
 def sigma(values: Floats) -> float:
-    return float(_MAD_TO_SIGMA * np.median(np.abs(values - np.median(values)))) if len(values) else 0.0
+    return _MAD_TO_SIGMA * median(np.abs(values - median(values))) if len(values) else 0.0
 
 
 def noise(values: Floats) -> float:
@@ -29,7 +38,7 @@ def trimmed_mean(values: Floats) -> float:
 def rolling_median(values: Floats, window: int) -> Floats:
     """Centred. The start is held level, so that a steep first descent is followed exactly."""
     half = min(window, len(values)) // 2
-    padded = np.pad(np.pad(values, (0, half), "reflect"), (half, 0), "edge")
+    padded = np.concatenate([np.full(half, values[0]), values, values[::-1][1 : half + 1]])
     windows = sliding_window_view(padded, 2 * half + 1)
     parts = [np.partition(windows[n : n + 50_000], half)[:, half].copy() for n in range(0, len(windows), 50_000)]
     return np.concatenate(parts)

@@ -34,7 +34,7 @@ class Throughput:
 def spans(points: Series) -> Floats:
     """How many steps each row stands for. A gap in the log is no long step."""
     gaps = np.diff(points.steps).astype(float)
-    usual = float(np.median(gaps)) if len(gaps) else 1.0
+    usual = robust.median(gaps) if len(gaps) else 1.0
     return np.append(usual, np.where(gaps > 4 * usual, usual, gaps))[: len(points)]
 
 
@@ -49,8 +49,8 @@ def _stalled(timeline: Timeline) -> NDArray[np.bool_]:
     return timeline.is_stall & (timeline.step_times.values > 2 * timeline.usual)
 
 
-def steady_throughput(run: Run) -> Throughput:
-    timeline = timeline_of(run)
+def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
+    timeline = timeline or timeline_of(run)
     if timeline is None:
         return Throughput()
     steady, all_steps = steady_rows(timeline), timeline.steps.tolist()
@@ -81,7 +81,7 @@ def steady_throughput(run: Run) -> Throughput:
         tokens_per_s_per_device=total_over_total(metrics.TOKENS_PER_S),
         samples_per_s=total_over_total(metrics.SAMPLES_PER_S),
         tflops_per_device=total_over_total(metrics.TFLOPS),
-        step_time_median_s=float(np.median(times.values)),
+        step_time_median_s=robust.median(times.values),
         step_time_p95_s=float(np.quantile(times.values, 0.95)),
         first_step=int(times.steps[0]),
         last_step=int(times.steps[-1]),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.finding import Cause, Finding, without_flood
 from swanlab_ext.analysis.timeline import Timeline, evaluation_steps
 from swanlab_ext.language import AND, COMMA, SEMICOLON, joined, say
@@ -115,7 +116,7 @@ def _overhead(timeline: Timeline) -> list[Finding]:
         wall=duration(wall),
     )
     if cause:
-        each = duration(float(np.median(parts[cause][where])))
+        each = duration(robust.median(parts[cause][where]))
         evidence = joined(
             SEMICOLON,
             [

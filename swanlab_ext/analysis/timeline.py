@@ -47,7 +47,7 @@ def timeline_of(run: Run) -> Timeline | None:
     if not len(times):
         return None
     steps = times.steps
-    spans = np.diff(steps, prepend=steps[0] - np.median(np.diff(steps) if len(steps) > 1 else [1]))
+    spans = np.diff(steps, prepend=steps[0] - (robust.median(np.diff(steps)) if len(steps) > 1 else 1))
     is_start = np.zeros(len(steps), bool)
     is_start[_rows_of(steps, np.append(run.get(metrics.RESTART).steps, steps[0]))] = True
     is_warm_up = _warm_up(times.values, is_start)
@@ -90,7 +90,7 @@ def _warm_up_length(times: Floats) -> int:
     """The first row, which holds compilation, and those right after it that are still clearly slow."""
     most = min(max(3, len(times) // 5), 100, len(times) // 2)
     later = times[most : most + 100]
-    level = float(np.median(later))
+    level = robust.median(later)
     slow = times[:most] > level + max(4 * robust.sigma(later), 0.1 * level)
     length = 1
     while slow[length : length + 2].any():  # graph mode compiles again at the second or third step
@@ -101,7 +101,7 @@ def _warm_up_length(times: Floats) -> int:
 def _usual(times: Series, is_warm_up: Flags) -> Floats:
     steady = times if is_warm_up.all() else times.take(~is_warm_up)
     level = robust.rolling_median(steady.values, _WINDOW)
-    level[: _WINDOW // 2] = np.median(steady.values[:_WINDOW])
+    level[: _WINDOW // 2] = robust.median(steady.values[:_WINDOW])
     return np.interp(times.steps, steady.steps, level)
 
 
@@ -122,7 +122,7 @@ def _pauses(run: Run, steps: Ints, excess: Floats) -> tuple[Floats, Floats, Flag
     # Where both fall on one row, the one that is also seen alone is taken to last as long as it does there.
     for alone, known, unknown in ((evaluations & ~both, evaluating, saving), (saves & ~both, saving, evaluating)):
         if alone.any() and both.any():
-            share = np.minimum(rest[both], np.median(rest[alone]))
+            share = np.minimum(rest[both], robust.median(rest[alone]))
             known[both] += share
             unknown[both] += rest[both] - share
             both = np.zeros(len(steps), bool)

@@ -43,8 +43,6 @@ def list_runs(
 ) -> None:
     """Show one row for each run or failed job. Takes log folders or SwanLab run folders."""
     from swanlab_ext.analysis import listing
-    from swanlab_ext.analysis.findings import find_all
-    from swanlab_ext.analysis.throughput import steady_throughput
     from swanlab_ext.report.run_table import run_table
     from swanlab_ext.report.spreadsheet import write_rows
     from swanlab_ext.report.terminal import print_table
@@ -53,7 +51,7 @@ def list_runs(
         if output and output.suffix.lower() != ".csv":
             raise UsageError(f"list writes CSV, and {output} does not end in .csv. Choose another name.")
         loaded = common.load(list(paths), reading, with_failed_jobs=True)
-        rows = [listing.row_of_run(run, steady_throughput(run), find_all(run)) for run in loaded.runs]
+        rows = list(map(listing.assessed_row, loaded.runs))
         rows = listing.in_order([*rows, *map(listing.row_of_failed_job, loaded.failed_jobs)], *_ORDERS[sort])
         if output:
             write_rows(list(map(asdict, rows)), output)

@@ -49,6 +49,8 @@ class Experiment:
         return self.training is not None and self.training.running and self.training.state is state
 
     def _protect(self) -> None:
+        with self.warnings.guard("speed up SwanLab's logging"):
+            speedups.apply(self.run)  # first, so that the repairs go around it
         with self.warnings.guard("protect the run against losses"):
             self.run.accept_plain_texts()
             self._repairs = repairs.Repairs(self.run, self.warnings.once)
@@ -60,8 +62,6 @@ class Experiment:
             if missing:
                 message = f"with swanlab {swanlab.__version__}, these safeguards are off: {'; '.join(missing)}"
                 self.warnings.once("repairs", f"{message}. Upgrade swanlab-ext, or use swanlab 0.10.7")
-            else:
-                speedups.apply(self.run)
         with self.warnings.guard("watch for SIGTERM"):
             self._termination = Termination(self._finish_terminated, self._mark_terminated)
         if not self.owned:

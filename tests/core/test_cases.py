@@ -131,7 +131,7 @@ def test_a_line_cut_at_4096_keeps_its_whole_cells():
     run = read("verl-line-cut-at-4096")
     assert points(run, "train/grad_norm")[2] == 0.5 and 2 in points(run, "val-aux/set_a/reward/mean@0")
     assert points(run, "val-aux/set_a/score/mean") == {3: -0.29}
-    assert noticed(run, "2 lines cut short")
+    assert noticed(run, "2 lines ended too early")
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_flag_that_contradicts_the_log_wins_with_a_warning(lines):
     run = read_lines(lines(Job()), devices=1, global_batch_size=64)
     assert run.fact("devices") == 1
     assert [notice for notice in run.notices if "log says" in notice] == [
-        "--devices 1 was used, but the log says 16; leave the flag out if the log is right"
+        "devices 1 was used, but the log says 16. If the log is right, leave --devices out"
     ]
 
 

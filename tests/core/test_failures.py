@@ -196,7 +196,7 @@ def test_huge_or_unreadable_plog_gives_one_warning_and_the_best_answer(monkeypat
 
 def test_backfill_says_the_cause_of_a_failed_job_in_one_line_and_stores_nothing():
     (line,) = cli("backfill", CASES / "diagnosis" / "crash-oom-before-step1", status=1).stderr.splitlines()
-    assert "device_memory on rank 19" in line and not Path("swanlog").exists()
+    assert "out of device memory, on rank 19" in line and not Path("swanlog").exists()
 
 
 def test_a_run_carries_its_failure_into_swanlab_without_secrets():

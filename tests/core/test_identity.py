@@ -182,7 +182,7 @@ def test_a_log_past_the_limit_or_without_a_readable_step_is_a_failure(monkeypatc
     monkeypatch.setattr(limits, "DETECTION_CHARS", 10_000)
     write(Path("jobs/good/train.log"), log.megatron(JOB))
     write(Path("jobs/bad/train.log"), ["noise " * 20] * 3000, log.megatron(Job()))
-    assert "give --format" in cli("backfill", "jobs", status=1).stderr
+    assert "and --format" in cli("backfill", "jobs", status=1).stderr
     assert backfill("jobs/bad/train.log", "--format", "megatron") == {"bad": "imported"}
     write(Path("jobs/bad/train.log"), (line.replace("E+00", "#") for line in log.megatron(Job())))
     assert "no readable training step" in cli("backfill", "jobs", status=1).stderr

@@ -52,7 +52,7 @@ def test_the_figures_of_a_log_and_of_its_run_folder_are_the_computed_ones():
 def test_the_unknown_names_its_flag_and_the_flag_supplies_it():
     write(Path("job/train.log"), log.megatron_steps(JOB))
     cli("backfill", "job")
-    assert "--devices, --seq-length" in cli("report", "job").stdout
+    assert "Give --seq-length, --devices" in cli("report", "job").stdout
     for path in ("job", "swanlog"):
         (report,) = cli_json("report", path, "--set", "devices=16", "--seq-length", 4096, "--set", "cann=8.1")["runs"]
         assert report["throughput"]["tokens_per_s_per_device"] == pytest.approx(4096, rel=0.01)
