@@ -13,11 +13,12 @@ from swanlab_ext.formats import BY_NAME
 
 # What the tests themselves are run by, what never returns, and benchmarks.
 RUN_ELSEWHERE = ("make ", "pip install ", "swanlab watch", "swanlab login", "python benchmarks/", "python examples/")
-RUN_ELSEWHERE += ("swanlab-ext follow /shared", "bash pretrain.sh")
+RUN_ELSEWHERE += ("swanlab-ext follow /shared", "bash pretrain.sh", "swanlab-ext run ")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_snippets_and_links(page, server):
+def test_commands_snippets_and_links(page, server, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "")  # so that what autolog puts there is undone
     Path("examples").symlink_to(EXAMPLES)
     for line in (line for block in blocks(page, "sh") for line in block.splitlines()):
         if not line.startswith(RUN_ELSEWHERE):

@@ -1,10 +1,12 @@
 import swanlab
 from support.docs import PAGES, blocks
 from support.stored import stored_runs
+import re
 
 
 def test_the_docs_snippets_train_and_log(kit, warned):
-    snippets = [s for page in PAGES for s in blocks(page, "python") if f"integration.{kit.name} " in s]
+    snippets = [s for page in PAGES for s in blocks(page, "python") if "swanlab_ext.integration." in s]
+    snippets = [re.sub(r"integration\.\w+", f"integration.{kit.name}", snippet) for snippet in snippets]
     for snippet in snippets:
         parts = kit.trainer(max_steps=2)
         given = {
