@@ -1,7 +1,7 @@
-"""What a callback adds to steps of one second, in each mode, and what each patch for speed saves.
+"""What a callback adds to steps of one second, in each mode, and what the patch for speed saves.
 
 A step here is a tiny model's, and then a wait, as a host waits for its accelerator. So the trainings can run side by
-side. What a callback adds is taken as the CPU time of all threads: at most that much can hold training up.
+side. Measured are the time by which a callback holds the training's thread up, and the CPU time of all threads.
 """
 
 import argparse
@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import mean
+
+import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests")]
@@ -29,33 +31,37 @@ def train(options, package, mode, without, ready, delay, results):
     os.dup2(console, 1)
     os.dup2(console, 2)
     kit, callbacks, times = KITS[options.framework](), [], []
+    awake, busy = [0.0], []
     if without:
-        importlib.import_module(f"swanlab_ext.store.live.{without}").shorten = lambda run: None
+        importlib.import_module(f"swanlab_ext.store.live.{without}").apply = lambda run: None
     if package:
         module = importlib.import_module(f"{package}.integration.{kit.name}")
         callbacks = [module.SwanLabCallback(mode=mode, project="benchmark", log_dir=f"{os.getpid()}")]
 
     def wait_for_the_device(state, **_):
+        if state.global_step > SETTLING_STEPS:
+            busy.append(time.monotonic() - awake[0])
         if state.global_step == 1:
             ready.wait()
             times.append(time.monotonic() + delay)  # each training has its own part of the second
         time.sleep(max(times[0] + state.global_step - time.monotonic(), 0) if times else 0)
         if state.global_step in (SETTLING_STEPS, SETTLING_STEPS + options.steps):
             times.append(time.process_time())
+        awake[0] = time.monotonic()
 
     rows = samples(SETTLING_STEPS + options.steps + 1)
     hook = kit.hook(on_step_begin=wait_for_the_device)
     kit.trainer(*callbacks, hook, data=rows, per_device_train_batch_size=1, disable_tqdm=False).train()
-    results.put(((package, mode, without), 1000 * (times[2] - times[1]) / options.steps))
+    results.put(((package, mode, without), 1000 * np.array([mean(busy), (times[2] - times[1]) / options.steps])))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("framework", choices=["transformers", "paddlenlp"])
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=60)
     options = parser.parse_args()
     plain = [(None, "first", None), (None, "second", None)]
-    patches = [("swanlab_ext", "offline", "fast_console"), ("swanlab_ext", "local", "fast_dashboard")]
+    patches = [("swanlab_ext", "local", "fast_dashboard")]
     cases = plain + [(package, mode, None) for package in ("swanlab", "swanlab_ext") for mode in MODES] + patches
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, StandIn() as server:
@@ -70,13 +76,17 @@ def main():
         ms = dict(results.get(timeout=options.steps + 600) for _ in cases)
         for process in processes:
             process.join()
-    base = mean(ms[case] for case in plain)
-    print(f"Without a callback: {ms[plain[0]]:.1f} and {ms[plain[1]]:.1f} ms of CPU a step.")
+    base = (ms[plain[0]] + ms[plain[1]]) / 2
+
+    def shown(pair):
+        return f"{pair[0]:.1f} ms ({pair[1]:.1f} ms of CPU)"
+
+    print(f"The host's work in a step, without a callback: {shown(ms[plain[0]])} and {shown(ms[plain[1]])}")
     for mode in MODES:
         ours, theirs = (ms[package, mode, None] - base for package in ("swanlab_ext", "swanlab"))
-        print(f"{mode}: ours adds {ours:.1f} ms ({ours / 1000:.2%}), SwanLab's {theirs:.1f} ms ({theirs / 1000:.2%})")
+        print(f"{mode}: ours adds {shown(ours)}, SwanLab's {shown(theirs)}")
     for package, mode, patch in patches:
-        print(f"{patch} saves {ms[package, mode, patch] - ms[package, mode, None]:.1f} ms a step")
+        print(f"{patch} saves {shown(ms[package, mode, patch] - ms[package, mode, None])}")
 
 
 if __name__ == "__main__":

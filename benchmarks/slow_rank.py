@@ -27,13 +27,17 @@ def real_store(framework):
         return TCPStore("127.0.0.1", port, 1, True)
     import paddle
 
-    return paddle.base.core.TCPStore("127.0.0.1", port, True, 1)
+    from swanlab_ext.integration.paddle_store import send_at_once
+
+    store = paddle.base.core.TCPStore("127.0.0.1", port, True, 1)
+    send_at_once(port)
+    return store
 
 
 def cost_of_a_log(store):
     ranks = [JobTotals(Layout("cpu", RANKS, rank), store, 1e9, print) for rank in range(RANKS)]
     counts, watch, seconds = Counts(4, 16e3, 16e3, 6e7, 0, 0.011, 0.52), stragglers.SlowRankWatch({}), []
-    for step in range(5, 300, 5):  # so that each log is also checked for a slow rank
+    for step in range(5, 305, 5):  # so that each log is also checked for a slow rank
         for totals in ranks[1:]:
             totals.report(counts)
         started = time.perf_counter()

@@ -12,7 +12,7 @@ from swanlab_ext.integration.safety import Warnings
 from swanlab_ext.integration.termination import Termination
 from swanlab_ext.model import metrics
 from swanlab_ext.plain import flatten, plain
-from swanlab_ext.store.live import repairs, speedups
+from swanlab_ext.store.live import fast_dashboard, repairs
 from swanlab_ext.store.live.run import LiveRun
 from swanlab_ext.store.sdk import release
 
@@ -50,7 +50,7 @@ class Experiment:
 
     def _protect(self) -> None:
         with self.warnings.guard("speed up SwanLab's logging"):
-            speedups.apply(self.run)  # first, so that the repairs go around it
+            fast_dashboard.apply(self.run)  # first, so that the repairs go around it
         with self.warnings.guard("protect the run against losses"):
             self.run.accept_plain_texts()
             self._repairs = repairs.Repairs(self.run, self.warnings.once)

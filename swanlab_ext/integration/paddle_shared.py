@@ -11,6 +11,7 @@ import paddle
 from swanlab_ext.integration.callback import TrackingCallback
 from swanlab_ext.integration.framework import Framework, Layout
 from swanlab_ext.integration.paddle_norm import SpreadNorm, WholeNorm
+from swanlab_ext.integration.paddle_store import global_store
 from swanlab_ext.model import metrics
 
 
@@ -67,7 +68,7 @@ class PaddleFramework(Framework):
         return [model.register_forward_pre_hook(before), model.register_forward_post_hook(after)]
 
     def key_value_store(self) -> Any:
-        return paddle.base.core.create_or_get_global_tcp_store() if paddle.distributed.is_initialized() else None
+        return global_store()
 
     def peak_memory_bytes(self, args: Any) -> int | None:
         kind, _, index = paddle.device.get_device().partition(":")

@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,8 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
+@pytest.mark.transformers5
+@pytest.mark.paddlenlp
 @pytest.mark.parametrize(
     ("death", "kind", "says"),
     [
@@ -29,8 +30,6 @@ def free_port():
     ],
 )
 def test_the_cause_and_the_rank_are_named(kit, death, kind, says):
-    if kit.name == "transformers" and find_spec("paddle"):
-        pytest.skip("torchrun is tried in the environment without Paddle")
     launchers = {
         "transformers": ["torch.distributed.run", "--master_addr", "127.0.0.1", "--master_port", free_port()],
         "paddlenlp": ["paddle.distributed.launch", "--host", "127.0.0.1", "--log_dir", "job/log"],

@@ -1,7 +1,8 @@
+import re
+
 import swanlab
 from support.docs import PAGES, blocks
 from support.stored import stored_runs
-import re
 
 
 def test_the_docs_snippets_train_and_log(kit, warned):
@@ -15,7 +16,7 @@ def test_the_docs_snippets_train_and_log(kit, warned):
             "dataset": parts.train_dataset,
             "tokenizer": kit.example.tiny_tokenizer(),
         }
-        exec(snippet, {"Trainer": kit.Trainer, **given})
+        exec(snippet.replace("processing_class", kit.tokenizer_setting), {"Trainer": kit.Trainer, **given})
         swanlab.finish()
     assert len(snippets) >= 2
     assert ([len(run.values["train/loss"]) for run in stored_runs()], warned()) == ([2] * len(snippets), [])

@@ -1,11 +1,19 @@
-"""Local mode asks its database and writes two files for each point, 1 ms in all. Do that once a chart and batch."""
+"""The one patch for speed alone. Local mode asks its database and writes two files for each point, 1 ms in all.
+
+Do that once a chart and batch. This stands in for private code, so only the releases that it was compared with get it.
+"""
 
 import math
 from collections import defaultdict
 from functools import partial
 from typing import Any
 
+import swanlab
+
 from swanlab_ext.store.dashboard.live_charts import dashboard_writer, write_chart_files
+from swanlab_ext.store.live.run import LiveRun
+
+COMPARED_WITH = ("0.10.3", "0.10.6", "0.10.7")
 
 
 def _write_points(writer: Any, records: list[Any], *args: Any, **kwargs: Any) -> None:
@@ -35,6 +43,7 @@ def _write_points(writer: Any, records: list[Any], *args: Any, **kwargs: Any) ->
     write_lines()
 
 
-def shorten(run: Any) -> None:
-    writer = dashboard_writer(run)
-    writer.on_scalar_flush = partial(_write_points, writer)
+def apply(run: LiveRun) -> None:
+    if run.mode == "local" and swanlab.__version__ in COMPARED_WITH:
+        writer = dashboard_writer(run.sdk_run)
+        writer.on_scalar_flush = partial(_write_points, writer)

@@ -1,62 +1,19 @@
-"""Each patch for speed against the SDK's own way, on the oldest and the newest swanlab that gets them."""
+"""The patch for speed against the SDK's own way, on the oldest and the newest swanlab that gets it."""
 
 import json
-import sys
 import threading
 from pathlib import Path
 
 import pytest
 import swanlab
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
-from support.stored import stored_run
-from swanlab.sdk.internal.run.components.terminal.emulator import TerminalEmulator
 
 from swanlab_ext.store.dashboard.live_charts import dashboard_writer
-from swanlab_ext.store.live import fast_console, repairs, speedups
+from swanlab_ext.store.live import fast_dashboard, repairs
 from swanlab_ext.store.live.run import LiveRun
 
 pytestmark = pytest.mark.skipif(
-    swanlab.__version__ not in speedups.COMPARED_WITH, reason="add this release to COMPARED_WITH to compare it"
+    swanlab.__version__ not in fast_dashboard.COMPARED_WITH, reason="add this release to COMPARED_WITH to compare it"
 )
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
-
-CONTROLS = ["\n", "\r", "\b", "\t", "\x00", "\x1b", "\x1b[32m", "\x1b[0m", "\x1b]0;title\a", "\x1b[2;3H"]
-CONTROLS += [f"\x1b[{count}{letter}" for letter in "ABCDJKL" for count in ("", 1, 2)]
-WRITES = st.lists(st.sampled_from(CONTROLS) | st.text("ab 训█\u3000", max_size=6), max_size=8).map("".join)
-
-
-@seeded
-@given(st.lists(WRITES, max_size=8), st.integers(0, 3))
-@example(["".join(f"line {n}\n" for n in range(2500)), " 10%\r 20%\r", "done\n"], 0)
-def test_the_screen_shows_the_sdks_lines(writes, changed_at):
-    def shown(change):
-        lines = []
-        screen = TerminalEmulator(on_flush=lambda: lines.extend(screen.read()))
-        for place, text in enumerate(writes):
-            if change and place == changed_at:
-                fast_console.keep_text_only(screen)
-            screen.write(text)
-            lines.extend(screen.read())
-        screen.write("end\n")
-        assert isinstance(screen, fast_console.TextScreen) == (change and changed_at < len(writes))
-        return [line.rstrip(" ") for line, complete in lines + screen.read() if complete]  # the SDK keeps styled spaces
-
-    assert shown(change=True) == shown(change=False)
-
-
-@pytest.mark.parametrize("captured", ["all", "stdout", "none"])
-def test_what_is_printed_is_shown_and_stored(captured, capsys):
-    write = sys.stdout.write
-    run = swanlab.init(settings=swanlab.Settings(terminal={"proxy_type": captured}))
-    print("@ before")
-    speedups.apply(LiveRun(run))
-    print("@ \x1b[32mgreen\x1b[0m 损失")
-    print("@ 10%\r@ 100%", file=sys.stderr)
-    run.finish()
-    expected = {"all": ["@ 100%", "@ before", "@ green 损失"], "stdout": ["@ before", "@ green 损失"], "none": []}
-    assert sorted(line for line in stored_run().console if line.startswith("@")) == expected[captured]
-    assert (sys.stdout.write, "@ \x1b[32mgreen" in capsys.readouterr().out) == (write, True)
 
 
 def test_a_value_that_may_change_does_not_wait_for_the_next_burst(monkeypatch):
@@ -81,7 +38,7 @@ def log_all_sorts(log_dir, patched):
     handle = writer._handle_metric
     writer._handle_metric = lambda *args, **kwargs: built.append(1) or handle(*args, **kwargs)
     if patched:
-        speedups.apply(LiveRun(run))
+        fast_dashboard.apply(LiveRun(run))
     rows = [
         [({"a": 1.0, "b/c": 2.0, "text": swanlab.Text("x"), "__swanlab__.forged": 1.0}, 0)],
         [({"a": step / 7, "b/c": -1e-9 * step}, step) for step in range(1, 1011)],
