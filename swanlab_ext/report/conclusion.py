@@ -13,6 +13,7 @@ from swanlab_ext.model.run import Run
 from swanlab_ext.report.document import Paragraph, number
 
 _SERIOUS = ("nonfinite", "divergence", "not_learning", "stall", "loss_spike", "slow_rank", "slowdown", "overhead")
+_NEARLY_ALL = 0.8  # of the planned steps; the last ones may not be logged
 _ADVICE = {
     "device_memory": say("Lower the micro batch size or the sequence length, or recompute or shard more."),
     "host_memory": say("Use fewer data loader workers, offload less, or take a node with more memory."),
@@ -43,10 +44,13 @@ def conclusion(report: RunReport, run: Run) -> list[Paragraph]:
 
 def ending(report: RunReport, run: Run) -> Paragraph:
     step: str = f"{report.last_step:,}"
-    if report.state == "finished":
+    total = run.fact("total_steps") if isinstance(run.fact("total_steps"), int) else 0
+    if report.state == "finished" and report.last_step >= _NEARLY_ALL * total:
         return Paragraph(say("The run finished. Its last logged step is {step}.", step=step), "good")
-    if (total := run.fact("total_steps")) and isinstance(total, int):
+    if total:
         step = say("{step} of {total:,}", step=step, total=total)
+    if report.state == "finished":
+        return Paragraph(say("The run ended early and without an error, after step {step}.", step=step), "warn")
     if report.failure:
         return Paragraph(say("The run died after step {step}. {cause}", step=step, cause=cause(report.failure)), "bad")
     if report.state == "crashed":

@@ -117,7 +117,7 @@ def _details(report: RunReport, run: Run, scaled: Linearity | None) -> list[Bloc
     blocks += plots_of(report, run)
     if best := best_checkpoint(report):
         blocks.append(Paragraph(best))
-    parts = {name: seconds or 0 for name, seconds in conclusion.time_parts(report.time_budget).items()}
+    parts = {name: round(seconds or 0, 2) for name, seconds in conclusion.time_parts(report.time_budget).items()}
     if any(parts.values()):
         bar = Bar([(name, seconds, duration(seconds)) for name, seconds in parts.items()])
         blocks += [Heading(say("Where the time went"), 3), bar]
