@@ -51,6 +51,9 @@ class Swift(LogFormat[LoggedLaunch]):
     def _read_row(self, row: dict[str, Any], step: int) -> None:
         numbers = {name: value for name, value in json_numbers(row).items() if name not in _STEP_FIELDS}
         values = {metrics.trainer_key(name): value for name, value in numbers.items()}
+        if "loss" in row and metrics.LOSS not in values:
+            self.unreadable()
+            return
         if metrics.LOSS not in values:
             self.launch.add_extra({key: value for key, value in values.items() if not key.startswith("train/")}, step)
             self._timer.leave_out(values.get("eval/runtime", 0))

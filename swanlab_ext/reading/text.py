@@ -45,9 +45,12 @@ def encoding_of(sample: bytes) -> str:
     # A sample must end between two characters: at a line's end, and in UTF-16 at an even length.
     sample = sample[: sample.rfind(b"\n") + 1] or sample
     wide = ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in sample else []
-    # English in UTF-16 is valid UTF-8 too, with a NUL between any two letters.
-    narrow = [] if sample.count(b"\0") > len(sample) / 4 and bytes(4) not in sample else ["utf_8", "gb18030"]
-    best = from_bytes(sample + bytes(len(sample) % 2), cp_isolation=[*narrow, *wide]).best()
+    # English in UTF-16 with no mark is valid UTF-8 too, and the library may take it for that.
+    for name in wide[1:]:
+        start = sample[:256].decode(name, "replace")
+        if start.isascii() and "\0" not in start:
+            return name
+    best = from_bytes(sample + bytes(len(sample) % 2), cp_isolation=["utf_8", "gb18030", *wide]).best()
     return best.encoding if best else UNKNOWN_ENCODING
 
 

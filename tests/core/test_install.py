@@ -33,7 +33,7 @@ def test_a_wheel_and_a_git_url_each_backfill_the_examples():
     assert "任务" in run("fresh/bin/swanlab-ext", "list", "logs0", "--lang", "zh").stdout
     assert (installed / "integration" / "startup" / "sitecustomize.py").exists()
 
-    # MindSpore 2.10 needs this protobuf, which swanlab refuses.
-    run(*UV, "pip", "install", "--python", "fresh", "--no-deps", "protobuf>=7")
+    # Older frameworks pin this protobuf, which swanlab can't load.
+    run(*UV, "pip", "install", "--python", "fresh", "--no-deps", "protobuf==3.20.3")
     (line,) = run("fresh/bin/swanlab-ext", "upload", "logs0", status=1).stderr.splitlines()
-    assert "protobuf 7" in line and "pipx install" in line
+    assert "protobuf 3.20.3" in line and "pipx install" in line

@@ -240,3 +240,9 @@ def test_json_rows_survive_sorted_keys_and_decimal_steps():
 def test_a_llamafactory_row_without_loss_ends_a_run_unless_it_is_an_evaluations(steps, state):
     rows = [factory_row(abs(step), abs(step), epoch=1, loss=1.0 if step > 0 else None) for step in steps]
     assert read_lines(rows, name="trainer_log.jsonl").state == state
+
+
+def test_a_swift_row_whose_loss_is_no_number_is_counted():
+    rows = [f'{{"loss": {loss}, "global_step/max_steps": "{step}/3"}}' for step, loss in enumerate([2, "null", 1], 1)]
+    run = read_lines(rows, name="logging.jsonl")
+    assert (points(run, "train/loss"), noticed(run, "could not be read")) == ({1: 2, 3: 1}, True)

@@ -147,10 +147,10 @@ def test_a_cut_archive_is_read_as_far_as_it_goes():
     assert noticed(run, "cut short")
 
 
-def test_an_overlong_line_is_passed_over_with_a_notice():
+def test_an_overlong_line_is_left_out_with_a_notice():
     run = read_lines(["x" * 3 * limits.LINE_CHARS], log.megatron(log.Job()))
     assert len(run.training_steps) == 12
-    assert noticed(run, "characters long")
+    assert noticed(run, "characters, and could not be read")
 
 
 def test_a_dump_is_never_evaluated():
@@ -161,7 +161,7 @@ def test_a_dump_is_never_evaluated():
 
 def test_a_dump_nested_too_deeply_is_left_out():
     run = read_lines(["{'actor_rollout_ref': " + "[" * 5000 + "]" * 5000 + "}", "step:1 - critic/score/mean:0.5"])
-    assert noticed(run, "past the size limits")
+    assert noticed(run, "or too large")
 
 
 @pytest.mark.parametrize(
