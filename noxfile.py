@@ -39,7 +39,7 @@ def install_browser(session):
 
 
 def test(session, *paths, trainers=""):
-    session.run("pytest", "-n2", *paths, *session.posargs, env=QUICK | {"TRAINERS": trainers})
+    session.run("pytest", "-n2", "--dist", "worksteal", *paths, *session.posargs, env=QUICK | {"TRAINERS": trainers})
 
 
 @nox.session
@@ -65,7 +65,7 @@ def base(session):
 def oldest(session):
     """The store's contract with the oldest swanlab that the commands work with."""
     session.install("-e", ".[dashboard]", "swanlab==0.10.3", "hypothesis", *PYTEST)
-    test(session, *(f"tests/core/test_{name}.py" for name in ("store_contract", "fast_dashboard", "upload_contract")))
+    test(session, *(f"tests/core/test_{name}.py" for name in ("store_contract", "fast_dashboard", "upload")))
 
 
 @nox.session

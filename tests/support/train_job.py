@@ -1,7 +1,6 @@
 """A training in a process of its own: `train_job.py FRAMEWORK SCENARIO`."""
 
 import ctypes
-import functools
 import os
 import resource
 import signal
@@ -106,20 +105,20 @@ def uneven():
     model, rows = kit.model(), samples(320)
     if scenario == "more tokens" and rank:
         rows = [{key: np.tile(value, 2) for key, value in row.items()} for row in rows]
-    forward, factor = model.forward, 2 if rank and scenario in ("slow compute", "more tokens") else 1
+    seconds = 0.12 if rank and scenario in ("slow compute", "more tokens") else 0.06
+    first, started, last_forward = model.get_input_embeddings(), [0.0], model.lm_head.forward
+    first.register_forward_pre_hook(lambda *_: started.__setitem__(0, time.perf_counter()))
 
-    @functools.wraps(forward)
     def slowed(*args, **kwargs):
-        started = time.perf_counter()
-        result = forward(*args, **kwargs)
-        time.sleep(max(0.06 * factor - (time.perf_counter() - started), 0))
+        result = last_forward(*args, **kwargs)
+        time.sleep(max(seconds - (time.perf_counter() - started[0]), 0))
         return result
 
     def collate(batch):
-        time.sleep(0.06 if rank and scenario == "slow data" else 0.02)
+        time.sleep(0.2 if rank and scenario == "slow data" else 0.02)  # Paddle loads while the step runs
         return kit.collate(batch)
 
-    model.forward = slowed
+    model.lm_head.forward = slowed
     options = {"data_collator": collate}
     kit.trainer(kit.Callback(), model=model, data=rows, trainer_options=options, logging_steps=2).train()
 

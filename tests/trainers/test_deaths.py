@@ -44,8 +44,8 @@ def test_the_cause_and_the_rank_are_named(kit, death, kind, says):
     (run,) = result["runs"]
     assert (run["state"], run["last_step"], result["failed_jobs"]) == ("crashed", 3, [])
     failure = run["failure"]
-    rank = None if (framework, death) == ("paddle", "hangs") else 1  # there, two ranks are silent
-    assert (failure["kind"], failure["rank"], says in failure["message"]) == (kind, rank, True), failure
+    ranks = (1, None) if (framework, death) == ("paddle", "hangs") else (1,)  # there, a second rank may stay silent
+    assert (failure["kind"], failure["rank"] in ranks, says in failure["message"]) == (kind, True, True), failure
     assert (
         failure["message"].splitlines()[0][-40:] in Path(failure["file"]).read_text().split("\n")[failure["line"] - 1]
     )

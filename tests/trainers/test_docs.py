@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import swanlab
 from support.docs import PAGES, blocks
@@ -16,7 +17,10 @@ def test_the_docs_snippets_train_and_log(kit, warned):
             "dataset": parts.train_dataset,
             "tokenizer": kit.example.tiny_tokenizer(),
         }
-        exec(snippet.replace("processing_class", kit.tokenizer_setting), {"Trainer": kit.Trainer, **given})
+        exec(
+            snippet.replace("processing_class", kit.tokenizer_setting),
+            {"Trainer": partial(kit.Trainer, data_collator=kit.collate), **given},
+        )
         swanlab.finish()
     assert len(snippets) >= 2
     assert ([len(run.values["train/loss"]) for run in stored_runs()], warned()) == ([2] * len(snippets), [])

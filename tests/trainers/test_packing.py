@@ -85,7 +85,7 @@ def test_paddlenlps_zero_padding(kit, with_positions):
     from paddlenlp.datasets import ZeroPaddingMapDataset
 
     class Model(kit.paddle.nn.Linear):  # FlashMask has no kernel for the CPU
-        def forward(self, input_ids, labels=None, position_ids=None, attn_mask_startend_row_indices=None):
+        def forward(self, input_ids, labels=None, position_ids=None, attn_mask_startend_row_indices=None, **others):
             return (self.weight.sum(),)
 
     rows = []
