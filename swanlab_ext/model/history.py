@@ -152,6 +152,7 @@ class HistoryIndex:
         self._by_name: dict[str, dict[str, None]] = defaultdict(dict)
         self._by_point: dict[tuple[int, float], dict[str, None]] = defaultdict(dict)
         self._steps: set[int] = set()
+        self._lineages: dict[str, Lineage] = {}
 
     def add(self, id: str, names: Iterable[str], lineage: Lineage) -> None:
         """`names` are its sources and its launches' ids."""
@@ -160,6 +161,7 @@ class HistoryIndex:
         for point in zip(lineage.steps, lineage.values, strict=True):
             self._by_point[point][id] = None
         self._steps.update(lineage.steps)
+        self._lineages[id] = lineage
 
     def candidates(self, history: History) -> list[str]:
         """Those that share a source come first."""
@@ -170,4 +172,12 @@ class HistoryIndex:
                 if point[0] in self._steps and len(ids := self._by_point.get(point, {})) <= 8:  # else it tells nothing
                     for id in ids:
                         shared[id] += 1
-        return list(dict.fromkeys([*found, *sorted(shared, key=lambda id: -shared[id])[:3]]))
+        likeliest = sorted(shared, key=lambda id: -shared[id])[:3]
+        return list(dict.fromkeys([*found, *(id for id in likeliest if _begins_alike(self._lineages[id], history))]))
+
+
+def _begins_alike(known: Lineage, history: History) -> bool:
+    """Two states of one run agree where their overlap begins. Rounded losses of other runs meet only by chance."""
+    values = history.curve.at(np.array(known.steps, np.int64))
+    overlap = np.flatnonzero(~np.isnan(values))
+    return bool(len(overlap)) and values[overlap[0]] == known.values[overlap[0]]

@@ -196,3 +196,10 @@ def test_a_run_that_a_kill_left_aside_is_put_back():
     write(LOG, list(log.megatron_steps(JOB))[100:])
     backfill()
     assert (stored_run().folder, len(stored_run().values["train/loss"])) == (folder, 200)
+
+
+def test_a_stored_run_is_not_read_back_for_losses_that_meet_by_chance(monkeypatch):
+    monkeypatch.setattr("swanlab_ext.importing.catalog.read_run_file", lambda *_, **__: pytest.fail("it was read"))
+    for name, losses in (("a", [3.0, 2.5, 2.0, 1.5, 1.0]), ("b", [3.1, 2.6, 2.0, 1.5, 1.0])):
+        write(Path("jobs", name, "train.log"), (f"step:{n} - train/loss:{loss}" for n, loss in enumerate(losses, 1)))
+    assert [run["status"] for run in cli_json("backfill", "jobs")["runs"]] == ["imported"] * 2
