@@ -12,6 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from swanlab_ext.errors import SwanLabExtError, UsageError
 from swanlab_ext.importing.importer import Importer
@@ -24,7 +25,9 @@ from swanlab_ext.reading.paths import Paths, as_paths, as_patterns, check_patter
 from swanlab_ext.reading.scratch import Scratch
 from swanlab_ext.reading.split import split_job
 from swanlab_ext.store.schema import record_class
-from swanlab_ext.store.server.upload import Uploader
+
+if TYPE_CHECKING:
+    from swanlab_ext.store.server.upload import Uploader
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is, and of how much
 
@@ -76,7 +79,7 @@ def run_backfill(
         check_patterns_match(found, plan.read)
         result = BackfillResult(mode, str(plan.log_dir), passed_over=passed_over)
         # Made first, so that a missing key shows before an hour of reading.
-        uploader = Uploader(timeout) if mode == "online" and found and not plan.dry_run else None
+        uploader = _connect(timeout) if mode == "online" and found and not plan.dry_run else None
         for runs, passed in _import_all(found, plan, jobs, progress):
             result.runs += runs
             result.passed_over += passed
@@ -179,7 +182,13 @@ def _follow_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _upload_all(runs: list[RunOutcome], uploader: Uploader, progress: Progress) -> None:
+def _connect(timeout: float) -> "Uploader":
+    from swanlab_ext.store.server.upload import Uploader  # slow to load, and only online mode needs it
+
+    return Uploader(timeout)
+
+
+def _upload_all(runs: list[RunOutcome], uploader: "Uploader", progress: Progress) -> None:
     total, done = sum(run.points for run in runs), 0
 
     def on_points(count: int) -> None:

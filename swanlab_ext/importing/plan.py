@@ -14,7 +14,7 @@ from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.runfile.writer import Placement
 from swanlab_ext.store.sdk import has_dashboard, require_current
-from swanlab_ext.store.server.upload import check_destination
+from swanlab_ext.store.server.destination import check_destination
 
 
 @dataclass(frozen=True)

@@ -210,6 +210,8 @@ def test_the_dashboard_shows_each_step_and_then_the_later_launch():
     with dashboard() as address, open_page() as page:
         following.add(STEPS[10:40])
         assert shown() == stored_losses() and len(shown()) == 40
+        chart = api(address, "experiment/1/tag/train/loss")
+        assert (chart["min"], chart["max"]) == (min(shown().values()), max(shown().values()))
         assert api(address, "experiment/1")["status"] == 0
         page.goto(f"{address}/experiment/1/chart")
         assert wait_until_drawn(page, "train/loss")

@@ -18,7 +18,7 @@ from swanlab_ext.reading.discover import PassedOver, find_jobs
 from swanlab_ext.reading.scratch import Scratch
 from swanlab_ext.redact import redact_text
 from swanlab_ext.store.server.background import BackgroundUploader
-from swanlab_ext.store.server.transfer import Destination
+from swanlab_ext.store.server.destination import Destination
 
 _LONGEST_QUIET_S = 30
 _UPLOAD_AFTER_STOP_S = 10

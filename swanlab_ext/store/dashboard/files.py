@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from datetime import datetime, timezone
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,7 @@ def chart_order(run: Run) -> list[str]:
     return sorted([*run.series, *run.images], key=rank)
 
 
+@lru_cache(maxsize=64)  # the metrics of a step share its time
 def iso(time: float) -> str:
     return datetime.fromtimestamp(time, timezone.utc).isoformat()
 
@@ -128,7 +130,9 @@ class DashboardFiles:
         last_in_file = math.ceil(summary["num"] / _POINTS_PER_FILE) * _POINTS_PER_FILE
         with open(f"{self._folders[key]}/{last_in_file:09d}.log", "ab", buffering=0) as file:
             file.write("".join(lines).encode())
-        write_summary(self._folders[key], summary)
+        # The dashboard reads only the extremes. The count is put right when the run ends.
+        if not before or (before["max"], before["min"]) != (summary["max"], summary["min"]):
+            write_summary(self._folders[key], summary)
         self._summaries[key] = summary
 
     def append_console(self, lines: list[str]) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from swanlab_ext.store.server.connection import Connection, UploadError
+from swanlab_ext.store.server.destination import Destination
 from swanlab_ext.store.server.sender import Sender
-from swanlab_ext.store.server.transfer import Destination
 
 _HEARTBEAT_S = 300
 _RETRY_S = 5

@@ -15,9 +15,10 @@ from swanlab_ext import limits
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.store.runfile.manifest import Manifest
 from swanlab_ext.store.server.connection import Connection
+from swanlab_ext.store.server.destination import Destination
 from swanlab_ext.store.server.receipts import RECEIPTS_FILE, Receipt
 from swanlab_ext.store.server.survey import start_record
-from swanlab_ext.store.server.transfer import Destination, Transfer, Uploaded
+from swanlab_ext.store.server.transfer import Transfer, Uploaded
 
 
 class Sender:

@@ -18,6 +18,7 @@ from swanlab_ext.store.runfile.writer import section_of
 from swanlab_ext.store.schema import record_class
 from swanlab_ext.store.server import profile, rows
 from swanlab_ext.store.server.connection import Connection, UploadError
+from swanlab_ext.store.server.destination import Destination
 from swanlab_ext.store.server.experiment import LOG, Experiment, Row, name_of
 from swanlab_ext.store.server.receipts import Receipt
 from swanlab_ext.store.server.survey import POINT_KINDS, may_still_run, survey
@@ -31,13 +32,6 @@ class Uploaded:
     points: int = 0
     error: str = ""
     notices: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Destination:
-    project: str
-    workspace: str | None = None
-    steps: range | None = None  # send the points of these steps, whatever the server has, and no console
 
 
 class Transfer:

@@ -1,25 +1,18 @@
 """Send run folders to a SwanLab server, and know whether they arrived."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from swanlab_ext.errors import SwanLabExtError, UsageError
+from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.store.runfile.reader import OLD_RUN_FILE, OLD_RUN_PROBLEM, find_run_files
 from swanlab_ext.store.sdk import require_current
 from swanlab_ext.store.server.connection import Connection, UploadError
+from swanlab_ext.store.server.destination import Destination, check_destination
 from swanlab_ext.store.server.sender import Sender
 from swanlab_ext.store.server.survey import start_record
-from swanlab_ext.store.server.transfer import Destination, Uploaded
-
-
-def check_destination(project: str | None, workspace: str | None) -> None:
-    if project is not None and not re.fullmatch(r"[0-9A-Za-z_+.-]{1,100}", project):
-        raise UsageError(f"SwanLab refuses the project name {project!r}. Use up to 100 letters, digits and _ - + .")
-    if workspace is not None and not re.fullmatch(r"[0-9A-Za-z_-]{1,25}", workspace):
-        raise UsageError(f"SwanLab refuses the workspace {workspace!r}. Use up to 25 letters, digits and _ -")
+from swanlab_ext.store.server.transfer import Uploaded
 
 
 class Uploader:

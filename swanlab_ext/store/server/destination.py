@@ -1,0 +1,20 @@
+"""Where on a server a run is sent."""
+
+import re
+from dataclasses import dataclass
+
+from swanlab_ext.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Destination:
+    project: str
+    workspace: str | None = None
+    steps: range | None = None  # send the points of these steps, whatever the server has, and no console
+
+
+def check_destination(project: str | None, workspace: str | None) -> None:
+    if project is not None and not re.fullmatch(r"[0-9A-Za-z_+.-]{1,100}", project):
+        raise UsageError(f"SwanLab refuses the project name {project!r}. Use up to 100 letters, digits and _ - + .")
+    if workspace is not None and not re.fullmatch(r"[0-9A-Za-z_-]{1,25}", workspace):
+        raise UsageError(f"SwanLab refuses the workspace {workspace!r}. Use up to 25 letters, digits and _ -")
