@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
+import psutil
 from backfill import Job, row, synthetic, write
 
 
@@ -65,14 +66,19 @@ def check_stored(folder, runs, last_step):
 
 
 def per_step(mode):
-    """A poll for each step, which is the dearest case."""
+    """A poll for each step, which is the dearest case. The first new step also makes room for a quarter more."""
     for steps in (1000, 1_000_000):
         add_step = running_job(Path(f"at{steps}", "train.log"), steps)
         with following(f"at{steps}", mode, 0.1) as process:
+            first = cost_of(process, [add_step], 1, 5) - cost_of(process, [], 1, 5)
             seconds = cost_of(process, [add_step], 200, 0.1)
             time.sleep(1)
-        check_stored(f"at{steps}", 1, steps + 200)
-        row(f"A new step at step {steps:,}", f"{seconds / 200 * 1000:.1f} ms")
+            megabytes = psutil.Process(process.pid).memory_info().rss / 2**20
+        check_stored(f"at{steps}", 1, steps + 201)
+        row(
+            f"A new step at step {steps:,}",
+            f"{seconds / 200 * 1000:.1f} ms, {megabytes:.0f} MB; the first {first:.2f} s",
+        )
 
 
 def many(mode):

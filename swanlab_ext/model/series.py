@@ -101,14 +101,10 @@ class GrowingSeries:
             return
         length = kept + len(tail)
         if self._room is None or len(self._room) < length:
-            spare = length - kept + length // 4
-            old = self.series.take(slice(kept))
-            self._room = Series(
-                np.pad(old.steps, (0, spare)), np.pad(old.values, (0, spare)), np.pad(old.times, (0, spare))
-            )
-        self._room.steps[kept:length] = tail.steps
-        self._room.values[kept:length] = tail.values
-        self._room.times[kept:length] = tail.times
+            size = length + length // 4
+            self._room = Series(np.empty(size, np.int64), np.empty(size), np.empty(size))
+            _copy(self.series.take(slice(kept)), self._room, 0)
+        _copy(tail, self._room, kept)
         self.series = self._room.take(slice(length))
 
     def add(self, points: Series) -> None:
@@ -116,6 +112,11 @@ class GrowingSeries:
         if len(points):
             first = int(points.steps[0])
             self.replace_from(first, Series.join([self.series.since(first), points]))
+
+
+def _copy(points: Series, into: Series, start: int) -> None:
+    places = slice(start, start + len(points))
+    into.steps[places], into.values[places], into.times[places] = points.steps, points.values, points.times
 
 
 def merged_steps(step_lists: Iterable[Ints]) -> Ints:
