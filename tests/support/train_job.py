@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import swanlab
 
 from support.kits import KITS, samples
@@ -205,3 +206,7 @@ SCENARIOS.get(scenario, globals().get(scenario))()
 if kit.name == "transformers" and kit.torch.distributed.is_initialized():
     kit.torch.distributed.barrier()  # gloo may abort a rank that exits while another is still at work
     kit.torch.distributed.destroy_process_group()
+if os.environ.get("PADDLE_TRAINER_ID") == "0":
+    # With or without a callback, Paddle's store aborts rank 0 if another rank hangs up while rank 0 is exiting.
+    this_rank = psutil.Process()
+    psutil.wait_procs([other for other in this_rank.parent().children() if other != this_rank], timeout=60)
