@@ -1,4 +1,4 @@
-"""Measure the CPU time of a real `swanlab-ext follow` process while generated logs grow. Needs Linux."""
+"""Measure the CPU time of a real `swanlab-ext follow` process while generated logs grow."""
 
 import argparse
 import os
@@ -15,8 +15,8 @@ from backfill import Job, row, synthetic, write
 
 
 def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    times = process.cpu_times()
+    return times.user + times.system
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def following(folder, mode, interval):
     """Yields the follower once it has caught up."""
     flags = ["--mode", mode, "--log-dir", f"{folder}-out", "--interval", str(interval)]
     command = [sys.executable, "-m", "swanlab_ext", "follow", folder, *flags]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         before = -1
         while cpu_seconds(process) - before > 0.3:
             before = cpu_seconds(process)
@@ -73,7 +73,7 @@ def per_step(mode):
             first = cost_of(process, [add_step], 1, 5) - cost_of(process, [], 1, 5)
             seconds = cost_of(process, [add_step], 200, 0.1)
             time.sleep(1)
-            megabytes = psutil.Process(process.pid).memory_info().rss / 2**20
+            megabytes = process.memory_info().rss / 2**20
         check_stored(f"at{steps}", 1, steps + 201)
         row(
             f"A new step at step {steps:,}",
