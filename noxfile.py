@@ -18,6 +18,8 @@ BASE = [NEWEST_SDK, "hypothesis", "babel", "uv", *PYTEST]
 OLD_SDKS = ("0.7.20", "0.8.5", "0.9.8")
 TORCH = "torch==2.13.0"
 REAL_LOGS = Path("../shared")
+# All tests but those that need an environment of their own.
+CORE_TESTS = ["tests", *(f"--ignore=tests/{folder}" for folder in ("trainers", "old_sdk", "ray", "stacks"))]
 # Tests start many processes: each would compile its framework anew, and fight the others for the cores.
 QUICK = {"PYTHONDONTWRITEBYTECODE": None, "OMP_NUM_THREADS": "1"}
 
@@ -58,7 +60,7 @@ def base(session):
     """No trainer, and the newest swanlab."""
     session.install("-e", ALL_EXTRAS, *BASE)
     install_browser(session)
-    test(session, "tests/core")
+    test(session, *CORE_TESTS)
     if REAL_LOGS.exists():  # published logs that may not be copied into this project
         session.run("python", REAL_LOGS / "check_logs.py", env=QUICK)
     else:
@@ -69,7 +71,7 @@ def base(session):
 def quick(session):
     """The tests that need no trainer, start no process, and take under a second each."""
     session.install("-e", ALL_EXTRAS, *BASE)
-    test(session, "tests/core", "-q", "-m", "not slow")
+    test(session, *CORE_TESTS, "-q", "-m", "not slow")
 
 
 @nox.session
@@ -83,7 +85,10 @@ def ray(session):
 def oldest(session):
     """The store's contract with the oldest swanlab that the commands work with."""
     session.install("-e", ".[dashboard]", "swanlab==0.10.3", "hypothesis", *PYTEST)
-    test(session, *(f"tests/core/test_{name}.py" for name in ("store_contract", "fast_dashboard", "upload")))
+    test(
+        session,
+        *(f"tests/store/{name}.py" for name in ("test_store_contract", "test_fast_dashboard", "server/test_upload")),
+    )
 
 
 @nox.session
