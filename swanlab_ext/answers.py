@@ -39,19 +39,18 @@ class Loader:
         self.kept_apart: list[tuple[str, str]] = []  # the names of runs that may be one, each with its notice
         self._on_read = on_read
 
-    def load(self, paths: list[Path], facts: dict[str, Any], with_failed_jobs: bool, texts: bool = False) -> Reading:
-        reading = load_runs(paths, self.options, facts, self._on_read, with_failed_jobs, texts=texts)
+    def load(self, paths: list[Path], facts: dict[str, Any], with_stepless: bool, texts: bool = False) -> Reading:
+        reading = load_runs(paths, self.options, facts, self._on_read, with_stepless, texts=texts)
         self.passed_over += reading.passed_over
         for run in reading.runs:
             self.kept_apart += [(run.name, notice) for notice in run.notices if has_code(notice, KEPT_APART)]
-        if self.options.tz:  # a run folder has no zone, unless it was backfilled with one
-            for config in [*(run.config for run in reading.runs), *(job.config for job in reading.failed_jobs)]:
-                config.setdefault(f"{PREFIX}time_zone", self.options.tz)
+            if self.options.tz:  # a run folder has no zone, unless it was backfilled with one
+                run.config.setdefault(f"{PREFIX}time_zone", self.options.tz)
         return reading
 
     def load_one(self, path: Path, name: str | None = None) -> Run:
         """Load the only run at this path, or the one with this name."""
-        return only_run(path, self.load([path], {}, with_failed_jobs=False), name)
+        return only_run(path, self.load([path], {}, with_stepless=False), name)
 
 
 def report(
@@ -62,23 +61,23 @@ def report(
         if number is not None and not 0 < number < math.inf:
             raise UsageError(say("{value} is not a positive number.", value=number))
     facts = parse_facts(assignments)
-    reading = loader.load(paths, facts.pop("", {}), with_failed_jobs=True, texts=True)
+    reading = loader.load(paths, facts.pop("", {}), with_stepless=True, texts=True)
     reference = loader.load_one(baseline) if baseline else None
-    apply_named_facts([*reading.runs, *reading.failed_jobs, *([reference] if reference else [])], facts)
-    on_disk = {run: checkpoints_on_disk(run) for run in reading.runs}
-    assessment = assess(reading.runs, replace(goals, baseline=reference), reading.failed_jobs, on_disk)
+    apply_named_facts([*reading.runs, *([reference] if reference else [])], facts)
+    on_disk = {run: checkpoints_on_disk(run) for run in reading.trained}
+    assessment = assess(reading.runs, replace(goals, baseline=reference), on_disk)
     return assessment, reading.runs
 
 
 def listing(loader: Loader, paths: list[Path], sort: str, since: str | None) -> Listing:
-    """List the runs and the failed jobs at these paths."""
+    """List the runs at these paths."""
     if sort not in ORDERS:
         raise UsageError(
             say("There is no order {name!r}. Choose from {names}.", name=sort, names=joined(COMMA, ORDERS))
         )
     start = _moment(since, loader.options.zone()) if since else None
-    reading = loader.load(paths, {}, with_failed_jobs=True)
-    return list_of(reading.runs, reading.failed_jobs, sort, start)
+    reading = loader.load(paths, {}, with_stepless=True)
+    return list_of(reading.runs, sort, start)
 
 
 def comparison(
@@ -98,7 +97,8 @@ def split_limits(flags: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any
 
 def as_json(answer: Any) -> dict[str, Any]:
     """Return an answer in JSON's own types, as `--json` prints it."""
-    return json.loads(json.dumps({"version": 1, **asdict(answer)}, default=str))
+    fields = answer.as_dict() if isinstance(answer, Assessment) else asdict(answer)
+    return json.loads(json.dumps({"version": 1, **fields}, default=str))
 
 
 def _moment(since: str, zone: tzinfo | None) -> float:

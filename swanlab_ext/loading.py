@@ -12,7 +12,6 @@ from swanlab_ext.failures.wording import headline
 from swanlab_ext.formats.common.rl_keys import common_rl_keys
 from swanlab_ext.language import COMMA, has_code, joined, say
 from swanlab_ext.model.facts import FLAGS, as_config
-from swanlab_ext.model.failure import FailedJob
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP, some
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.all_jobs import DistinctRuns, read_paths, unreadable, why_no_run
@@ -40,7 +39,7 @@ def load_runs(
     options: ReadOptions,
     facts: Facts,
     on_read: OnRead = None,
-    with_failed_jobs: bool = False,
+    with_stepless: bool = False,
     *,
     console: bool = False,
     texts: bool = False,
@@ -48,6 +47,7 @@ def load_runs(
     """Return each run at `paths` once, with the `facts` that the user gave.
 
     A run that is there as logs and as a run folder comes from its logs, unless a callback stored it.
+    `with_stepless` keeps the runs without steps, which are else passed over.
     `console` keeps the console, and `texts` the texts that a callback logged.
     """
     options = replace(options, console=console, **{name: facts[name] for name in FLAGS if name in facts})
@@ -59,23 +59,26 @@ def load_runs(
     followed = {name for log_dir in log_dirs for name in seen_as_running(log_dir)}
     stored = _read_run_folders(files, followed, console, texts)
     distinct = DistinctRuns()
-    for run in stored.runs:
+    for run in stored.trained:
         apply_flags(run, options.facts)
         distinct.add_stored(run, is_tracked(run))
     reading = read_paths([path for path in paths if run_files[path] != [path]], options, on_read, distinct)
     reading.passed_over += stored.passed_over
-    reading.failed_jobs += stored.failed_jobs
-    if not reading.runs and not (with_failed_jobs and reading.failed_jobs):
+    if with_stepless:
+        reading.runs += [run for run in stored.runs if not run.has_steps]
+    else:
+        reading.runs = reading.trained
+    if not reading.runs:
         raise SwanLabExtError(why_no_run(paths, reading.passed_over))
-    if with_failed_jobs:  # they are reported, not left out
+    if with_stepless:
         reading.passed_over = [
             entry for entry in reading.passed_over if not has_code(entry.reason, DIED_BEFORE_FIRST_STEP)
         ]
     for run in set(reading.runs) - set(stored.runs):
         if _is_log_being_written(run, followed):
             run.state = "running"
-    for config in [*(run.config for run in reading.runs), *(job.config for job in reading.failed_jobs)]:
-        config.update(as_config(facts))
+    for run in reading.runs:
+        run.config.update(as_config(facts))
     return reading
 
 
@@ -109,8 +112,8 @@ def parse_facts(assignments: tuple[str, ...]) -> dict[str, Facts]:
     return by_run
 
 
-def apply_named_facts(runs: Sequence[Run | FailedJob], by_run: dict[str, Facts]) -> None:
-    """Give the facts of `--set NAME:key=value` to the runs and failed jobs that they name."""
+def apply_named_facts(runs: Sequence[Run], by_run: dict[str, Facts]) -> None:
+    """Give the facts of `--set NAME:key=value` to the runs that they name."""
     for name, facts in by_run.items():
         named = [run for run in runs if run.name == name]
         if not named:
@@ -119,7 +122,7 @@ def apply_named_facts(runs: Sequence[Run | FailedJob], by_run: dict[str, Facts])
                 say("--set names the run '{name}', and there is none. The runs are: {names}.", name=name, names=names)
             )
         for run in named:
-            if isinstance(run, Run):
+            if run.has_steps:
                 apply_flags(run, {flag: facts[flag] for flag in FLAGS if flag in facts})
             run.config.update(as_config(facts | {"own_peak_tflops": facts.get("peak_tflops")}))  # wins over the flag
 
@@ -154,12 +157,12 @@ def _read_run_folders(files: list[Path], followed: set[str], console: bool, text
     from_logs = [run for run in launches if run.sources]
     for run in [*from_logs, *join_resumed(run for run in launches if not run.sources)]:
         run.failure = failure_of_stored_run(run)
-        if len(run.training_steps):
+        if run.has_steps:
             run.series |= common_rl_keys(run.series)  # an earlier release did not store them
             reading.runs.append(run)
         elif run.failure:
-            job = FailedJob(run.name, run.failure, run.config, run.started_at, run.finished_at, run.format)
-            reading.failed_jobs.append(job)
+            run.state = run.failure.state
+            reading.runs.append(run)
             reason = DIED_BEFORE_FIRST_STEP.say(cause=headline(run.failure))
             reading.passed_over.append(PassedOver(run.files[0], reason, serious=True))
         else:

@@ -46,8 +46,8 @@ def test_a_log_and_its_experiments_are_one_run_and_two_users_runs_with_one_id_ar
 
 def test_given_facts_reach_a_job_that_died_before_its_first_step():
     write(Path("job/train.log"), log.megatron_header(Job()), log.traceback("RuntimeError: NPU out of memory."))
-    reading = load_runs([Path("job")], ReadOptions(), {"cann_version": "8.1"}, with_failed_jobs=True)
-    assert [job.config["run/cann_version"] for job in reading.failed_jobs] == ["8.1"]
+    reading = load_runs([Path("job")], ReadOptions(), {"cann_version": "8.1"}, with_stepless=True)
+    assert [job.config["run/cann_version"] for job in reading.runs] == ["8.1"]
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """Fill in the problem-information form for some runs. `report --json` prints these fields."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from swanlab_ext.analysis.figures import scaling
@@ -21,13 +21,14 @@ from swanlab_ext.analysis.settings import changed_settings
 from swanlab_ext.failures.labels import CAUSES
 from swanlab_ext.failures.resume import ResumePoint
 from swanlab_ext.language import COMMA, SEMICOLON, has_code, joined, say
-from swanlab_ext.model.failure import FailedJob, Failure
+from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import NOT_FINITE, RESUMED
 from swanlab_ext.model.run import Run, iso_date
 
 _BELOW_BASELINE = 0.97  # closer than this is noise
 _ABNORMAL = 0.9
 _SAID_BY_FINDING = {"nonfinite": NOT_FINITE, "restart": RESUMED}  # notices that a finding makes needless
+_FAILED_JOB_FIELDS = ("name", "failure", "has_unread_steps", "time_zone", "basic", "objectives", "scenarios")
 _PATTERNS = {
     "checkpoint": say("at checkpoint saves"),
     "evaluation": say("at evaluations"),
@@ -81,7 +82,7 @@ class RunReport:
     format: str
     state: str
     error: str
-    first_step: int
+    first_step: int  # -1 if it has no steps, as is the last
     last_step: int
     basic: dict[str, Any]
     throughput: Throughput
@@ -100,21 +101,9 @@ class RunReport:
     time_zone: str | None  # of the log's clock, where that is known
     best_checkpoint: BestCheckpoint | None
     peak_tflops: float | None  # if the MFU was worked out from it
+    has_unread_steps: bool
     objectives: list[Objective] = field(default_factory=list)
     scenarios: list[Scenario] = field(default_factory=list)
-
-
-@dataclass
-class FailedJobReport:
-    """The form of a job that died, and of which no step was read."""
-
-    name: str
-    failure: Failure
-    has_unread_steps: bool
-    time_zone: str | None
-    basic: dict[str, Any]
-    objectives: list[Objective]
-    scenarios: list[Scenario]
 
 
 @dataclass
@@ -126,62 +115,43 @@ class Assessment:
     compared: list[str]  # the runs that each list of `changed_settings` is of
     changed_settings: dict[str, list[Any]]
     notes: list[str]
-    failed_jobs: list[FailedJobReport]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the fields of the JSON, where the runs without steps have a list of their own."""
+        fields = asdict(self)
+        stepless = [run for run in fields["runs"] if run["last_step"] < 0]
+        fields["runs"] = [run for run in fields["runs"] if run["last_step"] >= 0]
+        for run in fields["runs"]:
+            del run["has_unread_steps"]
+        return fields | {"failed_jobs": [{name: run[name] for name in _FAILED_JOB_FIELDS} for run in stepless]}
 
 
 def assess(
-    runs: list[Run],
-    goals: Goals,
-    failed_jobs: Sequence[FailedJob] = (),
-    checkpoints_on_disk: Mapping[Run, Mapping[int, str]] | None = None,
+    runs: list[Run], goals: Goals, checkpoints_on_disk: Mapping[Run, Mapping[int, str]] | None = None
 ) -> Assessment:
     """Assess each run, by itself and beside the others."""
-    reports = [_report(run, goals, (checkpoints_on_disk or {}).get(run, {})) for run in runs]
-    measured = [(run, report.throughput) for run, report in zip(runs, reports, strict=True)]
+    reports = {run: _report(run, goals, (checkpoints_on_disk or {}).get(run, {})) for run in runs}
+    trained = [run for run in runs if run.has_steps]
+    measured = [(run, reports[run].throughput) for run in trained]
     linearity = scaling.linearity(measured)
     baseline = (goals.baseline, steady_throughput(goals.baseline)) if goals.baseline else None
     scaled_up = {row.name: row for row in linearity if row.devices > row.base_devices}
     fastest_alike = scaling.fastest_alike(measured)
-    for entry, report in zip(measured, reports, strict=True):
-        scaled = scaled_up.get(report.name)
-        _set_objectives(report, entry, goals, baseline, scaled)
-        _set_scenarios(report, entry, fastest_alike[entry[0]], scaled)
-        report.scenarios += _users_scenarios(goals)
-    compared = [goals.baseline, *runs] if goals.baseline else runs
-    return Assessment(
-        reports,
-        linearity,
-        [run.name for run in compared],
-        changed_settings(compared),
-        batch_notes(compared),
-        [_failed_job_report(job, goals) for job in failed_jobs],
-    )
-
-
-def _failed_job_report(job: FailedJob, goals: Goals) -> FailedJobReport:
-    without_steps = Run(job.name, job.format or "", config=job.config)
-    title = say("The job died") if job.has_unread_steps else say("The job died before its first step")
-    return FailedJobReport(
-        name=job.name,
-        failure=job.failure,
-        has_unread_steps=job.has_unread_steps,
-        time_zone=without_steps.fact("time_zone"),
-        basic=basic_information(without_steps),
-        objectives=_target(goals, None),
-        scenarios=[
-            Scenario("failure", title, CAUSES.get(job.failure.kind, job.failure.kind)),
-            *_users_scenarios(goals),
-        ],
-    )
-
-
-def _users_scenarios(goals: Goals) -> list[Scenario]:
-    return [Scenario("user", text, say("reported by the user")) for text in goals.scenarios]
-
-
-def _target(goals: Goals, current: float | None) -> list[Objective]:
-    source = goals.target_source or say("not stated")
-    return [Objective.of(say("target"), source, goals.target, current, "tokens/s/device")] if goals.target else []
+    for run, report in reports.items():
+        if goals.target:
+            source, current = goals.target_source or say("not stated"), report.throughput.tokens_per_s_per_device
+            report.objectives.append(Objective.of(say("target"), source, goals.target, current, "tokens/s/device"))
+        if run.has_steps:
+            scaled = scaled_up.get(run.name)
+            _set_objectives(report, (run, report.throughput), baseline, scaled)
+            _set_scenarios(report, (run, report.throughput), fastest_alike[run], scaled)
+        elif run.failure:
+            title = say("The job died") if run.has_unread_steps else say("The job died before its first step")
+            report.scenarios.append(Scenario("failure", title, CAUSES.get(run.failure.kind, run.failure.kind)))
+        report.scenarios += [Scenario("user", text, say("reported by the user")) for text in goals.scenarios]
+    compared = [goals.baseline, *trained] if goals.baseline else trained
+    names = [run.name for run in compared]
+    return Assessment(list(reports.values()), linearity, names, changed_settings(compared), batch_notes(compared))
 
 
 def batch_notes(runs: list[Run]) -> list[str]:
@@ -210,14 +180,14 @@ def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> R
         format=run.format,
         state=run.state,
         error=run.error,
-        first_step=int(steps[0]),
-        last_step=int(steps[-1]),
+        first_step=int(steps[0]) if run.has_steps else -1,
+        last_step=run.last_step,
         basic=basic_information(run),
         throughput=speed,
         figures=performance_figures(run, speed, timeline, peak),
         convergence=convergence(run),
         findings=findings,
-        not_checked=not_checked(run),
+        not_checked=not_checked(run) if run.has_steps else [],
         warnings=warnings,
         failure=run.failure,
         resume_from=where_to_resume(run, findings),
@@ -229,17 +199,16 @@ def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> R
         time_zone=run.fact("time_zone"),
         best_checkpoint=best_checkpoint(run, checkpoints_on_disk),
         peak_tflops=peak.tflops if peak and speed.tflops_per_device else None,
+        has_unread_steps=run.has_unread_steps,
     )
 
 
 def _set_objectives(
     report: RunReport,
     measured: tuple[Run, Throughput],
-    goals: Goals,
     baseline: tuple[Run, Throughput] | None,
     scaled: scaling.Linearity | None,
 ) -> None:
-    report.objectives += _target(goals, report.throughput.tokens_per_s_per_device)
     if baseline and (rates := scaling.per_device(baseline, measured)):
         report.objectives.append(Objective.of(say("baseline"), baseline[0].name, rates[1][0], rates[1][1], rates[0]))
     elif baseline:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from swanlab_ext.analysis.figures.cost import cost_of_failed_job, cost_of_run
+from swanlab_ext.analysis.figures.cost import cost_of_run
 from swanlab_ext.analysis.figures.evaluation import evaluations_of, yardstick_of
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.figures.time_budget import time_budget
@@ -15,15 +15,13 @@ from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.analysis.resuming import last_kept_step
 from swanlab_ext.analysis.settings import telling_settings
 from swanlab_ext.model import metrics
-from swanlab_ext.model.dates import seconds_of
-from swanlab_ext.model.facts import PREFIX, short_model_name
-from swanlab_ext.model.failure import FailedJob, Failure
+from swanlab_ext.model.facts import short_model_name
 from swanlab_ext.model.run import Run, iso_date
 
 
 @dataclass
 class Row:
-    """A run, or a job that died before its first step. None is unknown."""
+    """A run. None is unknown."""
 
     name: str
     started_at: str | None  # in UTC
@@ -86,15 +84,14 @@ class Listing:
     totals: Totals
 
 
-def list_of(runs: list[Run], failed_jobs: Sequence[FailedJob], sort: str, since: float | None) -> Listing:
-    """List the runs and jobs that had not ended by the time `since`. One without a date stays in the list."""
+def list_of(runs: list[Run], sort: str, since: float | None) -> Listing:
+    """List the runs that had not ended by the time `since`. One without a date stays in the list."""
     if since is not None:
-        runs = [run for run in runs if run.state == "running" or run.finished_at >= since]
-        failed_jobs = [job for job in failed_jobs if (_end_of(job) or since) >= since]
-    settings = telling_settings(runs)
-    rows = {run: replace(_assessed_row(run), settings=settings[run]) for run in runs}
+        runs = [run for run in runs if run.state == "running" or (run.finished_at or since) >= since]
+    settings = telling_settings([run for run in runs if run.has_steps])
+    rows = {run: replace(_assessed_row(run), settings=settings.get(run, {})) for run in runs}
     ranked = _ranked_by_evaluation(rows)
-    all_rows = [*rows.values(), *map(_costed_row, failed_jobs)]
+    all_rows = list(rows.values())
     if ORDERS[sort].field == "best_eval":
         in_order = ranked + [row for row in all_rows if row.eval_rank is None]
     else:
@@ -108,13 +105,13 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
     model = run.fact("model") or run.fact("architecture")
     row = Row(
         name=run.name,
-        started_at=iso_date(run.started_at),
+        started_at=iso_date(run.started_at or run.finished_at) if run.started_at or run.finished_at else None,
         date_is_estimated=run.clock == "file",
-        framework=run.fact("framework") or run.format,
+        framework=run.fact("framework") or run.format or None,
         model=short_model_name(str(model)) if model else None,
         devices=run.fact("devices"),
-        first_step=int(steps[0]),
-        last_step=int(steps[-1]),
+        first_step=int(steps[0]) if run.has_steps else None,
+        last_step=run.last_step if run.has_steps else None,
         tokens_per_s_per_device=speed.tokens_per_s_per_device,
         upper_bound=speed.upper_bound,
         samples_per_s=speed.samples_per_s,
@@ -123,7 +120,7 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
         state=run.state,
         failure=run.failure.kind if run.failure else None,
         worst_finding=findings[0].kind if findings else None,
-        path=str(run.files[0]) if run.files else None,
+        path=run.failure.file if run.failure and not run.has_steps else next(map(str, run.files), None),
         time_zone=run.fact("time_zone"),
     )
     if evaluations := evaluations_of(run):
@@ -132,34 +129,11 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
     return row
 
 
-def row_of_failure(name: str, failure: Failure, time_zone: str | None) -> Row:
-    """Make the row of a job that died before its first step, from its failure alone."""
-    state = "aborted" if failure.kind == "cancelled" else "crashed"
-    return Row(name, failure.time, state=state, failure=failure.kind, path=failure.file, time_zone=time_zone)
-
-
 def _assessed_row(run: Run) -> Row:
     timeline = timeline_of(run)
     findings = find_all(run, timeline)
     cost = cost_of_run(run, timeline, time_budget(run, timeline), last_kept_step(run, findings))
     return replace(row_of_run(run, steady_throughput(run, timeline), findings), **vars(cost))
-
-
-def _costed_row(job: FailedJob) -> Row:
-    row = row_of_failure(job.name, job.failure, job.config.get(f"{PREFIX}time_zone"))
-    model = job.config.get(f"{PREFIX}model")
-    return replace(
-        row,
-        started_at=iso_date(job.started_at) if job.started_at else row.started_at,
-        framework=job.config.get(f"{PREFIX}framework"),
-        model=short_model_name(str(model)) if model else None,
-        devices=job.config.get(f"{PREFIX}devices"),
-        **vars(cost_of_failed_job(job)),
-    )
-
-
-def _end_of(job: FailedJob) -> float | None:
-    return job.finished_at or (seconds_of(job.failure.time) if job.failure.time else None)
 
 
 def _ranked_by_evaluation(rows: dict[Run, Row]) -> list[Row]:

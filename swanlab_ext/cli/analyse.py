@@ -38,6 +38,7 @@ def _check_output(output: Path | None) -> None:
 def _deliver(
     whole: "Document", brief: "Document", result: object, output: Path | None, as_json: bool, language: str
 ) -> None:
+    from swanlab_ext import answers
     from swanlab_ext.report.markdown import render_markdown
     from swanlab_ext.report.page import render_page
     from swanlab_ext.report.terminal import print_document
@@ -47,7 +48,7 @@ def _deliver(
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(content, encoding="utf-8")
     if as_json:
-        common.print_json(result)
+        common.print_json(answers.as_json(result))
     else:
         print_document(common.console(), brief, language)
     if output:
@@ -99,7 +100,7 @@ def report(
         brief = brief_document(assessment, runs)
         whole = report_document(assessment, runs) if output else brief
         _deliver(whole, brief, assessment, output, as_json, language)
-    sys.exit(int(not runs or any(entry.failure for entry in loader.passed_over)))
+    sys.exit(int(not any(run.has_steps for run in runs) or any(entry.failure for entry in loader.passed_over)))
 
 
 @click.command()

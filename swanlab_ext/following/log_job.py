@@ -137,13 +137,13 @@ class LogJob(FollowedJob):
         self._files.note_read(self._pager.clock())
         self._hardware_files = reading.hardware_files
         self._note_problems()
-        for run in reading.runs:
+        for run in reading.trained:
             run.name = plan.name or run.name
             run.sources = [self._job.alias] if self._job.alias else run.sources
-        make_names_unique(reading.runs)
-        self._others = OtherRuns(reading.runs)
+        make_names_unique(reading.trained)
+        self._others = OtherRuns(reading.trained)
         self._followed = []
-        for run in reading.runs:
+        for run in reading.trained:
             self._followed.append(self._take_run(run, is_over))
         self._stepless = stepless_launches(self._job, reading, self._files, is_over)
         if plan.name:

@@ -9,7 +9,8 @@ from swanlab_ext.following.job import FileWatch
 from swanlab_ext.following.life_cycle import Sight
 from swanlab_ext.following.scene import Scene, with_end
 from swanlab_ext.following.status import Status
-from swanlab_ext.model.failure import FailedJob, Failure
+from swanlab_ext.model.failure import Failure
+from swanlab_ext.model.run import Run
 from swanlab_ext.reading.job_reader import Reading
 from swanlab_ext.reading.sources.jobs import Job
 
@@ -26,28 +27,29 @@ class SteplessLaunch:
 
 
 def stepless_launches(job: Job, reading: Reading, watch: FileWatch, is_over: bool) -> list[SteplessLaunch]:
-    if not reading.starting and not reading.failed_jobs:
+    dead_runs = [run for run in reading.runs if not run.has_steps]
+    if not reading.starting and not dead_runs:
         return []
     source_of = {job.shown(file): source for source in job.sources for file in source.parts}
     launches: dict[str, SteplessLaunch] = {}
 
-    def add(file: str, name: str | None, dead: FailedJob | None) -> None:
+    def add(file: str, name: str | None, dead: Run | None) -> None:
         source = source_of.get(file)
         stem = source.launch if source else str(job.folder)
         files = [part for other in job.sources if other.launch == stem for part in other.parts] or job.files
         sight = Sight(None, watch.size(files), watch.written_at(files))
-        name = name or (source and len(reading.runs) + len(reading.failed_jobs) > 0 and source.title) or job.name
+        name = name or (source and len(reading.runs) > 0 and source.title) or job.name
         scene = Scene(with_end(sight, "aborted", None, is_over), Status(name))
-        if dead:
-            sight = with_end(sight, "aborted" if dead.failure.kind == "cancelled" else "crashed", dead.failure, is_over)
+        if dead and dead.failure:
+            sight = with_end(sight, dead.state, dead.failure, is_over)
             sight = replace(sight, end_mark=_mark_of(dead.failure))
             scene = Scene(sight, Status(name), failure=dead.failure, has_unread_steps=dead.has_unread_steps)
         launches[stem] = SteplessLaunch(job.shown(stem), scene, files)
 
     for starting in reading.starting:
         add(job.shown(starting), None, None)
-    for failed in reading.failed_jobs:
-        add(failed.failure.file or "", failed.name, failed)
+    for run in dead_runs:
+        add((run.failure and run.failure.file) or "", run.name, run)
     return list(launches.values())
 
 

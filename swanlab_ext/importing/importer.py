@@ -82,12 +82,12 @@ class Importer:
         if not self.plan.dry_run and (known := memory.recall()):
             return known
         reading = JobReader(job, self.plan.read, on_read).read()
-        for run in reading.runs:
+        for run in reading.trained:
             run.name = self.plan.name or run.name
-        make_names_unique(reading.runs)
-        others = OtherRuns(reading.runs)
+        make_names_unique(reading.trained)
+        others = OtherRuns(reading.trained)
         outcomes = []
-        for run in reading.runs:
+        for run in reading.trained:
             outcomes.append(self.store(run, others.than(run)).outcome)
             others.note(run, outcomes[-1].id)
         if not self.plan.dry_run:

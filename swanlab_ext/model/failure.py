@@ -39,6 +39,11 @@ class Failure:
     # It has no annotation, so that it is no field: it is not stored, printed or copied.
     is_confirmed = False
 
+    @property
+    def state(self) -> Literal["aborted", "crashed"]:
+        """The state of a run that ended with this failure."""
+        return "aborted" if self.kind == "cancelled" else "crashed"
+
     def as_config(self) -> dict[str, Any]:
         """Return what is stored with a run. The advice is not: it is made anew, so that it can be translated."""
         stored = {name: value for name, value in asdict(self).items() if value is not None and name != "advice"}
@@ -56,19 +61,6 @@ class Failure:
 
 def _config_key(name: str) -> str:
     return f"{PREFIX}failure" if name == "kind" else f"{PREFIX}failure_{name}"
-
-
-@dataclass
-class FailedJob:
-    """A job that died, and of which no training step was read."""
-
-    name: str
-    failure: Failure
-    config: dict[str, Any] = field(default_factory=dict)  # its settings and `run/...` facts, without secrets
-    started_at: float | None = None  # in Unix seconds
-    finished_at: float | None = None
-    format: str | None = None  # the framework, if a header tells it
-    has_unread_steps: bool = False  # its log shows that it trained, so it did not die before its first step
 
 
 @dataclass(eq=False)

@@ -31,6 +31,8 @@ class Run:
     """One training, over all its ranks and restarts.
 
     `series` holds finite values only: `health/nonfinite` marks the steps of the others.
+    A job that died before any step was read is a run without steps. It has a `failure`, and makes no experiment.
+    Its `format` is empty, and its times are 0, where its logs do not tell.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Run:
     texts: Texts = field(default_factory=dict, repr=False)  # only a run that a callback stored has any
     failure: Failure | None = None
     is_superseded: bool = False  # a fresh start follows it in its log
+    has_unread_steps: bool = False  # it has no steps, but its log shows that it trained
     # What tells a run from others. Both begin with the log whose steps the run begins with.
     sources: list[str] = field(default_factory=list, repr=False)  # the logs that hold its steps
     launch_ids: list[str] = field(default_factory=list, repr=False)  # of each launch's first row, in each of them
@@ -94,6 +97,10 @@ class Run:
     def last_step(self) -> int:
         """The last of `training_steps`, found without working those out. It is -1 if there is none."""
         return max((int(steps[-1]) for steps in self._training_step_lists() if len(steps)), default=-1)
+
+    @property
+    def has_steps(self) -> bool:
+        return self.last_step >= 0
 
     def _training_step_lists(self) -> list[Ints]:
         keys = (metrics.LOSS, metrics.REWARD, metrics.STEP_TIME, metrics.NONFINITE)

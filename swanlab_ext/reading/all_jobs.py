@@ -47,10 +47,10 @@ def read_paths(
         for job in jobs:
             of_job = JobReader(job, options, on_read).read()
             reading.passed_over += of_job.passed_over
-            reading.failed_jobs += of_job.failed_jobs
-            reading.passed_over += distinct.add_job(of_job.runs)
-    reading.runs = distinct.runs()
-    make_names_unique(reading.runs)
+            reading.runs += [run for run in of_job.runs if not run.has_steps]
+            reading.passed_over += distinct.add_job(of_job.trained)
+    reading.runs = distinct.runs() + reading.runs
+    make_names_unique(reading.trained)
     return reading
 
 

@@ -4,7 +4,7 @@ This file decides which logs are heard about which launch. `failures/` judges wh
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import tzinfo
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from swanlab_ext.formats import FORMATS, Format
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.language import say
 from swanlab_ext.model.facts import REACHED_STEP, as_config
-from swanlab_ext.model.failure import FailedJob, Failure, Testimony
+from swanlab_ext.model.failure import Failure, Testimony
 from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.clock import to_utc
@@ -35,14 +35,6 @@ from swanlab_ext.redact import redact_config
 _CLOCK_SKEW_S = 120
 _START_UP_S = 3600
 _LONGEST_WAIT_S = 6 * 3600  # from one rank's death to the last of its consequences
-
-
-@dataclass
-class FailedJobLogs:
-    """A failed job, and the logs that show it."""
-
-    job: FailedJob
-    sources: list[Source]
 
 
 class Endings:
@@ -83,9 +75,9 @@ class Endings:
         if self.notice and not last.finished:
             run.notices.append(self.notice)
         if judgement and (judgement.spoils_finished_run or not last.finished):
-            run.state = "aborted" if judgement.kind == "cancelled" else "crashed"
             run.error = error_text(judgement.evidence, secrets)
             run.failure = self._failure(judgement, secrets, run.config, has_trained=True)
+            run.state = run.failure.state
             run.config.update(run.failure.as_config())
         elif last.finished or any(testimony.has_succeeded for testimony in consoles):
             run.state = "finished"
@@ -93,8 +85,8 @@ class Endings:
                 error = headline(failure_of(judgement, secrets))
                 run.notices.append(say("Training finished, and then the job printed an error ({error})", error=error))
 
-    def dead_launches(self, job: Job, sources: list[Source], device_logs: list[Path]) -> list[FailedJobLogs]:
-        """Find the deaths in sources whose last launch has no step and belongs to no run."""
+    def dead_launches(self, job: Job, sources: list[Source], device_logs: list[Path]) -> list[tuple[Run, list[Source]]]:
+        """Return a run without steps, and its sources, for each launch in these sources that died."""
         groups = _by_launch(sources)
         trained = {reader.source.launch for reader in self._readers.values() if reader.has_steps}
         dead = []
@@ -106,8 +98,8 @@ class Endings:
                 files = device_logs
             else:
                 files = device_logs_of(job, group, takes_unnamed=bool(device_logs) and len(groups) == 1)
-            if failed := self._failed_job(_name_of(job, group), group, files):
-                dead.append(FailedJobLogs(failed, group))
+            if run := self._run_without_steps(_name_of(job, group), group, files):
+                dead.append((run, group))
         return dead
 
     def _consoles_after_last_step(self, last: Launch, others: list[Source]) -> list[Testimony]:
@@ -127,7 +119,7 @@ class Endings:
         own_count = len(last.everyone)
         return consoles[:own_count][::-1] + consoles[own_count:]
 
-    def _failed_job(self, name: str, sources: list[Source], device_logs: list[Path]) -> FailedJob | None:
+    def _run_without_steps(self, name: str, sources: list[Source], device_logs: list[Path]) -> Run | None:
         headers = [reader.logged[-1] for reader in self._readers_of(sources) if reader.logged]
         started = min((header.started for header in headers if header.started), default=None)
         consoles = _with_ranks(sources, [self._hear(source, list(FORMATS), len(sources)) for source in sources])
@@ -149,13 +141,16 @@ class Endings:
         secrets: set[str] = set()
         config = redact_config(_settings_in(headers) | as_config(facts), secrets)
         has_trained = any(testimony.has_trained for testimony in consoles) or any(map(_shows_training, headers))
-        return FailedJob(
+        failure = self._failure(judgement, secrets, config, has_trained)
+        return Run(
             name,
-            self._failure(judgement, secrets, config, has_trained),
-            config,
-            started_at=self._in_utc(started),
-            finished_at=self._in_utc(judgement.evidence.time),
-            format=headers[0].label if headers else None,
+            headers[0].label if headers else "",
+            config=config,
+            state=failure.state,
+            failure=failure,
+            files=[file for source in sources for file in source.parts],
+            started_at=self._in_utc(started) or 0,
+            finished_at=self._in_utc(judgement.evidence.time) or 0,
             has_unread_steps=has_trained,
         )
 

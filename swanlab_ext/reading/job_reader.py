@@ -11,7 +11,6 @@ from swanlab_ext.failures.wording import headline
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.language import changed, say
 from swanlab_ext.model.facts import PREFIX, REACHED_STEP, contradict, facts_in
-from swanlab_ext.model.failure import FailedJob, Failure
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP
 from swanlab_ext.model.run import Run
 from swanlab_ext.plain import encodable
@@ -38,12 +37,16 @@ from swanlab_ext.redact import redact_text
 class Reading:
     """What some logs hold at one moment."""
 
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)  # those without steps come last
     passed_over: list[PassedOver] = field(default_factory=list)
-    failed_jobs: list[FailedJob] = field(default_factory=list)
     starting: list[Path] = field(default_factory=list)  # logs whose last launch has begun, and is in no run yet
     hardware_files: set[Path] = field(default_factory=set)
     is_waiting: bool = False  # a new run is held back, so read again soon, even if no file changes
+
+    @property
+    def trained(self) -> list[Run]:
+        """The runs that have steps. Only these make experiments."""
+        return [run for run in self.runs if run.has_steps]
 
 
 class JobReader:
@@ -113,8 +116,8 @@ class JobReader:
         hardware = [reader.hardware for reader in readers if reader.hardware]
         reading.passed_over += attach_hardware(reading.runs, hardware)
         reading.hardware_files = {file for log in hardware for file in log.source.parts}
-        self._account_for_the_rest(reading, spare, strays)
         make_names_unique(reading.runs)
+        self._account_for_the_rest(reading, spare, strays)
         return reading
 
     def _should_wait(self, first: Launch, final: bool | set[Path]) -> bool:
@@ -187,7 +190,7 @@ class JobReader:
             and stray.logged is self._readers[stray.source.path].logged[-1]
         ]
         device_logs = [] if reading.runs or reading.is_waiting else self.job.device_logs
-        dead_sources = self._add_failed_jobs(reading, unused + relaunched, device_logs, strays_in)
+        dead_sources = self._add_dead_launches(reading, unused + relaunched, device_logs, strays_in)
         for source in unused + relaunched:
             if (
                 source not in dead_sources
@@ -202,7 +205,7 @@ class JobReader:
                 reading.passed_over.append(why_unused(source, strays_in[source.path], self._readers.get(source.path)))
         reading.passed_over += self._endings.problems
 
-    def _add_failed_jobs(
+    def _add_dead_launches(
         self,
         reading: Reading,
         sources: list[Source],
@@ -211,15 +214,16 @@ class JobReader:
     ) -> set[Source]:
         """Add the launches in these sources that died, and return their sources."""
         dead_sources = set()
-        for dead in self._endings.dead_launches(self.job, sources, device_logs):
-            dead_sources.update(dead.sources)
-            reading.failed_jobs.append(dead.job)
-            path = dead.sources[0].path if len(dead.sources) == 1 else self.job.folder
-            is_named = any(source.named for source in dead.sources)
-            cause = headline(dead.job.failure)
+        for run, its_sources in self._endings.dead_launches(self.job, sources, device_logs):
+            dead_sources.update(its_sources)
+            assert run.failure
+            reading.runs.append(run)
+            path = its_sources[0].path if len(its_sources) == 1 else self.job.folder
+            is_named = any(source.named for source in its_sources)
+            cause = headline(run.failure)
             reason = DIED_BEFORE_FIRST_STEP.say(cause=cause)
-            if dead.job.has_unread_steps and dead.sources:
-                source = max(dead.sources, key=lambda source: _loose_row_count(strays_in[source.path]))
+            if run.has_unread_steps and its_sources:
+                source = max(its_sources, key=lambda source: _loose_row_count(strays_in[source.path]))
                 why = why_unused(source, strays_in[source.path], self._readers.get(source.path)).reason
                 reason = say("{reason}. Its job trained and then died. The cause is {cause}", reason=why, cause=cause)
             reading.passed_over.append(PassedOver(path, reason, serious=True, failure=is_named))
@@ -247,19 +251,14 @@ def _is_starting(logged: LoggedLaunch) -> bool:
 
 def _show_origin(reading: Reading, origin: Origin) -> None:
     """Name the places in the archive, and not their temporary copies."""
-
-    def shown(failure: Failure) -> Failure:
-        return replace(failure, file=failure.file and origin.shown(failure.file))
-
     for run in reading.runs:
         run.files = [Path(origin.shown(file)) for file in run.files]
         run.sources = [origin.shown(source) for source in run.sources]
         run.error = origin.shown(run.error)
         run.notices = [changed(notice, origin.shown) for notice in run.notices]
         if run.failure:
-            run.failure = shown(run.failure)
-            run.config.update(run.failure.as_config())
-    reading.failed_jobs = [replace(job, failure=shown(job.failure)) for job in reading.failed_jobs]
+            run.failure = replace(run.failure, file=run.failure.file and origin.shown(run.failure.file))
+            run.config.update(run.failure.as_config() if run.has_steps else {})
     reading.passed_over = [
         replace(entry, path=Path(origin.shown(entry.path)), reason=changed(entry.reason, origin.shown))
         for entry in reading.passed_over

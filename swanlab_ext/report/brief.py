@@ -1,6 +1,6 @@
 """The report for a terminal: a run on one screen, and many runs as a table."""
 
-from swanlab_ext.analysis.assessment import Assessment, FailedJobReport, RunReport
+from swanlab_ext.analysis.assessment import Assessment, RunReport
 from swanlab_ext.analysis.figures.performance import BRIEF_FIGURES
 from swanlab_ext.failures.wording import shortened
 from swanlab_ext.language import COMMA, SEMICOLON, has_code, joined, plural, say
@@ -23,17 +23,16 @@ _ERROR_LINE_CHARS = 150
 
 def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
     pairs = list(zip(assessment.runs, runs, strict=True))
-    total = len(runs) + len(assessment.failed_jobs)
+    trained = [run for run in runs if run.has_steps]
     blocks: list[Block] = []
-    if total > 1:
+    if len(runs) > 1:
         blocks += overview.overview(assessment, runs) + overview.linearity_blocks(assessment)
-    if total <= _MOST_RUNS_IN_DETAIL:
-        sections = [_one_run(report, run) for report, run in pairs]
+    if len(runs) <= _MOST_RUNS_IN_DETAIL:
+        sections = [(_one_run if run.has_steps else _trouble)(report, run) for report, run in pairs]
     else:
         sections = [_trouble(report, run) for report, run in pairs if conclusion.needs_attention(report)]
-    sections += map(_failed_job, assessment.failed_jobs)
-    if 1 < len(runs) <= _MOST_TROUBLED:
-        blocks += overview.telling_settings_blocks(runs)
+    if 1 < len(trained) <= _MOST_TROUBLED:
+        blocks += overview.telling_settings_blocks(trained)
     blocks += [block for section in sections[:_MOST_TROUBLED] for block in section]
     if len(sections) > _MOST_TROUBLED:
         blocks.append(Paragraph(say("{count:,} more need attention.", count=len(sections) - _MOST_TROUBLED), "warn"))
@@ -42,14 +41,9 @@ def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
 
 
 def _trouble(report: RunReport, run: Run) -> list[Block]:
-    """Say what is wrong with one of many runs."""
-    error = _error(report.failure, report.time_zone, 1) if report.failure else []
+    """Say what is wrong with one of many runs, or with one that has no steps."""
+    error = _error(report.failure, report.time_zone, 1 if run.has_steps else _ERROR_LINES) if report.failure else []
     return [Heading(report.name), *conclusion.opening(report, run), *error, *conclusion.what_to_do(report, run)]
-
-
-def _failed_job(job: FailedJobReport) -> list[Block]:
-    error = _error(job.failure, job.time_zone, _ERROR_LINES)
-    return [Heading(job.name), death.failed_job_ending(job), *error, Paragraph(death.advice(job.failure), "lead")]
 
 
 def _error(failure: Failure, time_zone: str | None, most_lines: int) -> list[Block]:

@@ -32,7 +32,7 @@ def needs_attention(report: RunReport) -> bool:
 
 
 def conclusion(report: RunReport, run: Run) -> list[Paragraph]:
-    return [*opening(report, run), facts(report, run), *what_to_do(report, run)]
+    return [*opening(report, run), *([facts(report, run)] if run.has_steps else []), *what_to_do(report, run)]
 
 
 def opening(report: RunReport, run: Run) -> list[Paragraph]:
@@ -53,6 +53,11 @@ def opening(report: RunReport, run: Run) -> list[Paragraph]:
 
 
 def ending(report: RunReport, run: Run) -> Paragraph:
+    if report.failure and run.has_unread_steps:
+        cause = death.cause(report.failure)
+        return Paragraph(say("The job died, and its steps could not be read. {cause}", cause=cause), "bad")
+    if report.failure and not run.has_steps:
+        return Paragraph(say("The job died before it logged a step. {cause}", cause=death.cause(report.failure)), "bad")
     step: str = f"{report.last_step:,}"
     total = run.fact("total_steps") if isinstance(run.fact("total_steps"), int) else 0
     if report.state == "finished" and report.last_step >= _NEARLY_ALL * total:
@@ -87,7 +92,7 @@ def facts(report: RunReport, run: Run) -> Paragraph:
 
 def what_to_do(report: RunReport, run: Run) -> list[Paragraph]:
     """Say what to look at first, and where to resume."""
-    resuming = death.resuming(report, run)
+    resuming = run.has_steps and death.resuming(report, run)
     return [Paragraph(first_thing(report), "lead"), *([Paragraph(resuming)] if resuming else [])]
 
 

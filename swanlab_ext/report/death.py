@@ -1,6 +1,6 @@
 """Why a job died, what to do about it, and where to resume."""
 
-from swanlab_ext.analysis.assessment import FailedJobReport, RunReport
+from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.failures.labels import CAUSES
 from swanlab_ext.failures.resume import is_known_to_lack_checkpoint, resume_point
 from swanlab_ext.failures.wording import is_wait
@@ -53,14 +53,6 @@ def _no_checkpoint(run: Run) -> str:
     if is_known_to_lack_checkpoint(run):
         return say("It had not saved a checkpoint yet.")
     return say("The log shows no checkpoint to resume from.")
-
-
-def failed_job_ending(job: FailedJobReport) -> Paragraph:
-    if job.has_unread_steps:
-        text = say("The job died, and its steps could not be read. {cause}", cause=cause(job.failure))
-    else:
-        text = say("The job died before it logged a step. {cause}", cause=cause(job.failure))
-    return Paragraph(text, "bad")
 
 
 def place_of(failure: Failure) -> str | None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from swanlab_ext.analysis.assessment import FailedJobReport, Objective, RunReport, Scenario
+from swanlab_ext.analysis.assessment import Objective, RunReport
 from swanlab_ext.analysis.figures import basics
 from swanlab_ext.analysis.figures.performance import Figure
 from swanlab_ext.analysis.figures.scaling import Linearity
@@ -25,27 +25,16 @@ _GROUPS = {
 
 
 def run_form(report: RunReport, scaled: Linearity | None) -> list[Block]:
-    return _form(report.basic, report.scenarios, _performance(report, scaled), report.objectives)
-
-
-def failed_job_form(job: FailedJobReport) -> list[Block]:
-    performance: list[Block] = [Paragraph(say("There is no step to measure."))]
-    return _form(job.basic, job.scenarios, performance, job.objectives)
-
-
-def _form(
-    basic: dict[str, Any], scenarios: list[Scenario], performance: list[Block], objectives: list[Objective]
-) -> list[Block]:
-    rows = [[scenario.title, scenario.evidence] for scenario in scenarios]
+    rows = [[scenario.title, scenario.evidence] for scenario in report.scenarios]
     return [
         Heading(say("Basic information"), 3),
-        _basics(basic),
+        _basics(report.basic),
         Heading(say("Issue scenario"), 3),
         Table([], rows) if rows else Paragraph(say("None of the usual scenarios applies.")),
         Heading(say("Current performance"), 3),
-        *performance,
+        *_performance(report, scaled),
         Heading(say("Tuning objective"), 3),
-        _objectives(objectives),
+        _objectives(report.objectives),
     ]
 
 
@@ -65,6 +54,8 @@ def value_of(figure: Figure) -> str:
 
 
 def _performance(report: RunReport, scaled: Linearity | None) -> list[Block]:
+    if report.last_step < 0:
+        return [Paragraph(say("There is no step to measure."))]
     known = [figure for figure in report.figures if figure.value is not None]
     rows = [[figure.name, value_of(figure), figure.formula, figure.inputs, figure.steps] for figure in known]
     if scaled:

@@ -1,7 +1,7 @@
 """The whole report, for a page or Markdown. It speaks of no flags: its reader may never have seen the command."""
 
 from swanlab_ext.analysis import labels
-from swanlab_ext.analysis.assessment import Assessment, FailedJobReport, RunReport
+from swanlab_ext.analysis.assessment import Assessment, RunReport
 from swanlab_ext.analysis.figures.scaling import Linearity
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
@@ -18,27 +18,26 @@ _ERROR_LINES = 6
 
 
 def report_document(assessment: Assessment, runs: list[Run]) -> Document:
-    is_one = len(runs) + len(assessment.failed_jobs) == 1
-    blocks = [] if is_one else _all_together(assessment, runs)
+    is_one = len(runs) == 1
+    trained = [run for run in runs if run.has_steps]
+    blocks = [] if is_one else overview.overview(assessment, runs) + _all_together(assessment, trained)
     linearity = {row.name: row for row in assessment.linearity}
     healthy: list[Block] = []
     for report, run in zip(assessment.runs, runs, strict=True):
         is_open = is_one or conclusion.needs_attention(report)
-        if is_open or len(runs) <= _MOST_IN_FULL:
+        if is_open or len(trained) <= _MOST_IN_FULL:
             opening: list[Block] = [Heading(report.name), *conclusion.conclusion(report, run)]
             details = _details(report, run, linearity.get(report.name))
             if is_open:
                 blocks += opening + details
             else:
                 healthy += [*opening, Fold(say("Plots and details"), details)]
-    for job in assessment.failed_jobs:
-        blocks += _failed_job(job)
     blocks += overview.all_settings_blocks(assessment) if is_one else healthy
     return Document(say("Training report"), blocks)
 
 
 def _all_together(assessment: Assessment, runs: list[Run]) -> list[Block]:
-    blocks = overview.overview(assessment, runs)
+    blocks: list[Block] = []
     for key in _PLOTTED_TOGETHER if 1 < len(runs) <= _MOST_IN_FULL else ():
         # A policy's loss is near 0 by design, and would only flatten the others.
         plotted = [run for run in runs if not (key.endswith("/loss") and metrics.REWARD in run.series)]
@@ -47,23 +46,14 @@ def _all_together(assessment: Assessment, runs: list[Run]) -> list[Block]:
     return blocks + overview.telling_settings_blocks(runs) + overview.all_settings_blocks(assessment)
 
 
-def _failed_job(job: FailedJobReport) -> list[Block]:
-    return [
-        Heading(job.name),
-        death.failed_job_ending(job),
-        Paragraph(death.advice(job.failure), "lead"),
-        Heading(say("The failure"), 3),
-        *death.failure_blocks(job.failure, job.time_zone),
-        *form.failed_job_form(job),
-    ]
-
-
 def _details(report: RunReport, run: Run, scaled: Linearity | None) -> list[Block]:
     blocks: list[Block] = []
     if report.failure:
         blocks += [Heading(say("The failure"), 3), *death.failure_blocks(report.failure, report.time_zone)]
     elif report.error and report.state == "crashed":
         blocks.append(Paragraph("\n".join(report.error.splitlines()[-_ERROR_LINES:]), "code"))
+    if not run.has_steps:
+        return blocks + form.run_form(report, None)
     blocks += plots_of(report, run)
     if best := learning.best_checkpoint(report):
         blocks.append(Paragraph(best))

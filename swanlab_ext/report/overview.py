@@ -2,7 +2,7 @@
 
 from swanlab_ext.analysis.assessment import Assessment
 from swanlab_ext.analysis.figures.scaling import GOOD_LINEARITY
-from swanlab_ext.analysis.listing import row_of_failure, row_of_run
+from swanlab_ext.analysis.listing import row_of_run
 from swanlab_ext.analysis.settings import interest_in, telling_settings
 from swanlab_ext.language import plural, say
 from swanlab_ext.model.run import Run
@@ -16,12 +16,11 @@ _MOST_SETTINGS = 6
 
 def overview(assessment: Assessment, runs: list[Run]) -> list[Block]:
     """List all runs. Those that need attention come first, and are marked."""
-    troubled = [row_of_failure(job.name, job.failure, job.time_zone) for job in assessment.failed_jobs]
-    healthy = []
+    troubled, healthy = [], []
     for report, run in zip(assessment.runs, runs, strict=True):
         row = row_of_run(run, report.throughput, report.findings)
         if needs_attention(report):
-            troubled.insert(len(troubled) - len(assessment.failed_jobs), row)
+            troubled.append(row)
         else:
             healthy.append(row)
     table = run_table(troubled + healthy)

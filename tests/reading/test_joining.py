@@ -200,7 +200,7 @@ def test_a_job_whose_steps_cannot_be_read_did_not_die_before_its_first():
     rows = [str({"loss": step.loss}) for step in JOB.steps()]
     write(Path("job/train.log"), rows, log.traceback("RuntimeError: NPU out of memory"))
     reading = Reader().read(final=True)
-    ((entry,), (failed,)) = reading.passed_over, reading.failed_jobs
+    ((entry,), (failed,)) = reading.passed_over, reading.runs
     assert failed.has_unread_steps and not has_code(entry.reason, DIED_BEFORE_FIRST_STEP)
     assert "out of memory" in entry.reason
 
@@ -273,7 +273,7 @@ def test_a_job_that_died_lends_its_settings_to_no_other_job_of_the_platform():
     write(Path("job/modelarts-job-aaaa-worker-0.log"), log.megatron_header(JOB), log.traceback("OSError: no data"))
     write(Path("job/modelarts-job-bbbb-worker-1.log"), log.megatron_steps(JOB))
     reading = Reader().read(final=True)
-    assert ([run.fact("devices") for run in reading.runs], len(reading.failed_jobs)) == ([None], 1)
+    assert ([run.fact("devices") for run in reading.trained], len(reading.runs)) == ([None], 2)
 
 
 def test_torchruns_attempts_on_two_nodes_are_one_run():
@@ -313,4 +313,4 @@ def test_a_split_console_that_died_has_its_steps_and_its_error():
     write(Path("job/7.err"), log.traceback("RuntimeError: NPU out of memory"), mode="a")
     reading = Reader().read(final=True)
     (run,) = reading.runs
-    assert (points(run, "train/loss"), run.state, reading.failed_jobs) == (losses, "crashed", [])
+    assert (points(run, "train/loss"), run.state) == (losses, "crashed")

@@ -7,8 +7,6 @@ import numpy as np
 from swanlab_ext.analysis.figures.time_budget import TimeBudget
 from swanlab_ext.analysis.figures.timeline import Timeline
 from swanlab_ext.model.dates import seconds_of
-from swanlab_ext.model.facts import PREFIX
-from swanlab_ext.model.failure import FailedJob
 from swanlab_ext.model.run import Run
 
 _HOUR_S = 3600
@@ -34,7 +32,11 @@ def cost_of_run(run: Run, timeline: Timeline | None, budget: TimeBudget, kept_un
     """Count as lost the down time, the steps that were trained twice, and all that followed step `kept_until`.
 
     `kept_until` matters only if the run died. It is None if the log does not show what was saved.
+    All of a job is lost that died before its first step.
     """
+    if not run.has_steps:
+        seconds = run.finished_at - run.started_at if 0 < run.started_at <= run.finished_at else None
+        return Cost.of(seconds, None if run.has_unread_steps else seconds, run.fact("devices"))
     seconds = budget.wall_s or _span_of_clock(run)
     if seconds is None:
         return Cost()
@@ -46,14 +48,6 @@ def cost_of_run(run: Run, timeline: Timeline | None, budget: TimeBudget, kept_un
         after = _seconds_after(run, timeline, kept_until) if has_died and kept_until is not None else None
         lost = None if after is None else lost + after + dying
     return Cost.of(seconds + dying, lost, run.fact("devices"))
-
-
-def cost_of_failed_job(job: FailedJob) -> Cost:
-    """Count all of a job as lost that died before its first step."""
-    seconds = job.finished_at - job.started_at if job.started_at and job.finished_at else None
-    if seconds is None or seconds < 0:
-        return Cost()
-    return Cost.of(seconds, None if job.has_unread_steps else seconds, job.config.get(f"{PREFIX}devices"))
 
 
 def _span_of_clock(run: Run) -> float | None:

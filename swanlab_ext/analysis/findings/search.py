@@ -14,6 +14,8 @@ _KINDS = list(RULES)
 
 def find_all(run: Run, timeline: Timeline | None = None) -> list[Finding]:
     """Return the run's findings, worst first, and those of one story together. Give its `timeline` if at hand."""
+    if not run.has_steps:
+        return []
     subject = Subject(run, timeline or timeline_of(run))
     findings = [finding for rule in RULES.values() for finding in subject.found_by(rule)]
     _name_settings(findings, run)
