@@ -10,34 +10,20 @@ from swanlab_ext import answers
 from swanlab_ext.analysis.assessment import Goals
 from swanlab_ext.loading import load_runs
 from swanlab_ext.model.run import Run
-from swanlab_ext.reading.all_jobs import Paths, as_paths, as_texts, warnings_of
-from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.all_jobs import Paths, as_paths, warnings_of
+from swanlab_ext.reading.options import ReadOptions, as_texts
 from swanlab_ext.reading.sources.jobs import PassedOver
 
 
-def read_runs(
-    path: Paths,
-    *,
-    format: str | None = None,
-    devices: int | None = None,
-    seq_length: int | None = None,
-    global_batch_size: int | None = None,
-    tz: str | None = None,
-    console: bool = True,
-    patterns: Iterable[str] = (),
-    logging_steps: int | None = None,
-    encoding: str | None = None,
-) -> list[Run]:
+def read_runs(path: Paths, *, console: bool = True, **reading: Any) -> list[Run]:
     """Read the runs in one or several logs, log folders or SwanLab run folders. Nothing is written.
 
+    `reading` takes the reading flags, such as `devices=8`, `tz="Asia/Shanghai"` or `patterns=[...]`.
     Raises `SwanLabExtError` if they hold no run. Where only some files can't be used, each gives a warning.
     """
-    options = ReadOptions(
-        format, devices, seq_length, global_batch_size, tz, console, as_texts(patterns), logging_steps, encoding
-    )
-    reading = load_runs(as_paths(path), options, {}, console=console, texts=True)
-    _warn_of(reading.passed_over)
-    return reading.runs
+    loaded = load_runs(as_paths(path), ReadOptions(**reading), {}, console=console, texts=True)
+    _warn_of(loaded.passed_over)
+    return loaded.runs
 
 
 def assess_runs(
@@ -57,7 +43,7 @@ def assess_runs(
     """
     assignments = [f"{key}={value}" for key, value in set.items()] if isinstance(set, Mapping) else as_texts(set)
     goals = Goals(target_throughput, target_source, None, peak_tflops, as_texts(scenarios))
-    loader = _loader(reading)
+    loader = answers.Loader(reading)
     assessment, _ = answers.report(
         loader, as_paths(paths), goals, Path(baseline) if baseline else None, tuple(assignments)
     )
@@ -67,7 +53,7 @@ def assess_runs(
 
 def list_runs(paths: Paths, *, sort: str = "date", since: str | None = None, **reading: Any) -> dict[str, Any]:
     """Return what `swanlab-ext list --json` prints. `reading` takes the arguments of `read_runs`."""
-    loader = _loader(reading)
+    loader = answers.Loader(reading)
     listing = answers.listing(loader, as_paths(paths), sort, since and str(since))
     _warn_of(loader.passed_over)
     return answers.as_json(listing)
@@ -88,14 +74,10 @@ def compare_runs(
     `flags` takes the rule's limits, such as `mean_rel=0.02`, and the arguments of `read_runs`.
     """
     limits, reading = answers.split_limits(flags)
-    loader = _loader(reading)
+    loader = answers.Loader(reading)
     runs = loader.load_one(Path(baseline), baseline_run), loader.load_one(Path(candidate), candidate_run)
     _warn_of(loader.passed_over)
     return answers.as_json(answers.comparison(*runs, rule, metric, limits))
-
-
-def _loader(reading: dict[str, Any]) -> answers.Loader:
-    return answers.Loader(reading | {"patterns": as_texts(reading.get("patterns", ()))})
 
 
 def _warn_of(passed_over: list[PassedOver]) -> None:

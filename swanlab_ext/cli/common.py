@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ import click
 
 from swanlab_ext.errors import SwanLabExtError, UsageError, show_traceback, text_of
 from swanlab_ext.language import LANGUAGES, SPACE, joined, language_of_locale, plural, say, translated
+from swanlab_ext.reading.options import ReadOptions
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -51,22 +52,18 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 reading_options = options(
-    click.option("--format", metavar="NAME", help="Read the logs as this format, instead of detecting it."),
-    click.option("--devices", type=COUNT, metavar="N", help="Number of devices in the whole job."),
-    click.option("--seq-length", type=COUNT, metavar="N", help="Sequence length."),
-    click.option("--global-batch-size", type=COUNT, metavar="N", help="Samples per optimizer step."),
-    click.option(
-        "--logging-steps", type=COUNT, metavar="N", help="Steps between a Trainer's metric lines, if no line tells."
-    ),
-    click.option("--encoding", metavar="NAME", help="The logs' encoding, like gbk, instead of detecting it."),
-    click.option("--tz", metavar="ZONE", help="Zone of the log's clock, like Asia/Shanghai. Default: this machine's."),
-    click.option(
-        "--pattern",
-        "patterns",
-        multiple=True,
-        metavar="REGEX",
-        help="Read its named groups as metrics; may be repeated.",
-    ),
+    *(
+        click.option(
+            flag.metadata["name"] or f"--{flag.name.replace('_', '-')}",
+            flag.name,
+            type=COUNT if flag.metadata["metavar"] == "N" else str,
+            multiple=flag.default == (),
+            metavar=flag.metadata["metavar"],
+            help=flag.metadata["help"],
+        )
+        for flag in fields(ReadOptions)
+        if flag.metadata
+    )
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 language_option = click.option(
@@ -117,8 +114,8 @@ def warn_of_runs(notices: Iterable[tuple[str, str]]) -> None:
 
 
 def print_json(result: Any, **more: Any) -> None:
-    fields = result if isinstance(result, dict) else asdict(result)
-    click.echo(json.dumps({"version": 1, **more, **fields}, indent=2, default=str))
+    entries = result if isinstance(result, dict) else asdict(result)
+    click.echo(json.dumps({"version": 1, **more, **entries}, indent=2, default=str))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from swanlab_ext.cli import common
 from swanlab_ext.cli.common import COUNT, PATH, Positive
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import SPACE, joined, plural, say
+from swanlab_ext.reading.options import ReadOptions
 
 if TYPE_CHECKING:
     from swanlab_ext.importing.plan import ImportPlan
@@ -54,7 +55,6 @@ def plan_from(
 ) -> tuple["ImportPlan", str]:
     """Return the plan and the mode that the flags of `import_options` ask for."""
     from swanlab_ext.importing.plan import choose_mode, make_placement, make_plan
-    from swanlab_ext.reading.options import ReadOptions
 
     chosen = choose_mode(mode)
     placement = make_placement(project, workspace, group, tags)

@@ -12,7 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from swanlab_ext.errors import SwanLabExtError, UsageError
 from swanlab_ext.importing.importer import Importer
@@ -21,7 +21,7 @@ from swanlab_ext.importing.outcome import TRACKED, UP_TO_DATE, BackfillResult, R
 from swanlab_ext.importing.plan import ImportPlan, choose_mode, make_placement, make_plan
 from swanlab_ext.importing.run_folders import point_out_run_folders, show_run_folders
 from swanlab_ext.language import say
-from swanlab_ext.reading.all_jobs import Paths, as_paths, as_texts, check_patterns_match, copy_of, why_no_run
+from swanlab_ext.reading.all_jobs import Paths, as_paths, check_patterns_match, copy_of, why_no_run
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.flat_folders import split_job
 from swanlab_ext.reading.sources.jobs import Job, find_jobs
@@ -47,25 +47,15 @@ def backfill_runs(
     tags: Iterable[str] = (),
     dry_run: bool = False,
     jobs: int = 1,
-    console: bool = True,
     max_points: int | None = None,
     timeout: float = 120,
-    format: str | None = None,
-    devices: int | None = None,
-    seq_length: int | None = None,
-    global_batch_size: int | None = None,
-    tz: str | None = None,
-    patterns: Iterable[str] = (),
-    logging_steps: int | None = None,
-    encoding: str | None = None,
+    **reading: Any,
 ) -> BackfillResult:
     """Replay training logs as SwanLab experiments. The arguments are the flags of `swanlab-ext backfill`.
 
     Raises `SwanLabExtError` if no run is found. A run that fails does not stop the others: check the result's `ok`.
     """
-    read = ReadOptions(
-        format, devices, seq_length, global_batch_size, tz, console, as_texts(patterns), logging_steps, encoding
-    )
+    read = ReadOptions(**reading)
     mode = choose_mode(mode)
     plan = make_plan(read, make_placement(project, workspace, group, tags), mode, log_dir, name, max_points, dry_run)
     paths = as_paths(path)

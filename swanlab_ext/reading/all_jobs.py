@@ -30,11 +30,6 @@ def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
 
 
-def as_texts(texts: Iterable[str]) -> tuple[str, ...]:
-    """Take the value of an argument that may be one text or several."""
-    return (texts,) if isinstance(texts, str) else tuple(texts)
-
-
 def read_paths(
     paths: list[Path], options: ReadOptions, on_read: OnRead = None, distinct: "DistinctRuns | None" = None
 ) -> Reading:

@@ -1,35 +1,48 @@
-"""What the user says about the logs. It overrides what they say themselves."""
+"""The reading flags: what the user says about the logs. It overrides what they say themselves.
+
+Each is declared here, for the commands and the Python functions alike.
+`--help` loads this file, so it must not load NumPy.
+"""
 
 import re
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from datetime import timedelta, timezone, tzinfo
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from swanlab_ext.errors import UsageError
-from swanlab_ext.formats import BY_NAME
-from swanlab_ext.formats.common.patterns import compiled
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model.facts import FLAGS
 
 _OFFSET = re.compile(r"(?:UTC|GMT)?([-+])(\d{1,2})(?::?([0-5]\d))?")
 
 
+def _flag(metavar: str, help: str, default: Any = None, name: str | None = None) -> Any:
+    """Declare a field that is a flag too. The metavar `N` makes it a positive whole number."""
+    return field(default=default, metadata={"metavar": metavar, "help": help, "name": name})
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """The flags of the commands that read logs. A wrong one raises `UsageError` here, before any file is read."""
 
-    format: str | None = None
-    devices: int | None = None
-    seq_length: int | None = None
-    global_batch_size: int | None = None
-    tz: str | None = None
+    format: str | None = _flag("NAME", "Read the logs as this format, instead of detecting it.")
+    devices: int | None = _flag("N", "Number of devices in the whole job.")
+    seq_length: int | None = _flag("N", "Sequence length.")
+    global_batch_size: int | None = _flag("N", "Samples per optimizer step.")
+    tz: str | None = _flag("ZONE", "Zone of the log's clock, like Asia/Shanghai. Default: this machine's.")
     console: bool = True
-    patterns: tuple[str, ...] = ()
-    logging_steps: int | None = None
-    encoding: str | None = None
+    patterns: tuple[str, ...] = _flag("REGEX", "Read its named groups as metrics; may be repeated.", (), "--pattern")
+    logging_steps: int | None = _flag("N", "Steps between a Trainer's metric lines, if no line tells.")
+    encoding: str | None = _flag("NAME", "The logs' encoding, like gbk, instead of detecting it.")
 
     def __post_init__(self) -> None:
+        from swanlab_ext.formats import BY_NAME
+        from swanlab_ext.formats.common.patterns import compiled
+
+        object.__setattr__(self, "patterns", as_texts(self.patterns))
         if self.format is not None and self.format not in BY_NAME:
             raise UsageError(
                 say(
@@ -38,7 +51,7 @@ class ReadOptions:
                     names=joined(COMMA, sorted(BY_NAME)),
                 )
             )
-        for name in (*FLAGS, "logging_steps"):
+        for name in (flag.name for flag in fields(self) if flag.metadata.get("metavar") == "N"):
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < 1):
                 raise UsageError(
@@ -72,6 +85,11 @@ class ReadOptions:
             raise UsageError(
                 say("There is no time zone {name}. Give one like Asia/Shanghai or +08:00.", name=repr(self.tz))
             ) from None
+
+
+def as_texts(texts: Iterable[str]) -> tuple[str, ...]:
+    """Take the value of an argument that may be one text or several."""
+    return (texts,) if isinstance(texts, str) else tuple(texts)
 
 
 def _check_encoding(name: str) -> None:
