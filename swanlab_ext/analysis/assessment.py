@@ -29,6 +29,7 @@ _BELOW_BASELINE = 0.97  # closer than this is noise
 _ABNORMAL = 0.9
 _SAID_BY_FINDING = {"nonfinite": NOT_FINITE, "restart": RESUMED}  # notices that a finding makes needless
 _FAILED_JOB_FIELDS = ("name", "failure", "has_unread_steps", "time_zone", "basic", "objectives", "scenarios")
+OBJECTIVES = {"target": say("target"), "baseline": say("baseline"), "linear scaling": say("linear scaling")}
 _PATTERNS = {
     "checkpoint": say("at checkpoint saves"),
     "evaluation": say("at evaluations"),
@@ -53,7 +54,7 @@ class Goals:
 class Objective:
     """A throughput to reach, and how far the run is from it."""
 
-    kind: str  # target, baseline or linear scaling
+    kind: str  # a key of `OBJECTIVES`
     source: str
     goal: float
     current: float | None
@@ -140,7 +141,7 @@ def assess(
     for run, report in reports.items():
         if goals.target:
             source, current = goals.target_source or say("not stated"), report.throughput.tokens_per_s_per_device
-            report.objectives.append(Objective.of(say("target"), source, goals.target, current, "tokens/s/device"))
+            report.objectives.append(Objective.of("target", source, goals.target, current, "tokens/s/device"))
         if run.has_steps:
             scaled = scaled_up.get(run.name)
             _set_objectives(report, (run, report.throughput), baseline, scaled)
@@ -210,7 +211,7 @@ def _set_objectives(
     scaled: scaling.Linearity | None,
 ) -> None:
     if baseline and (rates := scaling.per_device(baseline, measured)):
-        report.objectives.append(Objective.of(say("baseline"), baseline[0].name, rates[1][0], rates[1][1], rates[0]))
+        report.objectives.append(Objective.of("baseline", baseline[0].name, rates[1][0], rates[1][1], rates[0]))
     elif baseline:
         report.warnings.append(
             say("It has no measure of throughput in common with the baseline {name}", name=baseline[0].name)
@@ -218,7 +219,7 @@ def _set_objectives(
     if scaled:
         source = say("{name} on {count:,} devices", name=scaled.base_name, count=scaled.base_devices)
         report.objectives.append(
-            Objective.of(say("linear scaling"), source, scaled.base_per_device, scaled.per_device, scaled.measure)
+            Objective.of("linear scaling", source, scaled.base_per_device, scaled.per_device, scaled.measure)
         )
 
 
@@ -239,7 +240,7 @@ def _set_scenarios(
                 unit=objective.unit,
                 source=objective.source,
             )
-            add(Scenario(f"below_{objective.kind}", say("Below the {goal}", goal=objective.kind), evidence))
+            add(Scenario(f"below_{objective.kind}", say("Below the {goal}", goal=OBJECTIVES[objective.kind]), evidence))
     slow = [finding for finding in report.findings if finding.kind in ("slow_steps", "slowdown", "stall")]
     if slow:
         kinds = dict.fromkeys(

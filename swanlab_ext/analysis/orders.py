@@ -10,7 +10,7 @@ class Order(NamedTuple):
     largest_first: bool
 
 
-_BY_NAME = {
+ORDERS = {
     "date": Order("started_at", True),
     "name": Order("name", False),
     "eval": Order("best_eval", False),  # each evaluation metric has its own direction
@@ -21,4 +21,3 @@ _BY_NAME = {
     "steps": Order("last_step", True),
     "devices": Order("devices", True),
 }
-ORDERS = _BY_NAME | {order.field: order for order in _BY_NAME.values()}

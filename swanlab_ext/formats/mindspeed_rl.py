@@ -9,7 +9,7 @@ from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, clock_in
-from swanlab_ext.model import metrics
+from swanlab_ext.model import metrics, token_formulas
 
 _STEP = re.compile(r"iteration: *(\d{1,14}) */ *(\d{1,14}) *\|")
 _START = re.compile(r"start \w{1,20} training at iteration: (\d{1,14})/(\d{1,14}) ")
@@ -85,7 +85,7 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
         run.alias(metrics.EVAL_TIME, "timing/testing", "timing/eval")
         run.alias(metrics.LEARNING_RATE, "actor/lr", "grpo/lr")
         run.alias(metrics.GRAD_NORM, "actor/grad_norm")
-        run.tokens_as_logged("perf/e2e_tps", "tokens/p/s")
+        run.tokens_as_logged(*token_formulas.MINDSPEED_RL_KEYS)
         if run.facts.get("global_batch_size"):
             run.samples_from_batch()
         if any(key.endswith("log_max_throughput") and value is True for key, value in run.config.items()):

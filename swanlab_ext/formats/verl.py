@@ -14,7 +14,7 @@ from swanlab_ext.formats.common.literals import json_numbers, json_object, whole
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT
-from swanlab_ext.model import metrics
+from swanlab_ext.model import metrics, token_formulas
 
 _STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
 _JSON_ROW = re.compile(r'\{"step": ?\d{1,14}(?:\.0)?, ?"data": ?\{|\{"data": ?\{"[\w-]{1,80}/')
@@ -159,10 +159,10 @@ class Verl(LogFormat[VerlLaunch]):
         run.facts["checkpoint_name"] = "global_step_"
         _add_up_phases(run)
         _settle_facts(run)
-        run.tokens_as_logged("perf/throughput", "Tokens/Sec/GPU")
+        run.tokens_as_logged(*token_formulas.VERL_KEYS)
         if metrics.TOKENS_PER_S not in run.series and "train/global_tokens" in run.series:
             tokens = run.series["train/global_tokens"].at(run.step_time.steps)
-            run.tokens_from_count(tokens, say("train/global_tokens / (devices x step time)"))
+            run.tokens_from_count(tokens, token_formulas.GLOBAL_TOKENS)
         run.samples_from_batch()
 
 

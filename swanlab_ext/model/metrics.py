@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any
 
 from swanlab_ext import limits
-from swanlab_ext.language import say
 
 LOSS = "train/loss"
 LEARNING_RATE = "train/learning_rate"
@@ -43,8 +42,6 @@ STRAGGLER_DATA = "straggler/data_ms"
 NONFINITE = "health/nonfinite"
 RESTART = "events/restart"
 CHECKPOINT = "events/checkpoint"
-
-LENGTH_FORMULA = say("global batch size x sequence length / (devices x step time)")
 
 SYSTEM_PREFIX = "__swanlab__."
 EVALUATION_PREFIXES = ("eval/", "test/", "val/", "val-core/", "val-aux/")

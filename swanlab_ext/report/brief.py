@@ -1,6 +1,6 @@
 """The report for a terminal: a run on one screen, and many runs as a table."""
 
-from swanlab_ext.analysis.assessment import Assessment, RunReport
+from swanlab_ext.analysis.assessment import OBJECTIVES, Assessment, RunReport
 from swanlab_ext.analysis.figures.performance import BRIEF_FIGURES
 from swanlab_ext.failures.wording import shortened
 from swanlab_ext.language import COMMA, SEMICOLON, has_code, joined, plural, say
@@ -69,7 +69,7 @@ def _figures(report: RunReport) -> str:
     for goal in report.objectives:
         if goal.gap is not None and goal.kind != "baseline":  # the opening has that one
             against = say("{gap:+.1%} against {goal} {unit}", gap=goal.gap, goal=number(goal.goal), unit=goal.unit)
-            figures.append(say("{name}: {value}", name=goal.kind, value=against))
+            figures.append(say("{name}: {value}", name=OBJECTIVES[goal.kind], value=against))
     return joined(SEMICOLON, figures)
 
 

@@ -3,6 +3,7 @@
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.cost import seconds_until_death
+from swanlab_ext.analysis.figures.performance import MFU
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.language import COMMA, SEMICOLON, SPACE, joined, say
 from swanlab_ext.model import metrics
@@ -157,7 +158,7 @@ def _speed(report: RunReport) -> str:
     elif speed.samples_per_s:
         parts.append(say("{rate} samples/s", rate=number(speed.samples_per_s)))
     parts.append(say("{duration} a step", duration=duration(speed.step_time_median_s)))
-    if (mfu := next((figure.value for figure in report.figures if figure.name == "MFU"), None)) and report.peak_tflops:
+    if (mfu := next((figure.value for figure in report.figures if figure.name == MFU), None)) and report.peak_tflops:
         parts.append(say("MFU {mfu:.1f}% of a peak of {peak:g} TFLOP/s", mfu=mfu, peak=report.peak_tflops))
     elif mfu:
         parts.append(say("MFU {mfu:.1f}% as logged", mfu=mfu))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from swanlab_ext.analysis.assessment import Objective, RunReport
+from swanlab_ext.analysis.assessment import OBJECTIVES, Objective, RunReport
 from swanlab_ext.analysis.figures import basics
 from swanlab_ext.analysis.figures.performance import Figure
 from swanlab_ext.analysis.figures.scaling import Linearity
@@ -80,7 +80,7 @@ def _objectives(objectives: list[Objective]) -> Block:
         return Paragraph(say("No objective was given."))
     rows = [
         [
-            goal.kind,
+            OBJECTIVES[goal.kind],
             goal.source,
             f"{number(goal.goal)} {goal.unit}",
             number(goal.current),

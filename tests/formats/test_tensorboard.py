@@ -152,22 +152,9 @@ def test_each_framework_gives_what_its_text_log_gives(label, tags, texts, expect
     assert (run.format, {key: points(run, key).get(10) for key in expected}) == (label, expected)
 
 
-@pytest.mark.parametrize(
-    ("tags", "keys"),
-    [
-        (
-            {"train/actor/pg_loss": 1, "train/e2e_tps": 7, "train/response_length/mean": 7},
-            {"train/e2e_tps", "perf/e2e_tps", "train/response_length/mean", "response_length/mean"},
-        ),
-        (
-            {"loss": 2, "model-flops-throughput-per-npu": 7},
-            {"perf/model_flops_throughput_per_npu", "perf/tflops_per_device"},
-        ),
-    ],
-)
-def test_a_key_of_an_earlier_release_stays_beside_the_new_one(tags, keys):
-    run = read_tags(tags)
-    assert {key: points(run, key).get(10) for key in keys} == dict.fromkeys(keys, 7)
+def test_a_tag_has_the_text_logs_key_and_no_other():
+    run = read_tags({"train/actor/pg_loss": 1, "train/e2e_tps": 7, "train/response_length/mean": 7})
+    assert {key for key in run.series if key.endswith(("e2e_tps", "/mean"))} == {"perf/e2e_tps", "response_length/mean"}
 
 
 @pytest.mark.parametrize(

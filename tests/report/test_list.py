@@ -24,5 +24,5 @@ def test_a_row_for_each_run_and_failed_job_in_any_order_and_as_csv():
     assert newest_first == ["slow", "=cmd"]
 
     cli("backfill", "runs")
-    from_run_folders = cli_json("list", "swanlog", "--sort", "tokens_per_s_per_device")["runs"]
+    from_run_folders = cli_json("list", "swanlog", "--sort", "throughput")["runs"]
     assert [row | {"path": ""} for row in from_run_folders] == [row | {"path": ""} for row in rows[:2]]

@@ -10,8 +10,8 @@ from swanlab_ext.analysis.figures.timeline import Timeline
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.formats import has_fixed_length
 from swanlab_ext.formats.common.logged_mfu import logged_mfu
-from swanlab_ext.language import SEMICOLON, joined, recalled, say
-from swanlab_ext.model import metrics
+from swanlab_ext.language import SEMICOLON, joined, say
+from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.model.facts import FLAGS
 from swanlab_ext.model.notices import some
 from swanlab_ext.model.run import Run
@@ -20,6 +20,7 @@ _SAMPLES = say("Samples")
 _OVERALL = say("Overall throughput")
 _PEAK_MEMORY = say("Peak memory")
 _COMPUTE = say("Compute")
+MFU = "MFU"
 BRIEF_FIGURES = (_SAMPLES, _OVERALL, _PEAK_MEMORY, _COMPUTE)  # those that the conclusion's sentences lack
 
 
@@ -50,16 +51,18 @@ def performance_figures(run: Run, speed: Throughput, timeline: Timeline | None, 
             name, None, unit, f"give {', '.join(flags)}" if flags else "the log does not hold it", flags=flags
         )
 
-    per_step = run.fact("tokens_formula") or metrics.TOKENS_PER_S
+    # A run folder holds the formula as plain text. The equal message is the one that can be translated.
+    stated = run.fact("tokens_formula") or metrics.TOKENS_PER_S
+    per_step = next((formula for formula in token_formulas.INPUTS if formula == stated), stated)
     throughput = steady(
         say("Throughput (upper bound)") if speed.upper_bound else say("Throughput"),
         speed.tokens_per_s_per_device,
         "tokens/s/device",
-        say("total tokens / total time / devices, from each step's {formula}", formula=recalled(per_step)),
+        say("total tokens / total time / devices, from each step's {formula}", formula=per_step),
         *(FLAGS if has_fixed_length(run.format) else ()),
     )
     if throughput.value is not None:
-        used = [name for name in FLAGS if run.fact(name) and _uses(per_step, name)]
+        used = [name for name in token_formulas.INPUTS.get(str(per_step), ()) if run.fact(name)]
         sizes = [say("{name}: {value}", name=COUNTS[name], value=run.fact(name)) for name in used]
         throughput.inputs = joined(SEMICOLON, [*sizes, total])
     mean_tflops = say("time-weighted mean of {key}", key=metrics.TFLOPS)
@@ -81,14 +84,14 @@ def _mfu(run: Run, speed: Throughput, peak: Peak | None, total: str, window: str
     if tflops and peak:
         inputs = say("peak {peak:g} TFLOP/s, {source}", peak=peak.tflops, source=peak.source)
         return Figure(
-            "MFU", 100 * tflops / peak.tflops, "%", say("TFLOP/s per device / the device's peak"), inputs, window
+            MFU, 100 * tflops / peak.tflops, "%", say("TFLOP/s per device / the device's peak"), inputs, window
         )
     if logged := logged_mfu(run.series, str(run.fact("device_type") or "")):
         formula = say("median of {key}, as logged", key=logged.key)
-        return Figure("MFU", logged_mfu_percent(logged, speed.first_step or 0), "%", formula, total, window)
+        return Figure(MFU, logged_mfu_percent(logged, speed.first_step or 0), "%", formula, total, window)
     if tflops:
-        return Figure("MFU", None, "%", "give --peak-tflops", flags=["--peak-tflops"])
-    return Figure("MFU", None, "%", "the log prints neither TFLOP/s nor MFU")
+        return Figure(MFU, None, "%", "give --peak-tflops", flags=["--peak-tflops"])
+    return Figure(MFU, None, "%", "the log prints neither TFLOP/s nor MFU")
 
 
 def _window(speed: Throughput) -> str:
@@ -103,10 +106,6 @@ def _window(speed: Throughput) -> str:
         say("stalls are not counted (step {steps})", steps=some(speed.stalled_steps)) if speed.stalled_steps else None,
     ]
     return joined(SEMICOLON, parts)
-
-
-def _uses(formula: str, fact: str) -> bool:
-    return {"devices": "device", "seq_length": "sequence length", "global_batch_size": "batch size"}[fact] in formula
 
 
 def _peak_memory(run: Run) -> Figure:

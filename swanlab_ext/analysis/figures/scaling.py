@@ -38,7 +38,6 @@ class Linearity:
     base_name: str
     base_devices: int
     base_per_device: float
-    same_model_assumed: bool  # always false: runs that may differ get no linearity
 
 
 def _model_name(run: Run) -> str | None:
@@ -134,18 +133,6 @@ def linearity(measured: list[tuple[Run, Throughput]]) -> list[Linearity]:
         base = max((run for run in runs if run.fact("devices") == fewest), key=rates.__getitem__)
         for run in runs:
             ratio = rates[run] / rates[base]
-            rows.append(
-                Linearity(
-                    run.name,
-                    run.fact("devices"),
-                    ratio,
-                    ratio >= GOOD_LINEARITY,
-                    measure[0],
-                    rates[run],
-                    base.name,
-                    fewest,
-                    rates[base],
-                    False,
-                )
-            )
+            figures = run.fact("devices"), ratio, ratio >= GOOD_LINEARITY, measure[0], rates[run]
+            rows.append(Linearity(run.name, *figures, base.name, fewest, rates[base]))
     return rows

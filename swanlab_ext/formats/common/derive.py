@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.language import say
-from swanlab_ext.model import metrics
+from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.model.facts import FLAGS
 from swanlab_ext.model.series import EMPTY, Floats, Ints, Series
 
@@ -94,7 +94,7 @@ class Derivation(Generic[L]):
         time = self.step_time
         if len(time) and self.has(metrics.TOKENS_PER_S, "global_batch_size", "seq_length", "devices"):
             tokens = self.batch_size(time.steps) * float(self.facts["seq_length"])
-            self.tokens_from_count(tokens, metrics.LENGTH_FORMULA)
+            self.tokens_from_count(tokens, token_formulas.FIXED_LENGTH)
             self.bounded_if_variable()
 
     def tokens_from_count(self, tokens_per_step: Any, formula: str) -> None:
@@ -109,7 +109,7 @@ class Derivation(Generic[L]):
         """Take the first of `sources` that exists for tokens/s per device."""
         self.alias(metrics.TOKENS_PER_S, *sources)
         if source := next((name for name in sources if name in self.series), None):
-            self.facts["tokens_formula"] = say("{key}, as logged", key=source)
+            self.facts["tokens_formula"] = token_formulas.as_logged(source)
 
     def bounded_if_variable(self) -> None:
         """Say that tokens/s is an upper bound, if the settings allow shorter sequences."""

@@ -14,7 +14,7 @@ from swanlab_ext.formats.megatron.settings import SettingsReader
 from swanlab_ext.formats.megatron.timers import TimerReader
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, NUMBER, clock_in, number
-from swanlab_ext.model import metrics
+from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.model.series import Series
 
 _STEP = re.compile(r"iteration +(\d{1,14})/ *(\d{1,14}) *\|")
@@ -273,18 +273,16 @@ def _derive_tokens(run: Derivation[MegatronLaunch]) -> None:
     time = run.step_time
     if _TOKENS_PER_SAMPLE in run.series and _MEAN_MILLISECONDS in run.series:
         tokens = run.series[_TOKENS_PER_SAMPLE].at(time.steps) * time.values
-        run.tokens_from_count(tokens, say("tokens per sample, which in this trainer is the job's tokens/s, / devices"))
+        run.tokens_from_count(tokens, token_formulas.JOB_RATE)
     elif _TOKENS_PER_SAMPLE in run.series:
         if run.has(metrics.TOKENS_PER_S, "global_batch_size"):
             tokens = run.series[_TOKENS_PER_SAMPLE].at(time.steps) * run.batch_size(time.steps)
-            run.tokens_from_count(tokens, say("tokens per sample x global batch size / (devices x step time)"))
+            run.tokens_from_count(tokens, token_formulas.PER_SAMPLE)
     elif _CONSUMED_TOKENS in run.series:
         # The FSDP2 trainer counts a sample's tokens on every device that shares it.
         is_fsdp2 = run.label == "mindspeed-llm" and _NAN_COUNT not in run.series
         sharing = run.facts.get("context_parallel", 1) if is_fsdp2 else 1
-        formula = say("consumed tokens per step / (devices x step time)")
-        if sharing > 1:
-            formula = say("consumed tokens per step / (context parallel size x devices x step time)")
+        formula = token_formulas.CONSUMED_SHARED if sharing > 1 else token_formulas.CONSUMED
         run.tokens_from_count(_counted_tokens(run).at(time.steps) / sharing, formula)
         if is_fsdp2 and run.facts.get("tensor_parallel", 1) > 1:
             run.upper_bound(say("with tensor parallelism, this trainer may count a token once on each device"))

@@ -14,7 +14,7 @@ from swanlab_ext.formats.common.literals import json_numbers, python_literal
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, NUMBER, clock_in, without_launcher
-from swanlab_ext.model import metrics
+from swanlab_ext.model import metrics, token_formulas
 
 _STEP = re.compile(r"step:\[ *(\d{1,14})/ *(\d{1,14})\], ")
 _EPOCH = re.compile(r"Epoch:\[ *(\d{1,9})/ *(\d{1,9})\], $")
@@ -213,7 +213,7 @@ class MindFormers(LogFormat[MindFormersLaunch]):
             run.tokens_from_length()
         elif run.has(metrics.TOKENS_PER_S, "seq_length"):
             run.put(metrics.TOKENS_PER_S, rate.with_values(rate.values * run.facts["seq_length"]))
-            run.facts["tokens_formula"] = say("samples/s/p x sequence length")
+            run.facts["tokens_formula"] = token_formulas.SAMPLE_RATE
 
 
 def _drop_what_a_stage_lacks(run: Derivation[MindFormersLaunch]) -> None:

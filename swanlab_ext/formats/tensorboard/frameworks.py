@@ -9,7 +9,6 @@ from typing import Any
 from swanlab_ext import limits
 from swanlab_ext.formats import mindspeed_rl
 from swanlab_ext.formats.base import LogFormat
-from swanlab_ext.formats.common.logged_launch import Keys
 from swanlab_ext.formats.megatron.log import Megatron
 from swanlab_ext.formats.mindspore import mindformers
 from swanlab_ext.formats.verl import Verl
@@ -30,11 +29,10 @@ _MEGATRON = {
 }
 # It uses Megatron's tags, but in other units.
 _MINDFORMERS = {
-    "iteration-time": (mindformers.MILLISECONDS,),
-    "throughput": (mindformers.SAMPLES_PER_DEVICE,),
-    "model-flops-throughput-per-npu": (metrics.TFLOPS, "perf/model_flops_throughput_per_npu"),
+    "iteration-time": mindformers.MILLISECONDS,
+    "throughput": mindformers.SAMPLES_PER_DEVICE,
+    "model-flops-throughput-per-npu": metrics.TFLOPS,
 }
-_ALWAYS_WITHOUT_PREFIX = re.compile(r"actor/|grpo/|timing/|(?:critic|ppo)/score/mean$")
 _LOSS_TAGS = ("loss", "Loss", "train_loss", "Loss/train", "loss/train")
 _RATE_TAGS = ("lr", "learning_rate")
 
@@ -54,25 +52,10 @@ def _usual_key(tag: str) -> str:
     return metrics.valid_key(tag) if section else metrics.key_for(tag)
 
 
-def _usual_keys(tag: str) -> Keys:
-    return (_usual_key(tag),)
-
-
-def _keys_of_unknown_writer(tag: str) -> Keys:
+def _key_of_unknown_writer(tag: str) -> str:
     """Only Megatron's `throughput` is known to be TFLOP/s."""
     key = _usual_key(tag)
-    return (metrics.key_for(tag) if tag.endswith("throughput") and key == metrics.TFLOPS else key,)
-
-
-def _mindformers_keys(tag: str) -> Keys:
-    return _MINDFORMERS.get(tag) or _usual_keys(tag)
-
-
-def _mindspeed_rl_keys(tag: str) -> Keys:
-    """Return the text log's key, and the one that users' charts have from earlier releases."""
-    name = tag.removeprefix("train/")
-    key = mindspeed_rl.key_of(name)
-    return (key,) if _ALWAYS_WITHOUT_PREFIX.match(name) else (key, _usual_key(tag))
+    return metrics.key_for(tag) if tag.endswith("throughput") and key == metrics.TFLOPS else key
 
 
 @dataclass(frozen=True)
@@ -82,7 +65,7 @@ class Framework:
     label: str | None = None
     format: type[LogFormat[Any]] | None = None  # of its text log, which derives the common keys. None: a Trainer
     sign: re.Pattern[str] | None = None  # the tags that only it writes
-    keys_of: Callable[[str], Keys] = _usual_keys
+    key_of: Callable[[str], str] = _usual_key
     setting: str | None = None  # that it also writes, where the sign is not enough
 
 
@@ -93,20 +76,20 @@ FRAMEWORKS = (
         "mindformers",
         mindformers.MindFormers,
         re.compile(r"B-samples-per-day|model-flops-throughput-per-npu"),
-        _mindformers_keys,
+        lambda tag: _MINDFORMERS.get(tag) or _usual_key(tag),
     ),
     Framework("mindspeed-mm", Megatron, re.compile("loss"), setting="train_iters"),
     Framework(
         "mindspeed-rl",
         mindspeed_rl.MindSpeedRL,
         re.compile(r"train/(?:actor|grpo|timing)/.*|grpo/.*|timing/all"),
-        _mindspeed_rl_keys,
+        lambda tag: mindspeed_rl.key_of(tag.removeprefix("train/")),
     ),
     Framework(
         "verl", Verl, re.compile(r"critic/score/mean|actor/pg_loss|train/(?:global_tokens|lr\(1e-3\)|time\(s\))")
     ),
 )
-UNKNOWN_WRITER = Framework(keys_of=_keys_of_unknown_writer)
+UNKNOWN_WRITER = Framework(key_of=_key_of_unknown_writer)
 
 
 def framework_of(tags: Collection[str], settings: Collection[str]) -> Framework:
@@ -118,6 +101,6 @@ def framework_of(tags: Collection[str], settings: Collection[str]) -> Framework:
 
 
 @lru_cache(maxsize=limits.KEYS_PER_LAUNCH)
-def keys_of(tag: str, rule: Callable[[str], Keys]) -> Keys:
-    """Return a tag's keys by a framework's rule. It has none if it only repeats another tag."""
-    return () if _COPY_BY_SAMPLES.search(tag) else rule(tag)
+def key_of(tag: str, rule: Callable[[str], str]) -> str | None:
+    """Return a tag's key by a framework's rule, or None if it only repeats another tag."""
+    return None if _COPY_BY_SAMPLES.search(tag) else rule(tag)

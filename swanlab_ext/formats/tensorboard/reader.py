@@ -17,7 +17,7 @@ from swanlab_ext.formats.common.step_timer import StepTimer
 from swanlab_ext.formats.megatron.log import Megatron, add_peak_memory_of_events
 from swanlab_ext.formats.mindspore.mindformers import MILLISECONDS
 from swanlab_ext.formats.tensorboard.event_file import EventFile, number_in
-from swanlab_ext.formats.tensorboard.frameworks import UNKNOWN_WRITER, Framework, framework_of, keys_of
+from swanlab_ext.formats.tensorboard.frameworks import UNKNOWN_WRITER, Framework, framework_of, key_of
 from swanlab_ext.formats.trainer.shared import EVAL_RUNTIME, POLICY_LOSS, derive_common
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
@@ -77,7 +77,7 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
                     if not entry.HasField("tensor") or (value := number_in(entry.tensor)) is None:
                         continue
                 tag = entry.tag
-                if not keys_of(tag, UNKNOWN_WRITER.keys_of):
+                if not key_of(tag, UNKNOWN_WRITER.key_of):
                     continue
                 if event.step != step or tag in scalars:
                     self._add(step, scalars)
@@ -98,7 +98,7 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
         scores: dict[str, float] = {}
         lead: tuple[str, float] | None = None
         for tag, (value, time) in scalars.items():
-            for key in keys_of(tag, self._framework.keys_of):
+            if key := key_of(tag, self._framework.key_of):
                 (scores if key.startswith(_ASIDE) else values).setdefault(key, value)
                 if lead is None and key in _LEADS:
                     lead = (key, time)

@@ -10,7 +10,7 @@ from swanlab_ext.formats.common.literals import json_numbers, json_object, whole
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.trainer.shared import ELAPSED, derive_common
 from swanlab_ext.language import say
-from swanlab_ext.model import metrics
+from swanlab_ext.model import metrics, token_formulas
 
 _DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 _TOKENS_PER_STEP = "train/tokens_per_step"
@@ -135,7 +135,6 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
         run.elapsed = run.get(ELAPSED)
         run.samples_from_batch()
         if tokens := run.series.pop(_TOKENS_PER_STEP, None):
-            formula = say("difference of total_tokens / (difference of elapsed_time x devices)")
-            run.tokens_from_count(tokens.at(run.step_time.steps), formula)
+            run.tokens_from_count(tokens.at(run.step_time.steps), token_formulas.TOTAL_TOKENS)
         elif metrics.STEP_TIME in run.series:
             run.notices.append(say("No tokens/s: the log counts no tokens (train with include_num_input_tokens_seen)"))

@@ -10,7 +10,7 @@ from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.language import plural, say
-from swanlab_ext.model import metrics
+from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.model.series import Series
 
 ELAPSED = "perf/elapsed_time_s"
@@ -131,7 +131,7 @@ def _derive_from_intervals(run: Derivation[Any]) -> None:
     run.alias(metrics.SAMPLES_PER_S, "train/interval_samples_per_second")
     run.alias(metrics.TFLOPS, "train/interval_hardware_tflops_per_device", scale=_TIB_TO_TERA)
     run.alias(metrics.PEAK_MEMORY, "train/max_memory_allocated")
-    run.tokens_as_logged("train/interval_tokens_per_second_per_device")
+    run.tokens_as_logged(token_formulas.PADDLE_KEY)
     runtime = run.get("train/interval_runtime")
     rate = run.get("train/interval_steps_per_second")
     rate = rate.take(rate.values > 0)

@@ -10,7 +10,7 @@ from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.common.step_timer import StepTimer
 from swanlab_ext.formats.trainer.shared import ELAPSED, EVAL_RUNTIME, derive_common, trainer_values
 from swanlab_ext.language import say
-from swanlab_ext.model import metrics
+from swanlab_ext.model import metrics, token_formulas
 
 _STEP_FIELDS = ("global_step/max_steps", "iteration", "global_step", "step")  # newest first
 _STEP = re.compile(r"(\d{1,14})(?:/(\d{1,14}))?")
@@ -76,8 +76,7 @@ class Swift(LogFormat[LoggedLaunch]):
         run.alias(metrics.TOTAL_TOKENS, "train/num_input_tokens_seen")
         run.samples_from_batch()
         if total := run.get(metrics.TOTAL_TOKENS):
-            formula = say("difference of num_input_tokens_seen / (difference of elapsed_time x devices)")
-            run.tokens_from_count(run.per_step(total).at(run.step_time.steps), formula)
+            run.tokens_from_count(run.per_step(total).at(run.step_time.steps), token_formulas.TOKENS_SEEN)
         elif metrics.STEP_TIME in run.series:
             run.notices.append(say("No tokens/s: the log counts no tokens (train with include_num_input_tokens_seen)"))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from swanlab_ext._version import __version__
 from swanlab_ext.integration.core.training import Setup
-from swanlab_ext.language import say
+from swanlab_ext.model import token_formulas
 from swanlab_ext.model.facts import as_config, facts_in
 from swanlab_ext.plain import flatten, plain
 
@@ -80,5 +80,5 @@ def _facts(setup: Setup, config: dict[str, Any]) -> dict[str, Any]:
         "swanlab_ext_version": __version__,
         "global_batch_size": per_replica * (layout.data_parallel if layout.ranks > 1 else 1),
         "total_steps": getattr(setup.state, "max_steps", 0) or None,
-        "tokens_formula": say("non-padding tokens / (devices x step time)"),
+        "tokens_formula": token_formulas.NON_PADDING,
     }
