@@ -1,8 +1,12 @@
 """Whether a run that shows no end is still being written. A file's date alone never says so: a copy has a new one."""
 
+import json
+import socket
 import time
+from pathlib import Path
 
 import numpy as np
+import psutil
 
 from swanlab_ext.model.run import Run
 from swanlab_ext.store.live.writer_process import is_process_alive
@@ -14,8 +18,13 @@ _RECENT_ROWS = 20
 
 
 def is_live_run_running(run: Run) -> bool:
-    """Tell it of a run folder without a final state: by its process, or on another machine by its clock."""
+    """Tell whether a run folder without a final state is still being written.
+
+    On the machine that trains, its process decides. Elsewhere the time of its last row does.
+    """
     is_alive = is_process_alive(run.config)
+    if is_alive is None and run.files:
+        is_alive = _is_held_open(run.files[-1].parent)
     return logged_lately(run) if is_alive is None else is_alive
 
 
@@ -26,3 +35,17 @@ def logged_lately(run: Run) -> bool:
     gaps = np.diff(run.get(run.convergence_key).times[-_RECENT_ROWS:])
     patience = max(_LEAST_PATIENCE_S, _PATIENCE_IN_ROWS * float(np.median(gaps)) if len(gaps) else 0)
     return -_CLOCKS_DIFFER_S < time.time() - run.finished_at < patience
+
+
+def _is_held_open(folder: Path) -> bool | None:
+    """Tell whether the process that the SDK's metadata names has this run folder open. None if that cannot be seen."""
+    try:
+        runtime = json.loads((folder / "files" / "swanlab-metadata.json").read_bytes())["runtime"]
+        if runtime["hostname"] != socket.gethostname():
+            return None
+        open_files = psutil.Process(int(runtime["pid"])).open_files()
+    except psutil.NoSuchProcess:
+        return False
+    except (OSError, ValueError, KeyError, TypeError, psutil.AccessDenied):
+        return None
+    return any(Path(file.path).parent == folder.resolve() for file in open_files)

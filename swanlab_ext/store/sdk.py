@@ -28,7 +28,7 @@ def release() -> tuple[int, ...]:
 
 
 def require_current() -> None:
-    """Refuse a swanlab that is too old to write, send or read run folders. The callbacks work with older ones too."""
+    """Refuse a swanlab that is too old to show or send our run folders. The callbacks work with older ones too."""
     if release() < (0, 10, 3):
         raise SwanLabExtError(
             say(

@@ -1,19 +1,20 @@
 """Our bulk writer against the SDK. These run on the oldest and the newest swanlab that we support."""
 
 import json
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import swanlab
+from google.protobuf.descriptor_pb2 import DescriptorProto
 from support.commands import FIXTURES, cli, run
 from support.stored import records, stored_run
 from swanlab.proto.swanlab.record.v1.record_pb2 import Record
 from swanlab.sdk.internal.core_python.store import DataStoreWriter
 
 from swanlab_ext import Run, Series, read_runs
+from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.store.runfile.framing import RunFileWriter, read_records
 from swanlab_ext.store.runfile.reader import read_run_file
 from swanlab_ext.store.runfile.writer import Placement, write_run
@@ -106,22 +107,36 @@ def test_bulk_points_come_back_exactly_across_blocks(key):
     assert np.array_equal(read_run_file(file).series[key].values, values)
 
 
-@pytest.mark.parametrize(
-    ("file", "old", "new"),
-    [
-        ("sdk/internal/core_python/store/__init__.py", "HEADER_VERSION = 2", "HEADER_VERSION = 3"),
-        ("proto/swanlab/record/v1/record_pb2.py", r"scalar\x18\r", r"scalar\x18\x1f"),
-        ("proto/swanlab/run/v1/run_pb2.py", "AddSerializedFile", "Add"),
-    ],
-)
-def test_a_changed_sdk_is_named_before_anything_is_written(file, old, new):
-    shutil.copytree(Path(swanlab.__file__).parent, "swanlab", ignore=shutil.ignore_patterns("__pycache__"))
-    changed = Path("swanlab", file)
-    changed.write_text(changed.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
-    done = run(sys.executable, "-m", "swanlab_ext", "backfill", FIXTURES / "megatron", status=1)
-    assert "does not work with this swanlab-ext" in done.stderr
-    assert not Path("swanlog").exists()
+def test_run_folders_are_written_and_read_when_the_sdk_has_moved_its_files():
+    Path("swanlab").mkdir()
+    Path("swanlab/__init__.py").write_text("raise ImportError('everything has moved')")
+    run(sys.executable, "-m", "swanlab_ext", "backfill", FIXTURES / "megatron", "--mode", "offline")
+    assert stored_run().name in run(sys.executable, "-m", "swanlab_ext", "report", "swanlog", "--json").stdout
 
 
-def test_the_schema_that_we_read_is_the_sdks():
-    assert record_class().DESCRIPTOR.file.serialized_pb == Record.DESCRIPTOR.file.serialized_pb
+def test_a_run_file_of_a_newer_format_is_named():
+    Path("run-x.swanlab").write_bytes(b":SWL\xd6\xe1\x03")
+    with pytest.raises(SwanLabExtError, match="run-x.swanlab is in the format of a newer swanlab"):
+        read_run_file(Path("run-x.swanlab"))
+
+
+def fields_of(message, path=""):
+    """Yield all that decides the bytes of each field, at any depth."""
+    described = DescriptorProto()
+    message.CopyToProto(described)
+    labels = {field.name: field.label for field in described.field}
+    for field in message.fields:
+        oneof = field.containing_oneof and field.containing_oneof.name
+        yield f"{path}.{field.name}", (field.number, field.type, labels[field.name], oneof)
+        for value in field.enum_type.values if field.enum_type else ():
+            yield f"{path}.{field.name}={value.name}", value.number
+        if field.message_type:
+            yield from fields_of(field.message_type, f"{path}.{field.name}")
+
+
+def test_our_schema_is_the_sdks():
+    ours, theirs = dict(fields_of(record_class().DESCRIPTOR)), dict(fields_of(Record.DESCRIPTOR))
+    unused = (".timestamp", ".start.resume", ".column.chart_type", ".save.target_path", ".save.policy")
+    used = {name: field for name, field in theirs.items() if not name.startswith(unused)}
+    # The oldest SDK has no histograms yet.
+    assert {name: field for name, field in ours.items() if name in theirs or "histogram" not in name.lower()} == used

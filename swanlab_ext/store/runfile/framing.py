@@ -204,5 +204,9 @@ class RecordReader:
             raise SwanLabExtError(
                 say("{file} cannot be read: it is empty, as a job killed early leaves it.", file=file)
             )
+        if header[:-1] == _FILE_HEADER[:-1] and header > _FILE_HEADER:
+            raise SwanLabExtError(
+                say("{file} is in the format of a newer swanlab. Upgrade swanlab-ext to read it.", file=file)
+            )
         if header != _FILE_HEADER:
             raise SwanLabExtError(say("{file} cannot be read: it is not a SwanLab 0.8+ run file.", file=file))
