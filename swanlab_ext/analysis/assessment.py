@@ -8,6 +8,7 @@ from swanlab_ext.analysis.figures import scaling
 from swanlab_ext.analysis.figures.basics import basic_information
 from swanlab_ext.analysis.figures.checkpoint import BestCheckpoint, best_checkpoint
 from swanlab_ext.analysis.figures.convergence import Convergence, convergence
+from swanlab_ext.analysis.figures.evaluation import final_scores
 from swanlab_ext.analysis.figures.peak import peak_of, wrong_peak_notice
 from swanlab_ext.analysis.figures.performance import Figure, performance_figures
 from swanlab_ext.analysis.figures.step_phases import StepPhases, step_phase_notes, step_phases
@@ -101,6 +102,7 @@ class RunReport:
     finished_at: str
     time_zone: str | None  # of the log's clock, where that is known
     best_checkpoint: BestCheckpoint | None
+    final_scores: dict[str, float]
     peak_tflops: float | None  # if the MFU was worked out from it
     has_unread_steps: bool
     objectives: list[Objective] = field(default_factory=list)
@@ -198,6 +200,7 @@ def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> R
         started_at=iso_date(run.started_at),
         finished_at=iso_date(run.finished_at),
         time_zone=run.fact("time_zone"),
+        final_scores=final_scores(run),
         best_checkpoint=best_checkpoint(run, checkpoints_on_disk),
         peak_tflops=peak.tflops if peak and speed.tflops_per_device else None,
         has_unread_steps=run.has_unread_steps,

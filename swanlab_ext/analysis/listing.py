@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from swanlab_ext.analysis.figures.cost import cost_of_run
-from swanlab_ext.analysis.figures.evaluation import evaluations_of, yardstick_of
+from swanlab_ext.analysis.figures.evaluation import evaluations_of, final_scores, yardstick_of
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.figures.time_budget import time_budget
 from swanlab_ext.analysis.figures.timeline import timeline_of
@@ -44,6 +44,7 @@ class Row:
     best_eval_metric: str | None = None
     best_eval_step: int | None = None
     eval_rank: int | None = None  # 1 for the best of the listed runs that are evaluated alike
+    final_scores: dict[str, float] = field(default_factory=dict)
     duration_s: float | None = None
     device_hours: float | None = None
     lost_device_hours: float | None = None
@@ -119,6 +120,7 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
         last_reward=float(reward.values[-1]) if reward else None,
         state=run.state,
         failure=run.failure.kind if run.failure else None,
+        final_scores=final_scores(run),
         worst_finding=findings[0].kind if findings else None,
         path=run.failure.file if run.failure and not run.has_steps else next(map(str, run.files), None),
         time_zone=run.fact("time_zone"),

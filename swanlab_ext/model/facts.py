@@ -6,6 +6,10 @@ from typing import Any
 
 PREFIX = "run/"
 REACHED_STEP = "reached_step"  # of a launch without readable steps, whose progress bar shows that it trained
+EARLY_STOPPING = "early stopping"  # a value of `run/stop_reason`
+# What a callback saw in the first batches. These are whole keys.
+TRAINED_TOKEN_SHARE = "data/trained_token_share"
+END_TOKEN_IS_TRAINED = "data/end_token_is_trained"
 # The facts that a throughput needs, and the flags that supply them.
 FLAGS = {"devices": "--devices", "seq_length": "--seq-length", "global_batch_size": "--global-batch-size"}
 

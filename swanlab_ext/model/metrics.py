@@ -36,6 +36,7 @@ DATA_WAIT_SHARE = "perf/data_wait_share"
 PEAK_MEMORY = "perf/peak_memory_gb"
 SAVE_TIME = "perf/save_time_s"
 EVAL_TIME = "perf/eval_time_s"
+HOOK_TIME = "perf/hook_time_s"
 TIMER_PREFIX = "timing_ms/"  # then the timer, and one of min, median, second_max, max and max_rank
 STRAGGLER_COMPUTE = "straggler/compute_ms"
 STRAGGLER_DATA = "straggler/data_ms"
@@ -44,7 +45,8 @@ RESTART = "events/restart"
 CHECKPOINT = "events/checkpoint"
 
 SYSTEM_PREFIX = "__swanlab__."
-EVALUATION_PREFIXES = ("eval/", "test/", "val/", "val-core/", "val-aux/")
+FINAL_PREFIX = "final/"  # of an evaluation after the training has ended
+EVALUATION_PREFIXES = ("eval/", FINAL_PREFIX, "test/", "val/", "val-core/", "val-aux/")
 
 _WHOLE_RUN = {"train_runtime", "train_samples_per_second", "train_steps_per_second", "train_loss", "total_flos"}
 _ABOUT_SPEED = re.compile(r"time|per_s|flops|mfu|mem|energy|power|throughput|tps")

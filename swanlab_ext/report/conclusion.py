@@ -7,6 +7,7 @@ from swanlab_ext.analysis.figures.performance import MFU
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.language import COMMA, SEMICOLON, SPACE, joined, say
 from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import EARLY_STOPPING
 from swanlab_ext.model.notices import duration
 from swanlab_ext.model.run import Run
 from swanlab_ext.report import death, learning, time_spent
@@ -61,9 +62,10 @@ def ending(report: RunReport, run: Run) -> Paragraph:
         return Paragraph(say("The job died before it logged a step. {cause}", cause=death.cause(report.failure)), "bad")
     step: str = f"{report.last_step:,}"
     total = run.fact("total_steps") if isinstance(run.fact("total_steps"), int) else 0
+    tone = "warn" if serious_findings(report) else "good"  # green would call a sick run healthy
+    if report.state == "finished" and run.fact("stop_reason") == EARLY_STOPPING:
+        return Paragraph(say("The run finished by early stopping, after step {step}.", step=step), tone)
     if report.state == "finished" and report.last_step >= _NEARLY_ALL * total:
-        # Green would call a sick run healthy.
-        tone = "warn" if serious_findings(report) else "good"
         return Paragraph(say("The run finished. Its last logged step is {step}.", step=step), tone)
     if total:
         step = say("{step} of {total:,}", step=step, total=total)

@@ -9,6 +9,7 @@ from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.report.document import number
 
+_MOST_SCORES = 8
 _NAMES = {
     metrics.LOSS: say("loss"),
     metrics.REWARD: say("reward"),
@@ -18,7 +19,7 @@ _NAMES = {
 
 
 def sentences(report: RunReport, run: Run) -> list[str | None]:
-    return [_curve(report.convergence), _evaluations(run), _preferences(run)]
+    return [_curve(report.convergence), _evaluations(run), _preferences(run), _final_scores(report)]
 
 
 def change_of(curve: Convergence) -> str:
@@ -53,7 +54,7 @@ def _curve(curve: Convergence | None) -> str | None:
 
 def _evaluations(run: Run) -> str | None:
     evaluations = evaluations_of(run)
-    if evaluations is None:
+    if evaluations is None or evaluations.key.startswith(metrics.FINAL_PREFIX):
         return None
     name, points = _NAMES.get(evaluations.key, evaluations.key), evaluations.points
     if len(points) == 1:
@@ -61,6 +62,12 @@ def _evaluations(run: Run) -> str | None:
             "The {name} was {value} at step {step:,}.", name=name, value=number(points.values[0]), step=points.steps[0]
         )
     return say("The {name} went {change}.", name=name, change=_from_to(points.values[0], points.values[-1]))
+
+
+def _final_scores(report: RunReport) -> str | None:
+    scores = [f"{key} {number(value)}" for key, value in report.final_scores.items()]
+    shown = [*scores[:_MOST_SCORES], "..."] if len(scores) > _MOST_SCORES else scores
+    return say("Final scores: {scores}.", scores=joined(COMMA, shown)) if scores else None
 
 
 def _preferences(run: Run) -> str | None:

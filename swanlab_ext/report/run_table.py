@@ -13,6 +13,7 @@ from swanlab_ext.model.notices import duration
 from swanlab_ext.report.document import Block, Document, Paragraph, Table, number, shown_setting
 from swanlab_ext.report.times import on_the_logs_clock
 
+_SCORES_SHOWN = 2
 _SETTINGS_SHOWN = 3
 _SETTING_CHARS = 24
 
@@ -45,6 +46,12 @@ def _best_eval(row: Row) -> str | None:
     if row.best_eval_metric == metrics.EVAL_REWARD:
         return say("reward {value}", value=number(row.best_eval))
     return row.best_eval_metric and f"{row.best_eval_metric.removeprefix('eval/')} {number(row.best_eval)}"
+
+
+def _final_scores(row: Row) -> str:
+    """Show the first few, with the losses last, since a score says more."""
+    keys = sorted(row.final_scores.keys() - {row.best_eval_metric}, key=lambda key: (key.endswith("loss"), key))
+    return ", ".join(f"{key} {number(row.final_scores[key])}" for key in keys[:_SCORES_SHOWN])
 
 
 def _hours(row: Row) -> str | None:
@@ -80,6 +87,7 @@ _CELLS: dict[str, Callable[[Row], str | None]] = {
     say("Throughput"): _speed,
     say("Loss or reward"): _last_value,
     say("Best evaluation"): _best_eval,
+    say("Final scores"): _final_scores,
     say("Duration"): lambda row: duration(row.duration_s) if row.duration_s else None,
     say("Device-hours"): _hours,
     say("State"): lambda row: labels.STATES[row.state],
@@ -96,6 +104,7 @@ _DROPPED_FIRST: list[str] = [
     say("Steps"),
     say("Device-hours"),
     say("Throughput"),
+    say("Final scores"),
 ]
 
 

@@ -40,6 +40,7 @@ def _seconds_by_part(report: RunReport) -> dict[str, float | None]:
         say("saving"): budget.saving_s,
         say("evaluating"): budget.evaluating_s,
         say("restarts"): budget.restarting_s,
+        say("hooks"): budget.hooks_s,
         say("other"): budget.other_s,
     }
 

@@ -53,6 +53,7 @@ def test_each_second_goes_to_its_part():
         "training_s": 1000,
         "saving_s": 90,
         "evaluating_s": 40,
+        "hooks_s": None,
         "restarting_s": 35 + 50 + 600,  # the save of step 40 can't be told from the restart
         "other_s": 40,
     }
@@ -89,6 +90,7 @@ def test_verls_timers_count_once_and_a_stall_stays_out_of_the_steady_state(in_st
             "training_s": 12_000,
             "saving_s": 21_600,
             "evaluating_s": 100,
+            "hooks_s": None,
             "restarting_s": 0,
             "other_s": 0,
         }

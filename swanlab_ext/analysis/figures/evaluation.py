@@ -16,6 +16,7 @@ _SCORE = re.compile(
     r"(?:^|[/_])(?:acc|accuracy|f1|top_?1\w*|exact_match|auc|bleu\w*|rouge\w*)(?:$|[/_])", re.IGNORECASE
 )
 _AROUND_THE_SET = re.compile(r"^(?:val-core|val/test_score|test_score)/|/[^/]+/mean@\d+$")
+_NO_SCORE = re.compile(r"(?:runtime|per_second|_time|num_tokens|_delta)(?:_\d+)?$")
 _LOWER_IS_BETTER = re.compile(r"(?:loss|ppl|perplexity|wer|cer|mse|mae|error)$")
 
 
@@ -35,17 +36,31 @@ class Evaluations:
 
 
 def evaluations_of(run: Run) -> Evaluations | None:
+    """Return the evaluations by which the run is judged: those during its training, or else the one after it."""
+    return _judged_by(run, "eval/") or _judged_by(run, metrics.FINAL_PREFIX)
+
+
+def _judged_by(run: Run, prefix: str) -> Evaluations | None:
     """Take the validation score in RL. Else take the metric that the Trainer was given, the loss, or else a score."""
     if metrics.REWARD in run.series:  # a policy's loss says nothing of its quality
-        return _evaluations(run, metrics.EVAL_REWARD)
+        return _evaluations(run, f"{prefix}reward")
     if isinstance(name := run.config.get("metric_for_best_model"), str):
-        chosen = _evaluations(run, metrics.trainer_key("eval_" + name.removeprefix("eval_")))
+        chosen = _evaluations(run, metrics.valid_key(prefix + name.removeprefix("eval_")))
         if chosen and isinstance(greater_is_better := run.config.get("greater_is_better"), bool):
             chosen.higher_is_better = greater_is_better
         if chosen:
             return chosen
-    scores = sorted(key for key in run.series if key.startswith("eval/") and _SCORE.search(key))
-    return _evaluations(run, metrics.EVAL_LOSS) or (_evaluations(run, scores[0]) if scores else None)
+    scores = sorted(key for key in run.series if key.startswith(prefix) and _SCORE.search(key))
+    return _evaluations(run, f"{prefix}loss") or (_evaluations(run, scores[0]) if scores else None)
+
+
+def final_scores(run: Run) -> dict[str, float]:
+    """Return the last value of each `final/` and `test/` score, without the speeds and the lists by class."""
+    return {
+        key: float(points.values[-1])
+        for key, points in run.series.items()
+        if key.startswith((metrics.FINAL_PREFIX, "test/")) and key.count("/") == 1 and not _NO_SCORE.search(key)
+    }
 
 
 def _evaluations(run: Run, key: str) -> Evaluations | None:
@@ -56,7 +71,8 @@ def _evaluations(run: Run, key: str) -> Evaluations | None:
 def yardstick_of(run: Run) -> object:
     """Return what two runs must share for their evaluations to be ranked: the metric, the objective, and the sets."""
     evaluations = evaluations_of(run)
-    return evaluations and (evaluations.key, preference_accuracy_key(run) is None, validation_sets(run))
+    metric = evaluations and evaluations.key.partition("/")[2]
+    return metric and (metric, preference_accuracy_key(run) is None, validation_sets(run))
 
 
 def validation_sets(run: Run) -> tuple[str, ...]:

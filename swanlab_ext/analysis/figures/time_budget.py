@@ -15,6 +15,7 @@ class TimeBudget:
     training_s: float | None = None
     saving_s: float | None = None
     evaluating_s: float | None = None
+    hooks_s: float | None = None  # in a Trainer's callbacks, as for predictions
     restarting_s: float | None = None  # down time, and steps that were trained twice
     other_s: float | None = None  # warm-up, stalls with no known cause, and gaps between steps
 
@@ -24,11 +25,10 @@ def time_budget(run: Run, timeline: Timeline | None) -> TimeBudget:
     if timeline is None or run.fact("thinned_to"):
         wall = run.finished_at - run.started_at
         return TimeBudget(wall if run.clock == "logged" and wall > 0 else None)
-    wall, saving, evaluating, restarting = (
-        float(part.sum()) for part in (timeline.seconds, timeline.saving, timeline.evaluating, timeline.restarting)
-    )
-    # The clock has the last word, where rounded step times add up to more.
-    training = min(float(timeline.training.sum()), max(wall - saving - evaluating - restarting, 0))
+    parts = (timeline.seconds, timeline.saving, timeline.evaluating, timeline.in_hooks, timeline.restarting)
+    wall, saving, evaluating, in_hooks, restarting = (float(part.sum()) for part in parts)
+    left = max(wall - saving - evaluating - in_hooks - restarting, 0)
+    training = min(float(timeline.training.sum()), left)  # rounded step times may add up to more than the clock
     has_clock = run.clock == "logged"
     is_mixed = timeline.is_save_or_evaluation.any()
     knows_saves = metrics.SAVE_TIME in run.series or (metrics.CHECKPOINT in run.series and has_clock and not is_mixed)
@@ -39,6 +39,7 @@ def time_budget(run: Run, timeline: Timeline | None) -> TimeBudget:
         training_s=training,
         saving_s=saving if knows_saves or saving else None,
         evaluating_s=evaluating if knows_evaluations or evaluating else None,
+        hooks_s=in_hooks or None,
         restarting_s=restarting if knows_restarts else None,
-        other_s=max(wall - training - saving - evaluating - restarting, 0),
+        other_s=left - training,
     )

@@ -1,4 +1,4 @@
-"""Split the time between each two logged steps into training, saving, evaluating, restarting and the rest."""
+"""Split the time between each two logged steps into training, saving, evaluating, hooks, restarting and the rest."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -29,6 +29,7 @@ class Timeline:
     training: Floats
     saving: Floats
     evaluating: Floats
+    in_hooks: Floats
     restarting: Floats
     is_warm_up: Flags
     is_stall: Flags
@@ -37,7 +38,7 @@ class Timeline:
     @property
     def other(self) -> Floats:
         """Negative for single rows where the clock has only whole seconds."""
-        return self.seconds - self.training - self.saving - self.evaluating - self.restarting
+        return self.seconds - self.training - self.saving - self.evaluating - self.in_hooks - self.restarting
 
     def cause_at(self, row: int) -> Literal["save", "evaluation"] | None:
         """Name what took most of the time by which this row is longer than usual."""
@@ -54,8 +55,9 @@ def timeline_of(run: Run) -> Timeline | None:
     if not len(times):
         return None
     steps = times.steps
-    first_span = robust.median(np.diff(steps)) if len(steps) > 1 else 1
-    spans = np.diff(steps, prepend=steps[0] - first_span)
+    start = _tracked_start(run, int(steps[0]))
+    usual_span = robust.median(np.diff(steps)) if len(steps) > 1 else 1
+    spans = np.diff(steps, prepend=float(steps[0] - usual_span if start is None else start))
     is_start = np.zeros(len(steps), bool)
     is_start[_rows_of(steps, np.append(run.get(metrics.RESTART).steps, steps[0]))] = True
     is_restart = is_start & (steps > steps[0])
@@ -70,8 +72,8 @@ def timeline_of(run: Run) -> Timeline | None:
         seconds = np.where(is_start, logged, np.maximum(seconds, logged))  # the time between launches is unknown
     excess = np.where(is_restart, 0, np.maximum(seconds - expected, 0))
 
-    saving, evaluating, is_both = _pauses(run, steps, excess)
-    paused = saving + evaluating
+    saving, evaluating, in_hooks, is_both = _pauses(run, steps, excess, start)
+    paused = saving + evaluating + in_hooks
     at_usual_pace = np.minimum(logged, expected)
     # A timer can also tell of a pause that the clock does not show, as after the last step.
     seconds = np.maximum(seconds, np.where(paused > 0, at_usual_pace + paused, 0))
@@ -81,9 +83,16 @@ def timeline_of(run: Run) -> Timeline | None:
     is_stall = is_long & ~is_compiling
     training = np.where(is_warm_up | is_stall | is_both, at_usual_pace, logged)
     training = np.where(paused + restarting > 0, np.minimum(training, seconds - paused - restarting), training)
-    return Timeline(
-        steps, times, spans, usual, seconds, training, saving, evaluating, restarting, is_warm_up, is_stall, is_both
-    )
+    parts = (training, saving, evaluating, in_hooks, restarting)
+    return Timeline(steps, times, spans, usual, seconds, *parts, is_warm_up, is_stall, is_both)
+
+
+def _tracked_start(run: Run, first_logged_step: int) -> int | None:
+    """Return the step after which a callback's run began, or None for any other run. A log may lack its beginning."""
+    if run.fact("process_started_at") is None:
+        return None
+    resumed = run.get(metrics.RESTART).until(first_logged_step)
+    return int(resumed.steps[0]) - 1 if resumed else 0
 
 
 def _rows_of(steps: Ints, moments: Ints) -> Ints:
@@ -135,13 +144,14 @@ def evaluation_steps(run: Run) -> Ints:
     )
 
 
-def _pauses(run: Run, steps: Ints, excess: Floats) -> tuple[Floats, Floats, Flags]:
-    """Return each row's seconds of saving and of evaluating, and the rows where the two can't be told apart.
+def _pauses(run: Run, steps: Ints, excess: Floats, start: int | None) -> tuple[Floats, Floats, Floats, Flags]:
+    """Return each row's seconds of saving, evaluating and hooks, and the rows where the first two can't be told apart.
 
     They are those of the log's timers, or else the excess of the rows that hold a marker.
     """
-    saving, evaluating = (_timed(run.get(key), steps, excess) for key in (metrics.SAVE_TIME, metrics.EVAL_TIME))
-    rest = np.maximum(excess - saving - evaluating, 0)
+    timers = (metrics.SAVE_TIME, metrics.EVAL_TIME, metrics.HOOK_TIME)
+    saving, evaluating, in_hooks = (_timed(run.get(key), steps, excess, start) for key in timers)
+    rest = np.maximum(excess - saving - evaluating - in_hooks, 0)
     saves = _marked(_untimed(run.get(metrics.CHECKPOINT).steps, run.get(metrics.SAVE_TIME)), steps, rest)
     evaluations = _marked(_untimed(evaluation_steps(run), run.get(metrics.EVAL_TIME)), steps, rest)
     both = saves & evaluations
@@ -154,7 +164,7 @@ def _pauses(run: Run, steps: Ints, excess: Floats) -> tuple[Floats, Floats, Flag
             known[both] += share
             unknown[both] += rest[both] - share
             both = np.zeros(len(steps), bool)
-    return saving, evaluating, both
+    return saving, evaluating, in_hooks, both
 
 
 def _untimed(moments: Ints, timer: Series) -> Ints:
@@ -168,10 +178,14 @@ def _holding_rows(moments: Ints, steps: Ints, excess: Floats) -> Ints:
     return np.where(excess[following] > excess[rows], following, rows)
 
 
-def _timed(timer: Series, steps: Ints, excess: Floats) -> Floats:
+def _timed(timer: Series, steps: Ints, excess: Floats, start: int | None) -> Floats:
     """Return the seconds that a timer puts into each row."""
-    timer = timer.since(int(steps[0]))
-    return np.bincount(_holding_rows(timer.steps, steps, excess), timer.values, len(steps)).astype(float)
+    if start is None:
+        timer = timer.since(int(steps[0]))
+        rows = _holding_rows(timer.steps, steps, excess)
+    else:  # a callback logs a step before the pauses that follow it
+        rows = np.minimum(steps.searchsorted(timer.steps, side="right"), len(steps) - 1)
+    return np.bincount(rows, timer.values, len(steps)).astype(float)
 
 
 def _marked(moments: Ints, steps: Ints, excess: Floats) -> Flags:

@@ -6,7 +6,7 @@ from typing import Literal
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model.series import Series
 
-Cause = Literal["save", "evaluation", "restart", "work"]
+Cause = Literal["save", "evaluation", "hooks", "restart", "work"]
 Severity = Literal["critical", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")  # worst first
 

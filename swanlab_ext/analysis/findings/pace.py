@@ -17,6 +17,7 @@ SLOW_STEP = 1.2  # times the usual
 PAUSE_ADVICE: dict[str | None, str] = {
     "save": say("Save less often, save asynchronously, or write checkpoints to faster storage."),
     "evaluation": say("Evaluate less often, or on fewer samples."),
+    "hooks": say("Log predictions less often or on fewer prompts, or do less in the Trainer's callbacks."),
 }
 
 

@@ -2,6 +2,7 @@
 
 from swanlab_ext.analysis.findings.rule import Rule
 from swanlab_ext.analysis.findings.rules import (
+    bad_labels,
     divergence,
     entropy_collapse,
     entropy_growth,
@@ -28,6 +29,7 @@ from swanlab_ext.analysis.findings.rules import (
 RULES: dict[str, Rule] = {
     rule.kind: rule
     for rule in (
+        bad_labels.RULE,
         nonfinite.RULE,
         divergence.RULE,
         not_learning.RULE,

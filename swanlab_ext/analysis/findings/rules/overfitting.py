@@ -9,6 +9,7 @@ from swanlab_ext.analysis.findings.rule import Rule, Subject
 from swanlab_ext.analysis.findings.rules import divergence
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import EARLY_STOPPING
 from swanlab_ext.model.run import Run
 
 _LOSS_RISE = 0.07
@@ -61,7 +62,8 @@ class Overfitting(Rule):
         )
         evidence = joined(COMMA, [evidence, _training_meanwhile(run, decline)])
         advice = self.advice_in_rl if is_score else self.advice
-        severity = self.severity if is_large else "info"
+        was_stopped_for_it = run.fact("stop_reason") == EARLY_STOPPING
+        severity = self.severity if is_large and not was_stopped_for_it else "info"
         return [self.finding(first, last, evidence, decline.share, advice=advice, severity=severity)]
 
 

@@ -15,11 +15,16 @@ from swanlab_ext.model.run import Run
 _LEAST_SHARE = 0.15
 _LEAST_LOST_S = 30
 _FEWEST_ROWS = 10
-_NAMES = {"save": say("saves"), "evaluation": say("evaluations"), None: say("gaps between steps")}
+_NAMES = {
+    "save": say("saves"),
+    "evaluation": say("evaluations"),
+    "hooks": say("hooks"),
+    None: say("gaps between steps"),
+}
 
 
 class Overhead(Rule):
-    """Saves, evaluations and gaps between steps take much of the time.
+    """Saves, evaluations, hooks and gaps between steps take much of the time.
 
     Warm-up, stalls and restarts are left out: they are no steady cost, and the last two have findings.
     """
@@ -38,7 +43,12 @@ class Overhead(Rule):
             return []
         rows = ~timeline.is_stall & ~timeline.is_warm_up
         wall = float(timeline.seconds[rows].sum())
-        parts = {"save": timeline.saving, "evaluation": timeline.evaluating, None: timeline.other}
+        parts = {
+            "save": timeline.saving,
+            "evaluation": timeline.evaluating,
+            "hooks": timeline.in_hooks,
+            None: timeline.other,
+        }
         lost = {cause: max(float(part[rows].sum()), 0) for cause, part in parts.items()}
         all_lost = sum(lost.values())
         if rows.sum() < _FEWEST_ROWS or all_lost <= max(_LEAST_SHARE * wall, _LEAST_LOST_S):
@@ -47,7 +57,7 @@ class Overhead(Rule):
         budget = time_budget(subject.run, timeline)
         wall = float(timeline.seconds.sum())
         causes = sorted(lost, key=lambda cause: -lost[cause])
-        lost.update(save=budget.saving_s or 0, evaluation=budget.evaluating_s or 0)
+        lost.update(save=budget.saving_s or 0, evaluation=budget.evaluating_s or 0, hooks=budget.hooks_s or 0)
         all_lost = sum(lost.values())
         shares = [
             say("{things} take {share:.0%}", things=_NAMES[cause], share=lost[cause] / wall)
