@@ -20,9 +20,9 @@ from swanlab_ext.loading import apply_named_facts, load_runs, only_run, parse_fa
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.known_runs import KEPT_APART
 from swanlab_ext.model.run import Run
-from swanlab_ext.reading.checkpoint_folders import checkpoints_on_disk
 from swanlab_ext.reading.job_reader import Reading
 from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.sources.attachments import checkpoints_on_disk
 from swanlab_ext.reading.sources.jobs import PassedOver
 from swanlab_ext.reading.sources.source_text import OnRead
 

@@ -28,6 +28,11 @@ def text_of(error: BaseException) -> str:
     return str(error)
 
 
+def cause_of(error: BaseException) -> str:
+    """Return why a file could not be used. An `OSError` gives its reason without the path."""
+    return getattr(error, "strerror", None) or text_of(error)
+
+
 def show_traceback(error: BaseException) -> None:
     """Print a caught error's traceback to standard error, if `SWANLAB_EXT_DEBUG=1` asks for that."""
     if os.environ.get("SWANLAB_EXT_DEBUG", "0") not in ("", "0"):

@@ -95,7 +95,7 @@ def without_launcher(line: str) -> str:
     return line[found.end() :] if found else line
 
 
-class Spoken(NamedTuple):
+class PrefixedLine(NamedTuple):
     """A line, taken apart from its launcher's prefix."""
 
     prefix: str  # without time stamps, so the same for all lines of one process
@@ -105,18 +105,18 @@ class Spoken(NamedTuple):
     is_worker: bool  # of Ray, whose driver prints without a prefix
 
 
-def speaker_of(line: str) -> Spoken:
+def split_prefix(line: str) -> PrefixedLine:
     host = _HOST_BEFORE_TEXT.match(line)
     text = without_launcher(line[host.end() :] if host else line)
     prefix = line[: len(line) - len(text)]
     if not prefix:
-        return Spoken("", line, None, None, False)
+        return PrefixedLine("", line, None, None, False)
     if "<std" in prefix:  # mpirun repeats its tag in the middle of a line
         text = text.replace(prefix, "")
     rank = _RANK_IN_PREFIX.search(prefix)
     address = re.search(r"ip=([\d.]+)", prefix)
     name = host[1] if host else address[1] if address else None
-    return Spoken(
+    return PrefixedLine(
         _STAMP.sub("", prefix).strip(), text, int(rank[1] or rank[2]) if rank else None, name, "pid=" in prefix
     )
 
@@ -126,8 +126,8 @@ def without_glued_line(text: str) -> str:
     return text[: found.start()] if found else text
 
 
-class Speaker:
-    """The process that printed a line, known by its launcher's prefix. Tells its later lines from other ranks'."""
+class Process:
+    """The process that printed a line, known by its launcher's prefix. Finds its later lines among other ranks'."""
 
     def __init__(self, before: str) -> None:
         """`before` is what precedes the framework's own text."""
@@ -138,7 +138,7 @@ class Speaker:
         prefix = before[: len(before) - len(rest)]
         self._pattern = re.compile(_STAMP.pattern.join(map(re.escape, _STAMP.split(prefix))))
 
-    def said(self, line: str) -> str | None:
+    def own_text(self, line: str) -> str | None:
         """The line's text if this process printed it, without another's line that is glued to its end."""
         found = self._pattern.match(line)
         return without_glued_line(line[found.end() :]) if found else None

@@ -19,8 +19,8 @@ from swanlab_ext.analysis.findings.finding import Finding, NotChecked
 from swanlab_ext.analysis.findings.search import find_all, not_checked
 from swanlab_ext.analysis.resuming import where_to_resume
 from swanlab_ext.analysis.settings import changed_settings
-from swanlab_ext.failures.labels import CAUSES
 from swanlab_ext.failures.resume import ResumePoint
+from swanlab_ext.failures.wording import CAUSES
 from swanlab_ext.language import COMMA, SEMICOLON, has_code, joined, say
 from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import NOT_FINITE, RESUMED

@@ -5,7 +5,7 @@ from collections import deque
 from pathlib import Path
 
 from swanlab_ext.failures.known_errors import ON_ITS_OWN, awaited_ranks, signature_of
-from swanlab_ext.failures.signature import Role, Where, any_of
+from swanlab_ext.failures.signature import FATAL_KINDS, Role, Where, any_of
 from swanlab_ext.failures.tracebacks import (
     CANN_MESSAGE,
     LINE_CHARS,
@@ -17,9 +17,8 @@ from swanlab_ext.failures.tracebacks import (
     looks_like_exception,
     message_line,
 )
-from swanlab_ext.failures.weighing import FATAL_KINDS
-from swanlab_ext.line_parts import CUT, Spoken, loose_clock_in, speaker_of
-from swanlab_ext.model.failure import Evidence, Testimony
+from swanlab_ext.line_parts import CUT, loose_clock_in, split_prefix
+from swanlab_ext.model.failure import Evidence, LogEnding
 
 _MOST_EVIDENCE = 2_000
 _OUTLIVED_KEPT = 8
@@ -29,7 +28,7 @@ _CLOCK_CHARS = 200
 _LEADING_CLOCK_CHARS = 60
 _LINES_WITHIN_ERROR = 10
 _LOOSE_FRAMES = 30
-_BARS_OF_LIFE = 3  # a progress bar is printed once or twice more as its process ends
+_BARS_AT_EXIT = 3  # a progress bar is printed once or twice more as its process ends
 
 _TRACKERS = ("wandb:", "swanlab:")
 _WARNING = re.compile(r"\[W\d|[Ww]arning|WARNING|\bINFO\b|[Rr]etry")
@@ -41,16 +40,16 @@ _NATIVE_ERROR = re.compile(r"\[ERROR\] [A-Z_]{2,20}\(\d|E[A-Z]\d{4}[:)]")
 _SCHEDULER = re.compile(r"(?:slurmstepd[\w.-]{0,80}|srun): error: ")
 _END_OF_FRAMES = re.compile(r'    \S|  File "| +[~^]{3}|╰──')
 _LOOSE_FRAME = re.compile(r'(File "[^"]{1,400}", line \d+|(?<=│ )\S{1,400}:\d+),? in (\S{1,200})')
-_COMPLAINT = re.compile(r"\b(?:ERROR|FATAL|CRITICAL|[Ee]rror)[:\]]| (?:ERROR|CRITICAL) ")
+_LOGGED_ERROR = re.compile(r"\b(?:ERROR|FATAL|CRITICAL|[Ee]rror)[:\]]| (?:ERROR|CRITICAL) ")
 _RAY_REPEATS = re.compile(r" ?\[repeated \d+x across cluster\].*")
 _VERDICT_FIELD = re.compile(r" {2}(time|host|rank|exitcode|traceback|error_file) *: (.*)")
 _RANK_IN_TEXT = re.compile(
     r"\[rank(\d{1,7})\]:|(?:RankID:|Container rank |proc-rank-)(\d{1,7})[) -]|\[Rank (\d{1,7})\] Watchdog"
     r"|Error: Rank (\d{1,7})[:,] "
 )
-_TELLS_OF_THE_PAST = re.compile(r"(?i)start|submit")
+_EARLIER_TIME = re.compile(r"(?i)start|submit")
 
-# Signs of life in the log of any program.
+# Signs that a program trains, starts or ends, in a log of any format.
 _LOSS = re.compile(r"""loss['"]?(?: is|:|=| =)? ?['"\[]?\d""")
 _COUNTS_STEPS = re.compile(r"(?i)(?:step|epoch|iter(?:ation)?|batch)\W{1,4}\d|it/s|s/it")
 _BAR = re.compile(r"\| *[1-9]\d*/\d+ \[\d")
@@ -73,118 +72,117 @@ MAY_MATTER = any_of(
 )
 
 
-class EvidenceWatch:
-    """Fills one log's testimony. Whoever parses the log says when a step was logged, and when a program starts."""
+class ErrorReader:
+    """Collects the errors of one log in a `LogEnding`. The log's parser tells it of each step and each start."""
 
-    def __init__(self, testimony: Testimony) -> None:
-        self.testimony = testimony
-        self.is_alert = False  # whether `goes_on` has anything to do
+    def __init__(self, ending: LogEnding) -> None:
+        self.ending = ending
+        self.has_open_errors = False  # whether `goes_on` has anything to do
         self._tracebacks: dict[str, TracebackReader] = {}  # by the prefix of their process
         self._open_verdict: Evidence | None = None  # whose fields are being printed
         self._has_verdict = False
         self._steps_since_error = 0
         self._bars_since_error = 0
         self._previous_line = ""
-        self._ordinary_lines: deque[tuple[str, int]] = deque(maxlen=_LINES_WITHIN_ERROR)  # the latest, with numbers
+        self._latest_lines: deque[tuple[str, int]] = deque(maxlen=_LINES_WITHIN_ERROR)  # the latest, with numbers
         self._loose_frames: deque[str] = deque(maxlen=_LOOSE_FRAMES)  # of a traceback whose header was not seen
         self._has_task_prefixes = False
         self._clock: float | None = None  # the latest on an ordinary line
 
     def goes_on(self) -> None:
-        """A step was logged, so what came before did not end the job, unless buffering only printed the step late."""
+        """Note a step. Earlier errors did not end the job, unless a buffer only printed the step late."""
         self._steps_since_error += 1
         is_over = self._has_verdict or self._steps_since_error > _BUFFERED_STEPS
-        self._outlive([] if is_over else self.testimony.evidence, still_open=[])
+        self._outlive([] if is_over else self.ending.evidence, still_open=[])
 
     def starts_again(self, line: str) -> None:
-        """A program prints its first lines. Unless a launcher closed the last attempt, other ranks may only be late."""
-        self._restart(speaker_of(line).prefix)
+        """Note that the process of this line starts anew. Unless a launcher ended the job, other ranks' errors stay."""
+        prefix = split_prefix(line).prefix
+        evidence = [] if self._has_verdict else self.ending.evidence
+        of_this_process = [error for error in evidence if error.prefix == prefix]
+        self._outlive(of_this_process, still_open=[error for error in evidence if error.prefix != prefix])
 
     def feed_unknown(self, line: str, file: Path, number: int) -> None:
         """Read a line of a log in no known format, where nothing else tells of steps and starts."""
-        if self.is_alert and not line.startswith("wandb:"):
-            self._look_for_life(line)
+        if self.has_open_errors and not line.startswith("wandb:"):
+            if _BAR.search(line):
+                self._bars_since_error += 1
+                is_step = self._bars_since_error > _BARS_AT_EXIT and bool(_TRAINING_BAR.match(line))
+            else:
+                is_step = "loss" in line and not line.startswith(" ") and bool(_LOSS.search(line))
+            if is_step and not MAY_MATTER.search(line):
+                self.goes_on()
+            elif _PROGRAM_START.search(line) and not MAY_MATTER.search(line):
+                self.starts_again(line)
         self.feed(line, file, number)
 
     def feed(self, line: str, file: Path, number: int) -> None:
         """Read a line that holds no step."""
         if not self._has_task_prefixes and _TASK_PREFIX.match(line):
             self._has_task_prefixes = True
-            if self.is_alert:  # the launcher starts only now, so what failed was a part of the job's script
-                self._restart("")
+            if self.has_open_errors:  # the launcher starts only now, so what failed was a part of the job's script
+                self.starts_again("")
         may_be_error = self._tracebacks or self._open_verdict or MAY_MATTER.search(line)
         if not may_be_error or not self._read_error(line, file, number):
             self._read_ordinary(line)
-            self._ordinary_lines.append((line, number))
+            self._latest_lines.append((line, number))
         self._previous_line = line
 
-    def _restart(self, prefix: str) -> None:
-        evidence = [] if self._has_verdict else self.testimony.evidence
-        of_this_process = [error for error in evidence if error.prefix == prefix]
-        self._outlive(of_this_process, still_open=[error for error in evidence if error.prefix != prefix])
-
     def _outlive(self, outlived: list[Evidence], still_open: list[Evidence]) -> None:
-        """Keep only the last exceptions of the outlived, to fall back on if the job dies without another word."""
+        """Keep only the last exceptions of the outlived, to fall back on if the job dies with no other error."""
         kept = [error for error in outlived if error.is_exception][-_OUTLIVED_KEPT:]
         for error in kept:
             error.is_outlived = True
-        self.testimony.evidence = kept + still_open
-        self.testimony.has_succeeded = False
-        self._ordinary_lines.clear()
+        self.ending.evidence = kept + still_open
+        self.ending.has_succeeded = False
+        self._latest_lines.clear()
         self._loose_frames.clear()
-        self.is_alert = bool(self.testimony.evidence)
+        self.has_open_errors = bool(self.ending.evidence)
         self._tracebacks = {}
         self._open_verdict = None
         self._has_verdict = False
 
-    def _look_for_life(self, line: str) -> None:
-        if _BAR.search(line):
-            self._bars_since_error += 1
-            is_step = self._bars_since_error > _BARS_OF_LIFE and bool(_TRAINING_BAR.match(line))
-        else:
-            is_step = "loss" in line and not line.startswith(" ") and bool(_LOSS.search(line))
-        if is_step and not MAY_MATTER.search(line):
-            self.goes_on()
-        elif _PROGRAM_START.search(line) and not MAY_MATTER.search(line):
-            self.starts_again(line)
-
     def _read_ordinary(self, line: str) -> None:
-        testimony = self.testimony
+        ending = self.ending
         if not line.startswith(_TRACKERS):
-            testimony.quiet_lines += 1
-        if not testimony.has_trained and ("loss" in line or "%|" in line):
+            ending.ordinary_lines += 1
+        if not ending.has_trained and ("loss" in line or "%|" in line):
             shows_loss = _LOSS.search(line) and _COUNTS_STEPS.search(line)
-            testimony.has_trained = bool(shows_loss or _TRAINING_BAR.match(line))
+            ending.has_trained = bool(shows_loss or _TRAINING_BAR.match(line))
         if " in " in line and (frame := _LOOSE_FRAME.search(line)):
             self._loose_frames.append(f"  {frame[1]}, in {frame[2]}")
         if "20" in line and (clock := loose_clock_in(line[:_CLOCK_CHARS])):
             self._clock = clock
             head = line[:_LEADING_CLOCK_CHARS]
-            if self.is_alert and loose_clock_in(head) and not _TELLS_OF_THE_PAST.search(head):
+            if self.has_open_errors and loose_clock_in(head) and not _EARLIER_TIME.search(head):
                 self._date_errors(clock)
 
     def _read_error(self, line: str, file: Path, number: int) -> bool:
         """Read the line if it is a part of an error, and say whether it is."""
-        speaker = speaker_of(line.rstrip(CUT))
-        traceback = self._tracebacks.get(speaker.prefix)
-        text, heading = _without_decoration(speaker.text, traceback.heading if traceback else None)
+        prefixed = split_prefix(line.rstrip(CUT))
+        traceback = self._tracebacks.get(prefixed.prefix)
+        text, heading = _without_decoration(prefixed.text, traceback.heading if traceback else None)
         if not text.strip():
             return traceback is not None
         if self._open_verdict and self._read_verdict_field(self._open_verdict, text):
             return True
         if _PLATFORM_SUCCESS.search(text):
-            self.testimony.has_succeeded = True
-            self.is_alert = True
+            self.ending.has_succeeded = True
+            self.has_open_errors = True
             return False
         if header := header_in(text):
-            self._open_traceback(speaker, header[0], heading + text[: header.start()])
+            lead = heading + text[: header.start()]
+            line_before = self._previous_line if split_prefix(self._previous_line).prefix == prefixed.prefix else ""
+            traceback = self._tracebacks.setdefault(prefixed.prefix, TracebackReader())
+            traceback.open(header[0], lead, line_before, prefixed.is_worker, loose_clock_in(lead))
+            self.has_open_errors = True
             return True
         if traceback and traceback.take_frame(text):
             return True
         if traceback and traceback.exception and traceback.is_below_exception:
             if self._read_below(traceback, traceback.exception, text, number):
                 return True
-            del self._tracebacks[speaker.prefix]
+            del self._tracebacks[prefixed.prefix]
             traceback = None
 
         if traceback:
@@ -193,11 +191,11 @@ class EvidenceWatch:
             is_exception = looks_like_exception(text) and not text.startswith(" ")
         if not is_exception and not _stands_alone(heading + text):
             return False
-        error = Evidence([message_line(text)], file, number, speaker.rank, speaker.host, speaker.prefix)
-        if speaker.host and speaker.host.startswith("python"):  # `python3: can't open file`
+        error = Evidence([message_line(text)], file, number, prefixed.rank, prefixed.host, prefixed.prefix)
+        if prefixed.host and prefixed.host.startswith("python"):  # `python3: can't open file`
             error.host = None
-        error.is_of_worker = speaker.is_worker
-        error.is_aside = speaker.is_worker
+        error.is_of_worker = prefixed.is_worker
+        error.is_aside = prefixed.is_worker
         if is_exception:
             self._take_exception(error, line)
         else:
@@ -207,11 +205,11 @@ class EvidenceWatch:
     def _take_exception(self, error: Evidence, line: str) -> None:
         if error.prefix not in self._tracebacks:
             # The header may be lost, or drawn in a way of its own.
-            is_below_frame = bool(_END_OF_FRAMES.match(speaker_of(self._previous_line).text))
+            is_below_frame = bool(_END_OF_FRAMES.match(split_prefix(self._previous_line).text))
             is_logged = not is_below_frame and "[rank" not in error.prefix
             self._tracebacks[error.prefix] = TracebackReader(is_logged, error.is_aside)
             if is_below_frame:
-                self._tracebacks[error.prefix].take_loose_frames(list(self._loose_frames))
+                self._tracebacks[error.prefix].frames = list(self._loose_frames)
             self._loose_frames.clear()
         traceback = self._tracebacks[error.prefix]
         traceback.close(error)
@@ -229,12 +227,12 @@ class EvidenceWatch:
         self._add(error, line)
 
     def _join_lone_lines(self, error: Evidence) -> None:
-        """Native code logs a fault, and then Python raises it. Make them one error, so that its message tells both."""
-        evidence = self.testimony.evidence
+        """Join a fault that native code logged with the exception that Python then raised for it."""
+        evidence = self.ending.evidence
         if not evidence or not _may_join(error):
             return
         earlier = evidence[-1]
-        is_close = self.testimony.quiet_lines - earlier.quiet_lines_before <= _LINES_WITHIN_ERROR
+        is_close = self.ending.ordinary_lines - earlier.ordinary_lines_before <= _LINES_WITHIN_ERROR
         is_same_process = earlier.prefix == error.prefix and earlier.is_aside == error.is_aside
         if earlier.is_exception or not (is_close and is_same_process and _may_join(earlier)):
             return
@@ -249,19 +247,12 @@ class EvidenceWatch:
         if error.traceback:
             error.traceback = first_lines + error.traceback
 
-    def _open_traceback(self, speaker: Spoken, header: str, lead: str) -> None:
-        is_same_process = speaker_of(self._previous_line).prefix == speaker.prefix
-        line_before = self._previous_line if is_same_process else ""
-        traceback = self._tracebacks.setdefault(speaker.prefix, TracebackReader())
-        traceback.open(header, lead, line_before, speaker.is_worker, loose_clock_in(lead))
-        self.is_alert = True
-
     def _read_below(self, traceback: TracebackReader, exception: Evidence, text: str, number: int) -> bool:
         below = traceback.take_line_below(exception, text, number)
         if below is Below.END:
             return False
         if below is Below.UNCLEAR:
-            self.testimony.quiet_lines += 1
+            self.ending.ordinary_lines += 1
         if RUNTIME_LINE in text and exception.is_exception and not traceback.is_harmless:
             self._has_verdict = True
             exception.is_logged = False
@@ -276,7 +267,7 @@ class EvidenceWatch:
             return self._open_verdict is not None
         name, value = found.groups()
         if name == "host":
-            verdict.host = self.testimony.host = value.strip()
+            verdict.host = self.ending.host = value.strip()
         elif name == "rank" and (digits := re.match(r"\d{1,9}", value)):
             verdict.rank = int(digits[0])
         elif name == "time":
@@ -289,33 +280,33 @@ class EvidenceWatch:
         signature = signature_of(error.text)
         if signature is not None and signature.role is Role.VERDICT:
             self._has_verdict = True
-            self._add_last_complaint(error.file)
+            self._add_last_logged_error(error.file)
         self._join_lone_lines(error)
-        error.quiet_lines_before = self.testimony.quiet_lines
+        error.ordinary_lines_before = self.ending.ordinary_lines
         error.time_before = self._clock
-        if not self.testimony.evidence:
-            self.testimony.has_finished = any(_TRAINING_ENDS.search(text) for text, _ in self._ordinary_lines)
-        evidence = self.testimony.evidence
+        if not self.ending.evidence:
+            self.ending.has_finished = any(_TRAINING_ENDS.search(text) for text, _ in self._latest_lines)
+        evidence = self.ending.evidence
         if len(evidence) >= _MOST_EVIDENCE:  # the first errors hold the cause, and the last the verdict
             del evidence[_MOST_EVIDENCE // 2]
         evidence.append(error)
-        self.is_alert = True
+        self.has_open_errors = True
         self._steps_since_error = 0
         self._bars_since_error = 0
         self._note_details(error, line)
 
-    def _add_last_complaint(self, file: Path) -> None:
-        """A program may log an error and exit with no traceback. Keep that line, if a verdict has nothing before it."""
-        if any(not error.is_outlived for error in self.testimony.evidence):
+    def _add_last_logged_error(self, file: Path) -> None:
+        """Keep the last logged error before a verdict that has no other. A program may exit with no traceback."""
+        if any(not error.is_outlived for error in self.ending.evidence):
             return
-        for line, number in reversed(self._ordinary_lines):
-            if _COMPLAINT.search(line):
-                speaker = speaker_of(line.rstrip(CUT))
-                complaint = Evidence(
-                    [message_line(speaker.text[:_READ_CHARS])], file, number, speaker.rank, is_logged=True
+        for line, number in reversed(self._latest_lines):
+            if _LOGGED_ERROR.search(line):
+                prefixed = split_prefix(line.rstrip(CUT))
+                logged = Evidence(
+                    [message_line(prefixed.text[:_READ_CHARS])], file, number, prefixed.rank, is_logged=True
                 )
-                complaint.quiet_lines_before = self.testimony.quiet_lines
-                self.testimony.evidence.append(complaint)
+                logged.ordinary_lines_before = self.ending.ordinary_lines
+                self.ending.evidence.append(logged)
                 return
 
     def _note_details(self, error: Evidence, text: str) -> None:
@@ -328,7 +319,7 @@ class EvidenceWatch:
 
     def _date_errors(self, time: float) -> None:
         """Give this time to the latest errors that have none: they were printed no later."""
-        for error in reversed(self.testimony.evidence):
+        for error in reversed(self.ending.evidence):
             if error.time is not None or error.is_outlived:
                 break
             error.time = time

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from swanlab_ext.failures.evidence import EvidenceWatch
+from swanlab_ext.failures.advice import Situation
+from swanlab_ext.failures.evidence import ErrorReader
 from swanlab_ext.failures.judgement import Judgement, judge
 from swanlab_ext.failures.known_errors import signature_of
 from swanlab_ext.failures.signature import Role, Where
-from swanlab_ext.failures.situation import Situation
 from swanlab_ext.failures.tracebacks import looks_like_exception
 from swanlab_ext.failures.wording import within
-from swanlab_ext.model.failure import Evidence, Failure, Testimony
+from swanlab_ext.model.failure import Evidence, Failure, LogEnding
 from swanlab_ext.model.run import Run
 from swanlab_ext.plain import encodable
 from swanlab_ext.redact import redact_text
@@ -63,9 +63,9 @@ def failure_of_stored_run(run: Run) -> Failure | None:
 
 def failure_in(error: str) -> Failure | None:
     """Return the failure that the text of an error shows."""
-    testimony = Testimony()
-    watch = EvidenceWatch(testimony)
+    ending = LogEnding()
+    errors = ErrorReader(ending)
     for number, line in enumerate(filter(None, error.splitlines())):
-        watch.feed(line, Path(), number)
-    judgement = judge([testimony])
+        errors.feed(line, Path(), number)
+    judgement = judge([ending])
     return failure_of(judgement, set()) if judgement else None

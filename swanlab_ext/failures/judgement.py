@@ -1,13 +1,21 @@
-"""Judge from all ranks' evidence whether a job died, of what, and on which rank."""
+"""Decide from the errors in all of a job's logs whether it died, of what, and on which rank. Start at `judge`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
-from swanlab_ext.failures.signature import Role, Where
-from swanlab_ext.failures.situation import Phase
-from swanlab_ext.failures.weighing import Error, errors_in_order
-from swanlab_ext.model.failure import Evidence, Kind, Testimony
+from swanlab_ext.failures.advice import SHOWS_PHASE, Phase
+from swanlab_ext.failures.known_errors import UNKNOWN_EXCEPTION, signature_of
+from swanlab_ext.failures.signature import FATAL_KINDS, Role, Signature, Where
+from swanlab_ext.model.failure import Evidence, Kind, LogEnding
 
+# How many ordinary lines may follow an error that nothing else confirms, if it is to have ended the job.
+_LINES_AFTER_VERDICT = 1500
+_LINES_AFTER_EXCEPTION = 150
+_LINES_AFTER_FATAL_KIND = 10
+_LINES_AFTER_DOUBTFUL = 3
+_LINES_OF_START_UP = 5  # the fewest that a program prints between its start and its death
+_FAILED_COMMAND = re.compile(r"can't open file '|: command not found")
 _SAME_MOMENT_S = 5
 _FEWEST_RANKS_TO_COUNT = 3  # with fewer, a gap in the ranks' numbers does not show that one is silent
 _UNSPECIFIC_KINDS = ("exception", "killed", "cancelled")
@@ -15,6 +23,153 @@ _TELLING_ROLES = (Role.CAUSE, Role.VAGUE, Role.WRAPPER, Role.SYMPTOM, Role.WAIT)
 _FAILED_WRITE = re.compile(r"No space left|quota exceeded|PytorchStreamWriter|Error while serializing|, in \w*copy")
 _STOP_FOR_A_REASON = re.compile(r"DUE TO|walltime|TERM_|KeyboardInterrupt|exiting program|sidecar")
 _FAILED_RANK = re.compile(r"failed \(exitcode: ?1\)|exits with return code = 1\b")
+
+
+@dataclass(eq=False)
+class Error:
+    """A printed error, with its signature and the log that holds it."""
+
+    evidence: Evidence
+    ending: LogEnding
+    signature: Signature
+    moment: float  # orders the errors of all logs
+    is_stale: bool = False  # its log went on for long before anything showed a death
+
+    @property
+    def role(self) -> Role:
+        return self.signature.role
+
+    @property
+    def kind(self) -> str:
+        return self.signature.kind
+
+    @property
+    def rank(self) -> int | None:
+        return self.ending.rank if self.evidence.rank is None else self.evidence.rank
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it shows by itself that a process has ended."""
+        return self.signature.where is Where.FINAL or self.role is Role.VERDICT
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether the job may have lived on after it."""
+        return self.evidence.may_be_survived or self.is_stale
+
+    @property
+    def lines_after(self) -> int:
+        return self.ending.ordinary_lines - self.evidence.ordinary_lines_before
+
+    @property
+    def is_recent(self) -> bool:
+        return self.lines_after <= _LINES_AFTER_EXCEPTION
+
+    @property
+    def ends_job(self) -> bool:
+        """Whether it proves a death, with no other error beside it."""
+        evidence = self.evidence
+        is_fatal_kind = self.kind in FATAL_KINDS and self.role in (Role.CAUSE, Role.WAIT)
+        if evidence.is_outlived or (self.is_final and self.is_stale):
+            return False
+        if evidence.is_aside:
+            return is_fatal_kind and self.lines_after <= _LINES_AFTER_FATAL_KIND
+        if self.is_final:
+            return self.lines_after <= _LINES_AFTER_VERDICT
+        if evidence.is_exception and not evidence.is_logged:
+            return self.is_recent
+        if self.role is Role.ECHO and not evidence.is_exception:
+            return False  # helper processes also say such things as a healthy job ends
+        return self.lines_after <= (_LINES_AFTER_FATAL_KIND if is_fatal_kind else _LINES_AFTER_DOUBTFUL)
+
+
+def since(ending: LogEnding, earliest: float, earliest_clock_before: float) -> LogEnding:
+    """Leave out the errors that are too old. One with no time of its own is judged by the last clock before it."""
+    kept = []
+    for evidence in ending.evidence:
+        if evidence.time:
+            is_new = evidence.time >= earliest
+        else:
+            is_new = evidence.time_before is None or evidence.time_before >= earliest_clock_before
+        if is_new:
+            kept.append(evidence)
+    return replace(ending, evidence=kept)
+
+
+def with_set_up_errors_outlived(ending: LogEnding) -> LogEnding:
+    """Mark as outlived what a set-up script printed at the top of a log, in a job whose steps are in another log.
+
+    A missing module, for example, stops a program at its start. Since the job trained, that was another program.
+    """
+    if ending.rank is not None:
+        return ending
+    marked = []
+    for error in ending.evidence:
+        is_at_top = error.ordinary_lines_before < _LINES_OF_START_UP and error.time_before is None
+        is_of_script = error.is_exception and not error.prefix and error.rank is None
+        is_of_set_up = is_at_top and is_of_script and _signature(error).kind == "environment"
+        is_outlived = is_of_set_up and not any(map(SHOWS_PHASE.search, error.traceback))
+        marked.append(replace(error, is_outlived=True) if is_outlived else error)
+    return replace(ending, evidence=marked)
+
+
+def _errors_of(ending: LogEnding) -> list[Error]:
+    """Return the errors of a log's last launch. Where a log has no clock, its timeouts are taken to come last."""
+    errors: list[Error] = []
+    moment = -inf
+    for evidence in ending.evidence:
+        signature = _signature(evidence)
+        moment = max(moment, evidence.time or evidence.time_before or -inf)
+        if not errors and moment == -inf and signature.role not in (Role.CAUSE, Role.VAGUE):
+            moment = inf
+        errors.append(Error(evidence, ending, signature, moment))
+    errors = _of_last_launch(errors)
+    _mark_stale(errors, ending.ordinary_lines)
+    return errors
+
+
+def _signature(evidence: Evidence) -> Signature:
+    signature = signature_of(evidence.text) or UNKNOWN_EXCEPTION
+    if evidence.is_exception and signature.role is Role.VERDICT and signature.where is Where.FINAL:
+        return UNKNOWN_EXCEPTION  # only the runtime's line below it matched
+    return signature
+
+
+def _of_last_launch(errors: list[Error]) -> list[Error]:
+    """Drop the errors of earlier launches. If the same program dies again further down, the log was appended to."""
+    last_death: dict[tuple[str, str], int] = {}  # by the process and its program: how many ordinary lines came before
+    launch_start = 0
+    for error in errors:
+        evidence = error.evidence
+        if error.is_doubtful or error.is_final or evidence.program is None:
+            continue
+        process = evidence.prefix, evidence.program
+        # Without ranks, the second death may be another rank's, which only follows from the first.
+        may_be_consequence = error.rank is None and error.role is not Role.CAUSE
+        if (
+            not may_be_consequence
+            and evidence.ordinary_lines_before - last_death.get(process, inf) >= _LINES_OF_START_UP
+        ):
+            launch_start = max(launch_start, last_death[process] + _LINES_OF_START_UP)
+        last_death[process] = evidence.ordinary_lines_before
+    return [error for error in errors if error.evidence.ordinary_lines_before >= launch_start]
+
+
+def _mark_stale(errors: list[Error], ordinary_lines: int) -> None:
+    """Mark the errors that many ordinary lines follow before any sign of a death."""
+    next_sign = ordinary_lines
+    last_failed_command = None
+    for error in reversed(errors):
+        evidence = error.evidence
+        if _FAILED_COMMAND.search(evidence.text):  # a shell script goes on to its next command
+            last_failed_command = last_failed_command or evidence.text
+            error.is_stale = evidence.text != last_failed_command
+        # PyTorch puts a rank before a traceback only when nobody caught it.
+        is_uncaught = evidence.is_exception and "[rank" in evidence.prefix
+        if not error.is_final and not is_uncaught:
+            error.is_stale = next_sign - evidence.ordinary_lines_before > _LINES_AFTER_EXCEPTION
+        if error.is_final or error.role is not Role.CAUSE:
+            next_sign = evidence.ordinary_lines_before
 
 
 @dataclass
@@ -31,25 +186,27 @@ class Judgement:
     spoils_finished_run: bool  # it counts even if training had reached its end
 
 
-def judge(testimonies: list[Testimony], devices: int | None = None) -> Judgement | None:
+def judge(endings: list[LogEnding], devices: int | None = None) -> Judgement | None:
     """Return None if nothing shows that the job died. `devices` is the number of its ranks, where that is known."""
-    errors = errors_in_order(testimonies)
+    errors = [error for ending in endings for error in _errors_of(ending)]
+    # Of errors at one moment, those with a rank come first: a launcher may print one again without it.
+    errors.sort(key=lambda error: (error.moment, error.ending.rank is None))
     if not any(error.ends_job for error in errors):
         return None
     sure: list[Error] = []
     doubtful: list[Error] = []
     has_firm_end = any(error.ends_job and not error.is_doubtful for error in errors)
     for error in errors:
-        # What a worker printed last is taken at its word only while nothing firmer has been said.
-        is_last_word = error.ends_job and not (error.evidence.is_aside and has_firm_end)
-        (sure if not error.is_doubtful or is_last_word else doubtful).append(error)
+        # The last error of a worker or a thread counts only if no surer error ends the job.
+        ends_job = error.ends_job and not (error.evidence.is_aside and has_firm_end)
+        (sure if not error.is_doubtful or ends_job else doubtful).append(error)
 
     cause = _cause(sure, doubtful)
     rank, host = _place_of(cause, errors)
     if cause.role is Role.WAIT:
         waits = [error for error in sure if error.role is Role.WAIT] or [cause]
-        cause, rank = _awaited(waits, errors, testimonies, devices)
-        host = None if rank is None else next((log.host for log in testimonies if log.rank == rank), None)
+        cause, rank = _awaited(waits, errors, endings, devices)
+        host = None if rank is None else next((log.host for log in endings if log.rank == rank), None)
     blamed = {error.rank for error in sure if error.role in (Role.CAUSE, Role.VAGUE) and error.kind == cause.kind}
     echoing = {error.rank for error in sure if error.role is not Role.VERDICT} - blamed - {rank, None}
     return Judgement(
@@ -65,8 +222,12 @@ def judge(testimonies: list[Testimony], devices: int | None = None) -> Judgement
 
 
 def _cause(sure: list[Error], doubtful: list[Error]) -> Error:
-    """An error that seems to have been caught is the cause only if the job died, and nothing else says why."""
-    recent = [error for error in reversed(doubtful) if error.is_recent or _was_only_followed_by_lines(error)]
+    """Pick the cause. A doubtful error is picked only if no sure one says why the job died."""
+    recent = [
+        error
+        for error in reversed(doubtful)
+        if error.is_recent or (error.evidence.is_exception and not error.evidence.may_be_survived)
+    ]
     cause = _first_telling(sure)
     if cause is not None and cause.role is Role.WRAPPER:
         return _wrapped_error(cause, sure, recent)
@@ -82,11 +243,6 @@ def _cause(sure: list[Error], doubtful: list[Error]) -> Error:
     if telling:
         return min(telling, key=lambda error: (error.evidence.is_aside, error.evidence.is_outlived))
     return min(sure, key=lambda error: (error.role is Role.VERDICT, -len(error.evidence.lines)))
-
-
-def _was_only_followed_by_lines(error: Error) -> bool:
-    evidence = error.evidence
-    return evidence.is_exception and not (evidence.is_logged or evidence.is_aside or evidence.is_outlived)
 
 
 def _is_specific(error: Error) -> bool:
@@ -131,9 +287,7 @@ def _explanations_of_wait(wait: Error, telling: list[Error]) -> list[Error]:
     in_other_logs = [
         error
         for error in telling
-        if error.role is Role.CAUSE
-        and error.testimony is not wait.testimony
-        and error.moment <= wait.moment + _SAME_MOMENT_S
+        if error.role is Role.CAUSE and error.ending is not wait.ending and error.moment <= wait.moment + _SAME_MOMENT_S
     ]
     waiting_ranks = {error.rank for error in telling if error.role is Role.WAIT} | {None}
     dead_ranks = [error for error in telling if error.kind == "killed" and error.rank not in waiting_ranks]
@@ -173,7 +327,7 @@ def _spoils_finished_run(cause: Error, sure: list[Error]) -> bool:
 
 def _place_of(cause: Error, errors: list[Error]) -> tuple[int | None, str | None]:
     """Return the cause's rank and host."""
-    host = cause.evidence.host or cause.testimony.host
+    host = cause.evidence.host or cause.ending.host
     is_of_scheduler = cause.is_final and cause.kind == "host_memory"
     if cause.rank is not None or cause.kind == "cancelled" or is_of_scheduler:
         return cause.rank, host
@@ -182,14 +336,14 @@ def _place_of(cause: Error, errors: list[Error]) -> tuple[int | None, str | None
     if ranks := [error.rank for error in copies if error.rank is not None]:
         return ranks[0], host
     # The launcher's verdict tells, if only one process printed an error.
-    in_same_log = [error for error in errors if error.testimony is cause.testimony]
+    in_same_log = [error for error in errors if error.ending is cause.ending]
     named = [error.rank for error in in_same_log if error.role is Role.VERDICT and error.rank is not None]
     causes = [error for error in in_same_log if error.role in (Role.CAUSE, Role.VAGUE) and not error.is_doubtful]
     return (named[0] if named and causes in ([cause], []) else None), host
 
 
 def _awaited(
-    waits: list[Error], errors: list[Error], testimonies: list[Testimony], devices: int | None
+    waits: list[Error], errors: list[Error], endings: list[LogEnding], devices: int | None
 ) -> tuple[Error, int | None]:
     """Return the most telling timeout, and the rank that all wait for: the one they name, or the only silent one."""
     waiting = {error.rank for error in waits if error.rank is not None}
@@ -200,17 +354,15 @@ def _awaited(
     if named or not waiting:
         return waits[0], None
     complaining = {error.rank for error in errors if error.evidence.is_exception and error.role is not Role.VERDICT}
-    silent = _ranks_with_a_log(waits, waiting, testimonies, devices) - waiting - complaining
+    silent = _ranks_with_a_log(waits, waiting, endings, devices) - waiting - complaining
     return waits[0], silent.pop() if len(silent) == 1 else None
 
 
-def _ranks_with_a_log(
-    waits: list[Error], waiting: set[int], testimonies: list[Testimony], devices: int | None
-) -> set[int]:
-    """Return the ranks that we would have heard. A rank whose log is missing is not silent."""
-    if with_own_log := {testimony.rank for testimony in testimonies if testimony.rank is not None}:
+def _ranks_with_a_log(waits: list[Error], waiting: set[int], endings: list[LogEnding], devices: int | None) -> set[int]:
+    """Return the ranks whose errors would be in these logs. A rank whose log is missing is not silent."""
+    if with_own_log := {ending.rank for ending in endings if ending.rank is not None}:
         return with_own_log
-    logs = {error.testimony for error in waits}
+    logs = {error.ending for error in waits}
     if len(logs) > 1 and len(waiting) <= len(logs):
         return set()
     # They share their logs, so the log of one rank cannot be missing alone.

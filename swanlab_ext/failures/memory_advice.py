@@ -2,7 +2,7 @@
 
 import re
 
-from swanlab_ext.failures.situation import Phase, Situation
+from swanlab_ext.failures.advice import Phase, Situation
 from swanlab_ext.language import SEMICOLON, joined, say
 
 _MOST_CURES = 4
@@ -58,11 +58,12 @@ def device_memory(situation: Situation) -> str:
         cures.append(say("evaluate on shorter samples"))
         return say("Memory ran out in an evaluation. Do one of these: {cures}.", cures=joined(SEMICOLON, cures))
     if phase is Phase.LOG_PROBS:
+        is_dynamic = situation.setting("rollout.log_prob_use_dynamic_bsz") is True
         return say(
             "Memory ran out while log probabilities were computed. Lower {setting}, or the response length.",
-            setting=_log_prob_batch(situation),
+            setting="log_prob_max_token_len_per_gpu" if is_dynamic else "log_prob_micro_batch_size_per_gpu",
         )
-    cures = [*_cure_for_fragments(situation), *(_cures_for_update(situation) or _cures_without_settings(situation))]
+    cures = [*_cure_for_fragments(situation), *_cures_for_update(situation)]
     listed = joined(SEMICOLON, cures[:_MOST_CURES])
     if phase is None and not situation.has_trained:
         return say(
@@ -112,19 +113,14 @@ def _cures_for_update(situation: Situation) -> list[str]:
     cures.append(_recomputation(situation))
     cures.append(_turn_on(situation, "use_distributed_optimizer", "actor.fsdp_config.optimizer_offload"))
     cures.append(_lower(situation, *_LENGTH))
-    if not any(cures):
-        return []
+    if not any(cures):  # the log shows no settings
+        names = [name for frame, name in _MICRO_BATCH_BY_FRAME.items() if frame in situation.traceback]
+        cures = [
+            say("lower {setting}, if it is above 1", setting=names[0] if names else say("the batch size per device")),
+            say("turn on gradient checkpointing, if it is off"),
+            say("shorten the sequences"),
+        ]
     return [*filter(None, cures), say("split the model over more devices")]
-
-
-def _cures_without_settings(situation: Situation) -> list[str]:
-    names = [name for frame, name in _MICRO_BATCH_BY_FRAME.items() if frame in situation.traceback]
-    return [
-        say("lower {setting}, if it is above 1", setting=names[0] if names else say("the batch size per device")),
-        say("turn on gradient checkpointing, if it is off"),
-        say("shorten the sequences"),
-        say("split the model over more devices"),
-    ]
 
 
 def _cure_for_fragments(situation: Situation) -> list[str]:
@@ -166,12 +162,6 @@ def _engine_share(situation: Situation) -> str:
     if key := situation.key(*_ENGINE_SHARE):
         return say("{setting} (now {value})", setting=key, value=situation.config[key])
     return _ENGINE_SHARE[-1]
-
-
-def _log_prob_batch(situation: Situation) -> str:
-    if situation.setting("rollout.log_prob_use_dynamic_bsz") is True:
-        return "log_prob_max_token_len_per_gpu"
-    return "log_prob_micro_batch_size_per_gpu"
 
 
 def _shared_device(situation: Situation) -> str:

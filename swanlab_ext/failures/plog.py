@@ -1,4 +1,4 @@
-"""CANN's own logs, `plog-PID_TIME.log` and `device-PID_TIME.log`. Errors are in one file, and identity in another."""
+"""Read CANN's own logs, `plog-PID_TIME.log` and `device-PID_TIME.log`. A process's rank may be in another file."""
 
 import re
 from collections import defaultdict
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from swanlab_ext.failures.known_errors import awaited_ranks, signature_of
 from swanlab_ext.line_parts import loose_clock_in
-from swanlab_ext.model.failure import Evidence, Testimony
+from swanlab_ext.model.failure import Evidence, LogEnding
 
 FILE_NAME = re.compile(r"(?:plog|device)-(\d{1,10})(?:_\d{1,20})?\.log")
 FOLDER = re.compile(r"plog|debug|run|process_log|ascend|ascend_log|device-\d+|security")
@@ -33,14 +33,14 @@ _ONE_ERROR_S = 60  # lines within this time tell of the same error
 class _Process:
     """What the files of one process say of it."""
 
-    testimony: Testimony = field(default_factory=Testimony)
+    ending: LogEnding = field(default_factory=LogEnding)
     world_size: int = 0  # of the largest communicator seen, in which its rank is the job's
     device: int | None = None
     server: str | None = None
 
 
 class DeviceLogs:
-    """Joins the files of each process."""
+    """Collects the errors and the rank of each process, from all of its files."""
 
     def __init__(self) -> None:
         self._processes: dict[tuple[str | None, Path | None, str], _Process] = defaultdict(_Process)
@@ -53,39 +53,39 @@ class DeviceLogs:
         home = next((folder for folder in file.parents if not FOLDER.fullmatch(folder.name)), None)
         process_id = re.split(r"[-_.]", file.name)[1]
         process = self._processes[host, home, process_id]
-        testimony = process.testimony
-        testimony.host = host or testimony.host
-        if rank_folder and testimony.rank is None:
-            testimony.rank = int(rank_folder[1])
+        ending = process.ending
+        ending.host = host or ending.host
+        if rank_folder and ending.rank is None:
+            ending.rank = int(rank_folder[1])
         for world_size, rank, rest in _IDENTITY.findall(text):
             if int(world_size) > process.world_size:
                 process.world_size = int(world_size)
-                testimony.rank = int(rank)
+                ending.rank = int(rank)
                 process.device = int(found[1]) if (found := _DEVICE.search(rest)) else None
                 process.server = found[1] if (found := _SERVER.search(rest)) else None
-        _add_errors(testimony, file, text, first_line)
+        _add_errors(ending, file, text, first_line)
 
-    def testimonies(self) -> list[Testimony]:
+    def endings(self) -> list[LogEnding]:
         """Return each process's errors, with the ranks that they wait for."""
         processes = self._processes.values()
         rank_of_device: dict[tuple[str | None, int | None], int | None] = {
-            (process.server, process.device): process.testimony.rank for process in processes if process.server
+            (process.server, process.device): process.ending.rank for process in processes if process.server
         }
         for process in processes:
-            testimony = process.testimony
-            testimony.host = testimony.host or process.server
-            for evidence in testimony.evidence:
-                if testimony.rank is None and (found := _RANK_IN_ERROR.search(evidence.text)):
-                    testimony.rank = int(found[1] or found[2])
+            ending = process.ending
+            ending.host = ending.host or process.server
+            for evidence in ending.evidence:
+                if ending.rank is None and (found := _RANK_IN_ERROR.search(evidence.text)):
+                    ending.rank = int(found[1] or found[2])
                 devices = [(process.server, int(device)) for device in _AWAITED_DEVICE.findall(evidence.text)]
                 devices += [(server, int(device)) for server, device in _LOST_DEVICE.findall(evidence.text)]
                 evidence.awaits = awaited_ranks(evidence.text)
                 evidence.awaits += [rank for device in devices if (rank := rank_of_device.get(device)) is not None]
-        return [process.testimony for process in processes]
+        return [process.ending for process in processes]
 
 
-def _add_errors(testimony: Testimony, file: Path, text: str, first_line: int) -> None:
-    """Healthy jobs log errors here too, so only those with a known meaning count."""
+def _add_errors(ending: LogEnding, file: Path, text: str, first_line: int) -> None:
+    """Add the errors that have a signature. Healthy jobs log others here too."""
     evidence = None
     errors = list(_ERROR.finditer(text))
     del errors[_ERRORS_JUDGED:-_ERRORS_JUDGED]
@@ -97,6 +97,6 @@ def _add_errors(testimony: Testimony, file: Path, text: str, first_line: int) ->
         if evidence is None or (time or 0) - (evidence.time or 0) >= _ONE_ERROR_S:
             number = first_line + text.count("\n", 0, found.start()) if first_line else 0
             evidence = Evidence([line], file, number, time=time)
-            testimony.evidence.append(evidence)
+            ending.evidence.append(evidence)
         elif len(evidence.lines) < _MESSAGE_LINES:
             evidence.lines.append(line)

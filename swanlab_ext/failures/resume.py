@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from posixpath import join
 
-from swanlab_ext.failures.situation import setting_in
+from swanlab_ext.failures.advice import setting_in
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 

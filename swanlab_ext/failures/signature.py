@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from swanlab_ext.failures.situation import Situation
+from swanlab_ext.failures.advice import Situation
 from swanlab_ext.model.failure import Kind
 
+FATAL_KINDS = ("device_memory", "host_memory", "device", "communication")  # a worker hardly survives these
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])*\]|.")  # of a pattern: an escape, a set of characters, or one character
 
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from swanlab_ext.failures.advice import SHOWS_PHASE
 from swanlab_ext.failures.known_errors import ON_ITS_OWN, signature_of
 from swanlab_ext.failures.signature import Role, Where
-from swanlab_ext.failures.situation import SHOWS_PHASE
 from swanlab_ext.failures.wording import within
 from swanlab_ext.model.failure import Evidence
 
@@ -81,15 +81,15 @@ def message_line(text: str) -> str:
 
 @dataclass
 class TracebackReader:
-    """What one process is in the middle of printing. Ranks that share a stream without prefixes count as one."""
+    """Reads the traceback that one process is printing. Ranks that share a stream without prefixes count as one."""
 
     is_logged: bool = True  # a logger prints it. An exception with no traceback counts as logged too.
     is_aside: bool = False  # of a thread or a Ray worker, or only logged as a warning
     is_harmless: bool = False  # Python prints it and goes on
     exception: Evidence | None = None  # the one that lines below may belong to
     heading: re.Pattern[str] | None = None  # that preceded the header, and may precede each line
+    frames: list[str] = field(default_factory=list)  # that no exception has closed yet
     _open_tracebacks: int = 0
-    _frames: list[str] = field(default_factory=list)
     _program: str | None = None
     _time: float | None = None  # on the traceback's first line
     _is_after_frame: bool = False
@@ -111,14 +111,14 @@ class TracebackReader:
             self.is_aside = is_worker or _IN_THREAD in line_before or bool(_MILD_LOGGER.search(lead))
             self.is_harmless = bool(_HARMLESS_BEFORE.search(line_before))
             self.exception = None
-            self._frames = []
+            self.frames = []
             self._program = None
         if lead.strip():
             self.heading = re.compile(
                 r"\d+".join(map(re.escape, re.split(r"\d+", lead[:_HEADING_CHARS].rstrip()))) + " ?"
             )
         self._open_tracebacks += 1
-        self._frames.append(header)
+        self.frames.append(header)
         self._lines_below = 0
         self._time = time
 
@@ -135,17 +135,13 @@ class TracebackReader:
             self.is_harmless = True
         if self._program is None and (found := _FILE_OF_FRAME.match(text)):
             self._program = found[1]
-        frames = self.exception.traceback if self.exception and not self._open_tracebacks else self._frames
+        frames = self.exception.traceback if self.exception and not self._open_tracebacks else self.frames
         frames.append(text[:LINE_CHARS])
         while len(frames) > _FRAME_LINES + 1:
             # The outer frames go, but for those that tell what the job was doing.
             places = (place for place in range(1, _PHASE_FRAMES) if not SHOWS_PHASE.search(frames[place]))
             del frames[next(places, _PHASE_FRAMES)]
         return True
-
-    def take_loose_frames(self, frames: list[str]) -> None:
-        """Take frames that came with no header."""
-        self._frames = frames
 
     def is_exception(self, text: str) -> bool:
         """Tell whether the line names an exception. Right below a frame, any name does."""
@@ -156,12 +152,12 @@ class TracebackReader:
         exception.is_exception = True
         exception.is_logged = self.is_logged
         exception.is_aside = self.is_aside or bool(_BUSY_NFS_FILE.search(exception.text))
-        exception.traceback = [*self._frames, *exception.lines]
+        exception.traceback = [*self.frames, *exception.lines]
         exception.program = self._program
         exception.time = self._time
         self.exception = exception
         self._open_tracebacks = max(self._open_tracebacks - 1, 0)
-        self._frames = []
+        self.frames = []
         self._is_after_frame = False
         self._lines_below = 0
 
@@ -215,6 +211,6 @@ class TracebackReader:
             return
         if len(exception.lines) < most_lines:
             exception.lines.append(line)
-        exception.traceback = [*(exception.traceback or exception.lines[:-1]), *self._frames, text[:LINE_CHARS]]
+        exception.traceback = [*(exception.traceback or exception.lines[:-1]), *self.frames, text[:LINE_CHARS]]
         del exception.traceback[_TRACEBACK_LINES:]
-        self._frames = []
+        self.frames = []

@@ -3,11 +3,22 @@
 import re
 
 from swanlab_ext.failures.known_errors import signature_of
-from swanlab_ext.failures.labels import CAUSES
 from swanlab_ext.failures.signature import Role
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model.failure import Failure
 
+CAUSES = {
+    "device_memory": say("out of device memory"),
+    "host_memory": say("out of host memory"),
+    "communication": say("a communication failure"),
+    "device": say("a device error"),
+    "numerical": say("a NaN or an overflow"),
+    "storage": say("a storage error"),
+    "environment": say("a software environment error"),
+    "exception": say("an exception in the code"),
+    "killed": say("a killed process"),
+    "cancelled": say("a request to stop"),
+}
 _HEADLINE_CHARS = 300
 _CUT_MARK = "..."
 _NAMES_ERROR = re.compile(r"\w(?:Error|Exception): \S")
@@ -20,13 +31,19 @@ def is_wait(failure: Failure) -> bool:
     return signature is not None and signature.role is Role.WAIT
 
 
+def cause_and_rank(failure: Failure) -> str:
+    """Return words like `a device error, on rank 3`."""
+    cause = CAUSES.get(failure.kind, failure.kind)
+    if failure.rank is None:
+        return cause
+    if is_wait(failure):
+        return joined(COMMA, [cause, say("waiting for rank {rank}", rank=failure.rank)])
+    return joined(COMMA, [cause, say("on rank {rank}", rank=failure.rank)])
+
+
 def headline(failure: Failure) -> str:
     """Return a failure in one line: its kind, its rank and the words that state its cause."""
-    cause = CAUSES.get(failure.kind, failure.kind)
-    if failure.rank is not None and is_wait(failure):
-        cause = joined(COMMA, [cause, say("waiting for rank {rank}", rank=failure.rank)])
-    elif failure.rank is not None:
-        cause = joined(COMMA, [cause, say("on rank {rank}", rank=failure.rank)])
+    cause = cause_and_rank(failure)
     if not failure.is_certain:
         cause = say("probably {cause}", cause=cause)
     (line,) = shortened(failure.message, most_lines=1, line_chars=_HEADLINE_CHARS) or [""]

@@ -7,7 +7,6 @@ Each format is a subclass of `base.LogFormat`, in a module or a package of its o
 from collections.abc import Iterable
 from typing import Any
 
-from swanlab_ext.formats import npu_smi
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.megatron.log import Megatron
 from swanlab_ext.formats.mindspeed_rl import MindSpeedRL
@@ -49,14 +48,6 @@ FILE_NAMES = {name for format in FORMATS for name in format.file_names}
 
 def with_steps_in(text: str, among: Iterable[Format] = FORMATS) -> list[Format]:
     return [format for format in among if format.step_mark and format.step_mark.search(text)]
-
-
-def with_header_in(text: str, among: Iterable[Format] = FORMATS) -> list[Format]:
-    return [format for format in among if format.header_mark and format.header_mark.search(text)]
-
-
-def has_hardware_tables(text: str) -> bool:
-    return bool(npu_smi.MARK.search(text))
 
 
 def has_fixed_length(label: str) -> bool:

@@ -10,11 +10,10 @@ from typing import Any, ClassVar, Generic
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
-from swanlab_ext.failures.evidence import EvidenceWatch
+from swanlab_ext.failures.evidence import ErrorReader
 from swanlab_ext.formats.common.cells import Cells
 from swanlab_ext.formats.common.derive import Derivation, L
-from swanlab_ext.formats.common.header_facts import facts_in_line
-from swanlab_ext.formats.common.literals import Dump
+from swanlab_ext.formats.common.literals import Dump, facts_in_line
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.formats.common.patterns import Found, Patterns, matches
 from swanlab_ext.language import say
@@ -89,7 +88,7 @@ class LogFormat(Generic[L]):
         self.launches = [self.launch]
         self._lines = Lines(path, [], [])
         self._line = 0
-        self._watch = EvidenceWatch(self.launch.testimony)
+        self._errors = ErrorReader(self.launch.ending)
         self._headers_seen: set[str] = set()
         self._dump: Dump | None = None
         self._rows_at_foreign_step: int | None = None
@@ -144,21 +143,19 @@ class LogFormat(Generic[L]):
                 others.append(line)
                 self.read_context(line)
             elif "CANCELLED" in line:  # SLURM writes this into the middle of whatever was being printed
-                self.watch(line)
-            if self._patterns:
-                self._read_by_patterns(line)
+                self.read_errors(line)
+            if not self._patterns:
+                continue
+            for found in matches(self._patterns, line):
+                if not found.is_whole:
+                    self.problem(say("matched a pattern, but had a group that is cut short or is not a number"))
+                if found.values:
+                    self.add_found(found, line)
         for number in lines.overlong:
             self.problem(say("had over {count:,} characters, and could not be read", count=limits.LINE_CHARS), number)
         if not self._is_displaced:
             self.launch.end_line = lines.first + len(lines.texts)
         return others
-
-    def _read_by_patterns(self, line: str) -> None:
-        for found in matches(self._patterns, line):
-            if not found.is_whole:
-                self.problem(say("matched a pattern, but had a group that is cut short or is not a number"))
-            if found.values:
-                self.add_found(found, line)
 
     def add_found(self, found: Found, line: str) -> None:
         """Add what one of the user's patterns found."""
@@ -186,20 +183,20 @@ class LogFormat(Generic[L]):
         self.read_other(line)
         launch = self.launch
         if not self._is_displaced:
-            self.watch(line)
-        if not self.has_trained and not launch.finished and not self._watch.is_alert:
+            self.read_errors(line)
+        if not self.has_trained and not launch.finished and not self._errors.has_open_errors:
             if not launch.training_began and (self.in_time_order or not launch.started):
                 launch.started = clock_in(line) or launch.started
             for fact, value in facts_in_line(line).items():
                 launch.facts.setdefault(fact, value)
 
-    def watch(self, line: str) -> None:
+    def read_errors(self, line: str) -> None:
         """Look for errors in the present line."""
-        self._watch.feed(line, self._lines.path, self._lines.numbers[self._line - self._lines.first])
+        self._errors.feed(line, self._lines.path, self._lines.numbers[self._line - self._lines.first])
 
     def training_goes_on(self) -> None:
-        if self._watch.is_alert:
-            self._watch.goes_on()
+        if self._errors.has_open_errors:
+            self._errors.goes_on()
 
     def _give_way(self) -> None:
         """Another framework logs a step here, so the lines from here on are not about this launch."""
@@ -223,8 +220,8 @@ class LogFormat(Generic[L]):
         died_in_training = launch.training_began and launch.has_error
         if self.has_trained or launch.finished or died_in_training or once in self._headers_seen:
             self.relaunch()
-        elif self._watch.is_alert:
-            self._watch.starts_again(self._lines.texts[self._line - self._lines.first])
+        elif self._errors.has_open_errors:
+            self._errors.starts_again(self._lines.texts[self._line - self._lines.first])
         if once:
             self._headers_seen.add(once)
 
@@ -260,7 +257,7 @@ class LogFormat(Generic[L]):
             self.launch.end_line = self._line
         self.launch = self.launch_type(self.launch.label, self._lines.path, self._line)
         self.launches.append(self.launch)
-        self._watch = EvidenceWatch(self.launch.testimony)
+        self._errors = ErrorReader(self.launch.ending)
         self._headers_seen = set()
         self._rows_at_foreign_step = None
 
@@ -279,8 +276,8 @@ class LogFormat(Generic[L]):
             if launch.steps[place] == step and apart is not None and apart < _SAME_MOMENT_S:
                 return False
             self.relaunch()
-        elif self._watch.is_alert:
-            self._watch.goes_on()
+        elif self._errors.has_open_errors:
+            self._errors.goes_on()
         self.launch.add_row(step, time, self._line, keys, values)
         return True
 

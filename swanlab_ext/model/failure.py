@@ -82,8 +82,13 @@ class Evidence:
     is_logged: bool = False  # a logger printed it, which usually means that it was caught
     is_aside: bool = False  # of a thread or a Ray worker, whose errors need not end the job
     is_outlived: bool = False  # steps followed it
-    quiet_lines_before: int = 0  # how many ordinary lines its log had until then
+    ordinary_lines_before: int = 0  # how many ordinary lines its log had until then
     awaits: list[int] = field(default_factory=list)  # the ranks that it names as not answering
+
+    @property
+    def may_be_survived(self) -> bool:
+        """Whether the way that it was printed shows that the job may have gone on."""
+        return self.is_logged or self.is_aside or self.is_outlived
 
     @property
     def text(self) -> str:
@@ -91,13 +96,13 @@ class Evidence:
 
 
 @dataclass(eq=False)
-class Testimony:
-    """What one log says of how its launch ended."""
+class LogEnding:
+    """The errors that one log shows after its last step, and its other signs of how the launch ended."""
 
     evidence: list[Evidence] = field(default_factory=list)
     rank: int | None = None  # if the log is one process's
     host: str | None = None
-    quiet_lines: int = 0  # lines that are no part of an error
+    ordinary_lines: int = 0  # the number of lines that are no part of an error
     has_trained: bool = False  # a line that was not read as a step shows a loss, or a training's progress bar
     has_finished: bool = False  # just before its first error, a line says that training is over
     has_succeeded: bool = False  # the platform says that the job returned 0

@@ -40,7 +40,10 @@ class RunConsole:
 
     def lines(self, launches: list[Launch], row_times: list[Floats], secrets: set[str]) -> list[Line]:
         """Take in the lines that were added, and return all that are kept. `row_times` are each launch's."""
-        consoles = [_console_of(launch) for launch in launches]
+        consoles = []
+        for launch in launches:  # take the main rank's console. A job's data file has none, but its run log does.
+            copies = [copy for copy in launch.main_rank_copies if _length(copy) and not copy.logged.is_data_file]
+            consoles.append(max(copies or launch.everyone, key=_length))
         self._read_new_lines(consoles, secrets)
         times = _times_of(np.array(self._numbers, int), consoles, row_times)
         lines = list(zip(self._numbers, times.tolist(), self._texts, strict=True))
@@ -82,12 +85,6 @@ class RunConsole:
 
 def _length(seen: SourceLaunch) -> int:
     return max(seen.logged.end_line - seen.logged.first_line, 0) if seen.format.is_console else 0
-
-
-def _console_of(launch: Launch) -> SourceLaunch:
-    """Return the main rank's console. A job's data file has none, but its run log does."""
-    consoles = [copy for copy in launch.main_rank_copies if _length(copy) and not copy.logged.is_data_file]
-    return max(consoles or launch.everyone, key=_length)
 
 
 def _times_of(numbers: np.ndarray, consoles: list[SourceLaunch], row_times: list[Floats]) -> Floats:

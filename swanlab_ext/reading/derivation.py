@@ -19,7 +19,10 @@ def derive_launches(
     From least to most trusted, facts come from those files, the logs' names, another launch, this one, and the flags.
     """
     stated = {launch: launch.facts for launch in launches}
-    facts_of_files = _facts_of_settings_files(settings) if settings else {}
+    facts_of_files = facts_in(settings) if settings else {}
+    per_node = next(filter(None, map(settings.get, layouts.DEVICES_PER_NODE_SETTINGS)), None)
+    if isinstance(per_node, int) and "nodes" in facts_of_files:
+        facts_of_files.setdefault("devices", per_node * facts_of_files["nodes"])
     config_of_files = {key.removeprefix(layouts.SETTINGS_SECTION): value for key, value in settings.items()}
     derivations = []
     for place, launch in enumerate(launches):
@@ -28,10 +31,10 @@ def derive_launches(
         notices: list[str] = []
         for seen in launch.everyone:
             known |= seen.source.facts
-        if lender := _lender_of_settings(launches, place, stated):
-            known |= stated[lender]
-            config |= lender.config
-            if "devices" in stated[lender] and "devices" not in flags:
+        if other := _launch_with_settings(launches, place, stated):
+            known |= stated[other]
+            config |= other.config
+            if "devices" in stated[other] and "devices" not in flags:
                 notices.append(
                     say(
                         "The launch from step {step:,} has no settings, so those of another launch are used",
@@ -46,12 +49,19 @@ def derive_launches(
             launch.logged, label, launch.continues, launch.series(), config, known | flags, flags, notices
         )
         launch.main.format.derive(derivation)
-        derivation.notices += _contradicted_flags(flags, known | derivation.worked_out)
+        in_log = known | derivation.worked_out
+        for fact, given in flags.items():
+            if (logged := in_log.get(fact, given)) != given:
+                notice = say(
+                    "{name} {given} was used, but the log says {logged}", name=fact, given=given, logged=logged
+                )
+                hint = say("If the log is right, leave {flag} out", flag=FLAGS[fact])
+                derivation.notices.append(with_hint(notice, hint))
         derivations.append(derivation)
     return derivations
 
 
-def _lender_of_settings(launches: list[Launch], place: int, stated: dict[Launch, dict[str, Any]]) -> Launch | None:
+def _launch_with_settings(launches: list[Launch], place: int, stated: dict[Launch, dict[str, Any]]) -> Launch | None:
     """For a launch that has lost its header, return the nearest one that has settings and does not contradict it."""
     facts = stated[launches[place]]
     if "devices" in facts or "seq_length" in facts:
@@ -61,22 +71,3 @@ def _lender_of_settings(launches: list[Launch], place: int, stated: dict[Launch,
         if other.has_settings and not contradict(stated[other], facts, "total_steps", "global_batch_size"):
             return other
     return None
-
-
-def _contradicted_flags(flags: dict[str, int], in_log: dict[str, Any]) -> list[str]:
-    return [
-        with_hint(
-            say("{name} {given} was used, but the log says {logged}", name=fact, given=given, logged=in_log[fact]),
-            say("If the log is right, leave {flag} out", flag=FLAGS[fact]),
-        )
-        for fact, given in flags.items()
-        if in_log.get(fact, given) != given
-    ]
-
-
-def _facts_of_settings_files(settings: dict[str, Any]) -> dict[str, Any]:
-    facts = facts_in(settings)
-    per_node = next(filter(None, map(settings.get, layouts.DEVICES_PER_NODE_SETTINGS)), None)
-    if isinstance(per_node, int) and "nodes" in facts:
-        facts.setdefault("devices", per_node * facts["nodes"])
-    return facts

@@ -1,6 +1,6 @@
 """How each of a job's runs ended, and which of its launches died without a step that we could read.
 
-This file decides which logs are heard about which launch. `failures/` judges what they say.
+This file decides which logs belong to which launch. `failures/` judges their errors.
 """
 
 from collections import defaultdict
@@ -12,14 +12,12 @@ from typing import Any
 import numpy as np
 
 from swanlab_ext.failures.explanation import error_text, explained, failure_of
-from swanlab_ext.failures.judgement import Judgement, judge
-from swanlab_ext.failures.weighing import since, with_set_up_errors_outlived
+from swanlab_ext.failures.judgement import Judgement, judge, since, with_set_up_errors_outlived
 from swanlab_ext.failures.wording import headline
 from swanlab_ext.formats import FORMATS, Format
-from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.language import say
-from swanlab_ext.model.facts import REACHED_STEP, as_config
-from swanlab_ext.model.failure import Failure, Testimony
+from swanlab_ext.model.facts import as_config
+from swanlab_ext.model.failure import Failure, LogEnding
 from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.clock import to_utc
@@ -38,7 +36,7 @@ _LONGEST_WAIT_S = 6 * 3600  # from one rank's death to the last of its consequen
 
 
 class Endings:
-    """Hears a job's logs about its endings. `readers` is the job reader's own table, which goes on growing."""
+    """Finds how a job's launches ended. `readers` is the job reader's own table, which goes on growing."""
 
     def __init__(self, readers: dict[Path, SourceReader], zone: tzinfo | None, encoding: str | None = None) -> None:
         self._readers = readers
@@ -47,7 +45,7 @@ class Endings:
 
     @property
     def problems(self) -> list[PassedOver]:
-        """The logs that could not be heard."""
+        """The logs that could not be searched for errors."""
         return [
             PassedOver(
                 path, say("it cannot be read ({cause}), so an error in it would be missed", cause=cause), True, True
@@ -57,7 +55,7 @@ class Endings:
 
     @property
     def notice(self) -> str:
-        """What was left unread of the plog files that were heard last, if anything."""
+        """What was left unread of the plog files that were read last, if anything."""
         return self._tails.notice
 
     def settle(self, run: Run, last: Launch, others: list[Source], device_logs: list[Path], secrets: set[str]) -> None:
@@ -66,10 +64,10 @@ class Endings:
         devices = self._tails.of_devices(device_logs)
         logged = last.logged
         if earliest := (logged.times[-1] - _CLOCK_SKEW_S if logged.clocked else logged.started):
-            devices = [since(testimony, earliest, earliest) for testimony in devices]
+            devices = [since(ending, earliest, earliest) for ending in devices]
         # Without a clock, an error in a device's log may be any launch's, and only helps to explain a death.
-        is_heard = logged.clocked or not devices or judge(consoles) is not None
-        judgement = judge(consoles + devices, run.fact("devices")) if is_heard else None
+        may_have_died = logged.clocked or not devices or judge(consoles) is not None
+        judgement = judge(consoles + devices, run.fact("devices")) if may_have_died else None
 
         run.files += [file for source in others for file in source.parts]
         if self.notice and not last.finished:
@@ -79,7 +77,7 @@ class Endings:
             run.failure = self._failure(judgement, secrets, run.config, has_trained=True)
             run.state = run.failure.state
             run.config.update(run.failure.as_config())
-        elif last.finished or any(testimony.has_succeeded for testimony in consoles):
+        elif last.finished or any(ending.has_succeeded for ending in consoles):
             run.state = "finished"
             if judgement and judgement.evidence.is_exception and judgement.kind != "communication":
                 error = headline(failure_of(judgement, secrets))
@@ -102,19 +100,19 @@ class Endings:
                 dead.append((run, group))
         return dead
 
-    def _consoles_after_last_step(self, last: Launch, others: list[Source]) -> list[Testimony]:
+    def _consoles_after_last_step(self, last: Launch, others: list[Source]) -> list[LogEnding]:
         with_steps = [seen.source for seen in last.everyone if seen.logged.steps]
         sources = [seen.source for seen in last.everyone] + others
-        testimonies = [seen.logged.testimony for seen in last.everyone]
-        testimonies += [self._hear(source, [last.main.format], len(others)) for source in others]
+        endings = [seen.logged.ending for seen in last.everyone]
+        endings += [self._ending_of(source, [last.main.format], len(others)) for source in others]
         consoles = []
-        for source, testimony in zip(sources, _with_ranks(sources, testimonies), strict=True):
+        for source, ending in zip(sources, _with_ranks(sources, endings), strict=True):
             if source not in with_steps:
-                testimony = with_set_up_errors_outlived(testimony)
+                ending = with_set_up_errors_outlived(ending)
                 if last.logged.clocked:  # some logs are appended to, so their last error may be an earlier launch's
                     times = last.logged.times
-                    testimony = since(testimony, times[-1] - _CLOCK_SKEW_S, times[0] - _START_UP_S)
-            consoles.append(testimony)
+                    ending = since(ending, times[-1] - _CLOCK_SKEW_S, times[0] - _START_UP_S)
+            consoles.append(ending)
         # Of errors at one moment the first counts, and the log of the last rank is the likeliest to have a clock.
         own_count = len(last.everyone)
         return consoles[:own_count][::-1] + consoles[own_count:]
@@ -122,25 +120,26 @@ class Endings:
     def _run_without_steps(self, name: str, sources: list[Source], device_logs: list[Path]) -> Run | None:
         headers = [reader.logged[-1] for reader in self._readers_of(sources) if reader.logged]
         started = min((header.started for header in headers if header.started), default=None)
-        consoles = _with_ranks(sources, [self._hear(source, list(FORMATS), len(sources)) for source in sources])
+        consoles = _with_ranks(sources, [self._ending_of(source, list(FORMATS), len(sources)) for source in sources])
         devices = self._tails.of_devices(device_logs)
         # Each launch adds to a rank's error log and to plog, so only their latest errors are this launch's.
-        latest = max((error.time or 0 for testimony in consoles + devices for error in testimony.evidence), default=0)
+        latest = max((error.time or 0 for ending in consoles + devices for error in ending.evidence), default=0)
         earliest = max(latest - _LONGEST_WAIT_S, (started or 0) - _START_UP_S)
-        heard = [
-            since(testimony, earliest, 0) if source.is_error_log else testimony
-            for source, testimony in zip(sources, consoles, strict=True)
+        recent = [
+            since(ending, earliest, 0) if source.is_error_log else ending
+            for source, ending in zip(sources, consoles, strict=True)
         ]
-        heard += [since(testimony, earliest, 0) for testimony in devices]
+        recent += [since(ending, earliest, 0) for ending in devices]
         facts = {name: value for header in reversed(headers) for name, value in header.all_facts().items()}
-        judgement = judge(heard, facts.get("devices"))
+        judgement = judge(recent, facts.get("devices"))
         has_finished = any(header.finished for header in headers) or any(log.has_finished for log in consoles)
         if judgement is None or (has_finished and not judgement.spoils_finished_run):
             return None
 
         secrets: set[str] = set()
-        config = redact_config(_settings_in(headers) | as_config(facts), secrets)
-        has_trained = any(testimony.has_trained for testimony in consoles) or any(map(_shows_training, headers))
+        settings = max((header.config for header in headers), key=len, default={})
+        config = redact_config(settings | as_config(facts), secrets)
+        has_trained = any(ending.has_trained for ending in consoles) or any(one.has_unread_steps for one in headers)
         failure = self._failure(judgement, secrets, config, has_trained)
         return Run(
             name,
@@ -157,9 +156,9 @@ class Endings:
     def _readers_of(self, sources: list[Source]) -> list[SourceReader]:
         return [self._readers[source.path] for source in sources if source.path in self._readers]
 
-    def _hear(self, source: Source, formats: list[Format], crowd: int) -> Testimony:
+    def _ending_of(self, source: Source, formats: list[Format], crowd: int) -> LogEnding:
         reader = self._readers.get(source.path)
-        return reader.testimony if reader else self._tails.of_source(source, formats, crowd)
+        return reader.ending if reader else self._tails.of_source(source, formats, crowd)
 
     def _failure(self, judgement: Judgement, secrets: set[str], config: dict[str, Any], has_trained: bool) -> Failure:
         """Return the judged failure, with its advice and its place in its log."""
@@ -176,7 +175,7 @@ class Endings:
         return float(to_utc(np.array([clock]), self._zone)[0]) if clock else None
 
 
-def witnesses_of(last_launches: list[Launch], spare: list[Source]) -> list[list[Source]]:
+def other_logs_of(last_launches: list[Launch], spare: list[Source]) -> list[list[Source]]:
     """For each run's last launch, return its logs that gave it nothing.
 
     A log ends as the last run that wrote to it did.
@@ -188,15 +187,15 @@ def witnesses_of(last_launches: list[Launch], spare: list[Source]) -> list[list[
             run_of_launch[seen.source.launch] = place
             if seen.source.is_process_log:
                 run_with_processes = place
-    witnesses: list[list[Source]] = [[] for _ in last_launches]
+    others: list[list[Source]] = [[] for _ in last_launches]
     for source in sorted(spare, key=lambda source: natural(source.path)):
         owner = run_of_launch.get(source.launch)
         if owner is None and _is_beside_processes(source):
             is_launcher_of_only_run = len(last_launches) == 1 and source.rank is None
             owner = 0 if is_launcher_of_only_run else run_with_processes
         if owner is not None:
-            witnesses[owner].append(source)
-    return witnesses
+            others[owner].append(source)
+    return others
 
 
 def device_logs_of(job: Job, sources: list[Source], takes_unnamed: bool) -> list[Path]:
@@ -225,28 +224,19 @@ def _is_beside_processes(source: Source) -> bool:
     return source.is_process_log or bool(layouts.LAUNCHER_LOG.fullmatch(source.path.name))
 
 
-def _with_ranks(sources: list[Source], testimonies: list[Testimony]) -> list[Testimony]:
+def _with_ranks(sources: list[Source], endings: list[LogEnding]) -> list[LogEnding]:
     """Give each process's log its rank, unless each of several nodes counts its own from 0."""
     has_one_node = len({source.node for source in sources if source.rank_is_local}) == 1
     return [
-        replace(testimony, rank=source.rank)
+        replace(ending, rank=source.rank)
         if source.is_process_log and (has_one_node or not source.rank_is_local)
-        else testimony
-        for source, testimony in zip(sources, testimonies, strict=True)
+        else ending
+        for source, ending in zip(sources, endings, strict=True)
     ]
 
 
-def _shows_training(header: LoggedLaunch) -> bool:
-    return bool(header.loose_rows) or REACHED_STEP in header.facts
-
-
-def _settings_in(headers: list[LoggedLaunch]) -> dict[str, Any]:
-    """Return the settings of the log that prints the most."""
-    return max((header.config for header in headers), key=len, default={})
-
-
 def _name_of(job: Job, sources: list[Source]) -> str:
-    """Name a failed job after its folder if it is alone there, and else after its log."""
+    """Name a launch without steps after its folder if it is alone there, and else after its log."""
     if not sources:
         return job.name
     first = sources[0]

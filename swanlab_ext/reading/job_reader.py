@@ -4,31 +4,32 @@ import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from swanlab_ext.errors import show_traceback
 from swanlab_ext.failures.wording import headline
+from swanlab_ext.formats import FORMATS, Format, with_steps_in
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.language import changed, say
-from swanlab_ext.model.facts import PREFIX, REACHED_STEP, contradict, facts_in
+from swanlab_ext.model.facts import PREFIX, contradict, facts_in
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP
 from swanlab_ext.model.run import Run
 from swanlab_ext.plain import encodable
-from swanlab_ext.reading.endings import Endings, device_logs_of, witnesses_of
+from swanlab_ext.reading.endings import Endings, device_logs_of, other_logs_of
 from swanlab_ext.reading.hardware import attach_hardware
 from swanlab_ext.reading.joining.grouping import Runs, group_into_runs
 from swanlab_ext.reading.joining.launch import Launch
+from swanlab_ext.reading.joining.ranks import Likeness, likeness
 from swanlab_ext.reading.joining.waiting import should_wait
 from swanlab_ext.reading.names import make_names_unique, name_of
-from swanlab_ext.reading.needed_sources import NeededSources
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.run_builder import RunBuilder
 from swanlab_ext.reading.source_reader import SourceLaunch, SourceReader
+from swanlab_ext.reading.sources.attachments import Attachments
 from swanlab_ext.reading.sources.jobs import Job, PassedOver
 from swanlab_ext.reading.sources.scratch import Origin
-from swanlab_ext.reading.sources.settings_and_plots import Attachments
 from swanlab_ext.reading.sources.source import Source, natural
-from swanlab_ext.reading.sources.source_text import OnRead
+from swanlab_ext.reading.sources.source_text import OnRead, Stamp, stamps_of
+from swanlab_ext.reading.sources.text import DAMAGED_ARCHIVE, GLANCE_BYTES, last_lines
 from swanlab_ext.reading.why_unused import why_unused
 from swanlab_ext.redact import redact_text
 
@@ -57,7 +58,7 @@ class JobReader:
         self._options = options
         self._on_read = on_read
         self._readers: dict[Path, SourceReader] = {}
-        self._needed = NeededSources(options.encoding)
+        self._without_steps: dict[Path, Stamp | None] = {}  # the ranks' logs whose ends showed no step
         self._attachments = Attachments()
         self._endings = Endings(self._readers, options.zone(), options.encoding)
         self._builders: dict[tuple[Path, int], RunBuilder] = {}  # of the runs last given out, by `_beginning_of`
@@ -84,9 +85,13 @@ class JobReader:
         return reading
 
     def _parse(self, final: bool | set[Path]) -> None:
-        """Parse what was added to the sources that are known, and begin with those that are needed now."""
+        """Parse what was added to the sources that are known, and begin with those that are needed now.
 
-        def reader_of(source: Source) -> SourceReader:
+        Each of a thousand ranks may hold a copy of the same steps. So of a launch's ranks only two are parsed: the
+        first, which has the settings, and the last one that trained, which has the metrics.
+        """
+
+        def parsed(source: Source) -> SourceReader:
             if source.path not in self._readers:
                 self._readers[source.path] = SourceReader(source, self._options, self._on_read)
                 self._readers[source.path].read(_is_final(source, final))
@@ -96,15 +101,47 @@ class JobReader:
         for path, reader in self._readers.items():
             reader.text.source = sources.get(path, reader.source)
             reader.read(_is_final(reader.source, final))
-        self._needed.parse(self.job.sources, reader_of)
+        by_launch: dict[object, list[Source]] = defaultdict(list)
+        for source in self.job.sources:
+            if not source.is_error_log:
+                # Where each node counts its ranks from 0, any node may have the job's first or last.
+                node = source.node if source.rank_is_local else None
+                by_launch[(source.launch_name, node) if source.is_process_log else source].append(source)
+        for ranks in by_launch.values():
+            ranks.sort(key=lambda source: source.rank or 0)
+            first = parsed(ranks[0])
+            for source in reversed(ranks[1:]):
+                if (source is ranks[-1] or self._ends_in_steps(source, first.formats)) and parsed(source).has_steps:
+                    if len(ranks) > 2 and first.has_steps and not _share_a_launch(first, parsed(source)):
+                        for other in ranks:  # they only have the names of ranks
+                            parsed(other)
+                    break
         self._attachments.read(self.job.attachments)
+
+    def _ends_in_steps(self, source: Source, formats: list[Format]) -> bool:
+        """Tell whether a log that is not parsed has a step line near its end."""
+        path = source.parts[-1]
+        try:
+            stamp = stamps_of([path]).get(path)
+            if stamp and self._without_steps.get(path) == stamp:
+                return False
+            end = last_lines(path, GLANCE_BYTES, self._options.encoding)
+        except (OSError, *DAMAGED_ARCHIVE) as error:
+            show_traceback(error)
+            return True  # parsing it will say what is wrong
+        if with_steps_in("\n".join(end.texts), formats or FORMATS):
+            return True
+        self._without_steps[path] = stamp
+        return False
 
     def _reading(self, final: bool | set[Path]) -> Reading:
         readers = [self._readers[path] for path in sorted(self._readers, key=natural)]
         all_runs, strays = group_into_runs([seen for reader in readers for seen in reader.launches()])
         waiting = [launches for launches in all_runs if self._should_wait(launches[0], final)]
         runs = [launches for launches in all_runs if launches not in waiting]
-        spare = self._spare_sources(all_runs)
+        used = {seen.source.path for launches in all_runs for launch in launches for seen in launch.everyone}
+        used |= {one.source.path for one in readers if one.problem or (one.hardware and not one.ending.evidence)}
+        spare = [source for source in self.job.sources if source.path not in used]  # they may hold an error
 
         reading = Reading(passed_over=[reader.problem for reader in readers if reader.problem])
         reading.is_waiting = bool(waiting)
@@ -127,22 +164,17 @@ class JobReader:
         last_change = max(reader.text.modified for reader in self._readers.values())
         return should_wait(first, self.job.sources, last_change)
 
-    def _spare_sources(self, runs: Runs) -> list[Source]:
-        """Return those that gave no run its steps or settings. They may hold an error."""
-        used = {seen.source.path for launches in runs for launch in launches for seen in launch.everyone}
-        for path, reader in self._readers.items():
-            if reader.problem or (reader.hardware and not reader.testimony.evidence):
-                used.add(path)
-        return [source for source in self.job.sources if source.path not in used]
-
     def _add_runs(self, reading: Reading, runs: Runs, spare: list[Source]) -> None:
         earlier_builders = self._builders
         self._builders = {}
         ids_in_logs: set[tuple[str, str]] = set()
-        for launches, witnesses in zip(runs, witnesses_of([launches[-1] for launches in runs], spare), strict=True):
+        for launches, others in zip(runs, other_logs_of([launches[-1] for launches in runs], spare), strict=True):
             beginning = _beginning_of(launches[0].main)
             builder = self._builders[beginning] = earlier_builders.get(beginning) or RunBuilder(self._options)
-            settings = self._settings_of(launches[-1], is_only_run=len(runs) == 1)
+            settings = self._attachments.settings
+            # Each launch rewrites the job's settings file, so it may describe a later run than this one.
+            if len(runs) > 1 and contradict(facts_in(settings), launches[-1].facts, "total_steps", "seq_length"):
+                settings = {}
             run = builder.build(launches, settings)
             if run.last_step < 0:
                 reason = say("its steps hold no finite number. Check that the job logs a loss or a reward")
@@ -150,8 +182,10 @@ class JobReader:
                 continue
             last_sources = [seen.source for seen in launches[-1].everyone]
             device_logs = device_logs_of(self.job, last_sources, takes_unnamed=launches is runs[-1])
-            self._endings.settle(run, launches[-1], witnesses, device_logs, builder.secrets)
-            run.is_superseded = self._is_superseded(launches[-1].main)
+            self._endings.settle(run, launches[-1], others, device_logs, builder.secrets)
+            last = launches[-1].main
+            in_log = self._readers[last.source.path].logged
+            run.is_superseded = any(other.steps and other.row_lines[0] > last.logged.row_lines[-1] for other in in_log)
             if settings:
                 run.files += self._attachments.settings_files
             run.name = name_of(self.job, run, launches[0].main.source, alone=len(runs) == 1)
@@ -163,23 +197,11 @@ class JobReader:
             ids_in_logs.add((run.id, run.sources[0]))
             reading.runs.append(run)
 
-    def _settings_of(self, last: Launch, is_only_run: bool) -> dict[str, Any]:
-        """Each launch rewrites the job's settings file, so it may describe a later run than this one."""
-        settings = self._attachments.settings
-        if is_only_run or not contradict(facts_in(settings), last.facts, "total_steps", "seq_length"):
-            return settings
-        return {}
-
-    def _is_superseded(self, last: SourceLaunch) -> bool:
-        """Tell whether other steps follow the run's last ones in their log."""
-        in_log = self._readers[last.source.path].logged
-        return any(other.steps and other.row_lines[0] > last.logged.row_lines[-1] for other in in_log)
-
     def _account_for_the_rest(self, reading: Reading, spare: list[Source], strays: list[SourceLaunch]) -> None:
         """Find the launches that are starting or died before their first step. Say why other sources are in no run."""
-        strays_in: dict[Path, list[SourceLaunch]] = defaultdict(list)
+        strays_in: dict[Path, list[LoggedLaunch]] = defaultdict(list)
         for stray in strays:
-            strays_in[stray.source.path].append(stray)
+            strays_in[stray.source.path].append(stray.logged)
         in_runs = {file for run in reading.runs for file in run.files}
         unused = [source for source in spare if source.parts[0] not in in_runs]
         relaunched = [
@@ -190,44 +212,39 @@ class JobReader:
             and stray.logged is self._readers[stray.source.path].logged[-1]
         ]
         device_logs = [] if reading.runs or reading.is_waiting else self.job.device_logs
-        dead_sources = self._add_dead_launches(reading, unused + relaunched, device_logs, strays_in)
-        for source in unused + relaunched:
-            if (
-                source not in dead_sources
-                and strays_in[source.path]
-                and _is_starting(strays_in[source.path][-1].logged)
-            ):
-                reading.starting.append(source.parts[-1])
-        if device_logs and self._endings.notice:
-            reading.passed_over.append(PassedOver(self.job.folder, self._endings.notice, serious=True))
-        for source in unused:
-            if source not in dead_sources:
-                reading.passed_over.append(why_unused(source, strays_in[source.path], self._readers.get(source.path)))
-        reading.passed_over += self._endings.problems
 
-    def _add_dead_launches(
-        self,
-        reading: Reading,
-        sources: list[Source],
-        device_logs: list[Path],
-        strays_in: dict[Path, list[SourceLaunch]],
-    ) -> set[Source]:
-        """Add the launches in these sources that died, and return their sources."""
-        dead_sources = set()
-        for run, its_sources in self._endings.dead_launches(self.job, sources, device_logs):
-            dead_sources.update(its_sources)
+        def why(source: Source) -> PassedOver:
+            return why_unused(source, strays_in[source.path], self._readers.get(source.path))
+
+        dead: set[Source] = set()
+        for run, sources in self._endings.dead_launches(self.job, unused + relaunched, device_logs):
             assert run.failure
+            dead.update(sources)
             reading.runs.append(run)
-            path = its_sources[0].path if len(its_sources) == 1 else self.job.folder
-            is_named = any(source.named for source in its_sources)
             cause = headline(run.failure)
             reason = DIED_BEFORE_FIRST_STEP.say(cause=cause)
-            if run.has_unread_steps and its_sources:
-                source = max(its_sources, key=lambda source: _loose_row_count(strays_in[source.path]))
-                why = why_unused(source, strays_in[source.path], self._readers.get(source.path)).reason
-                reason = say("{reason}. Its job trained and then died. The cause is {cause}", reason=why, cause=cause)
-            reading.passed_over.append(PassedOver(path, reason, serious=True, failure=is_named))
-        return dead_sources
+            if run.has_unread_steps and sources:
+                source = max(sources, key=lambda one: sum(len(logged.loose_rows) for logged in strays_in[one.path]))
+                unread = why(source).reason
+                reason = say(
+                    "{reason}. Its job trained and then died. The cause is {cause}", reason=unread, cause=cause
+                )
+            path = sources[0].path if len(sources) == 1 else self.job.folder
+            reading.passed_over.append(PassedOver(path, reason, serious=True, failure=any(s.named for s in sources)))
+        for source in unused + relaunched:
+            if source not in dead and strays_in[source.path]:
+                logged = strays_in[source.path][-1]
+                if not (logged.steps or logged.has_unread_steps or logged.problem_counts or logged.finished):
+                    reading.starting.append(source.parts[-1])
+        if device_logs and self._endings.notice:
+            reading.passed_over.append(PassedOver(self.job.folder, self._endings.notice, serious=True))
+        reading.passed_over += [why(source) for source in unused if source not in dead] + self._endings.problems
+
+
+def _share_a_launch(one: SourceReader, other: SourceReader) -> bool:
+    ours = [seen for seen in reversed(one.launches()) if seen.logged.steps]
+    theirs = [seen for seen in reversed(other.launches()) if seen.logged.steps]
+    return any(likeness(first, second) is not Likeness.DIFFERENT for first in ours for second in theirs)
 
 
 def _is_final(source: Source, final: bool | set[Path]) -> bool:
@@ -237,16 +254,6 @@ def _is_final(source: Source, final: bool | set[Path]) -> bool:
 def _beginning_of(seen: SourceLaunch) -> tuple[Path, int]:
     """Return where a launch begins, which is the same at each reading."""
     return seen.source.path, seen.logged.first_line
-
-
-def _loose_row_count(launches: list[SourceLaunch]) -> int:
-    return sum(len(seen.logged.loose_rows) for seen in launches)
-
-
-def _is_starting(logged: LoggedLaunch) -> bool:
-    """Tell whether a launch has a header, and neither an end nor any line of training, readable or not."""
-    has_trained = logged.steps or logged.loose_rows or logged.problem_counts or REACHED_STEP in logged.facts
-    return not has_trained and not logged.finished
 
 
 def _show_origin(reading: Reading, origin: Origin) -> None:

@@ -1,28 +1,27 @@
 """Recognise what a source holds, and parse it as far as it has been written."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError, SwanLabExtError, show_traceback, text_of
-from swanlab_ext.failures.evidence import EvidenceWatch
+from swanlab_ext.failures.evidence import ErrorReader
 from swanlab_ext.formats import (
     BY_NAME,
     FOR_EVENT_FILES,
     FOR_PATTERNS,
     FORMATS,
     Format,
-    has_hardware_tables,
-    with_header_in,
+    npu_smi,
     with_steps_in,
 )
 from swanlab_ext.formats.base import Lines, LogFormat, Role
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.common.patterns import STEP, compiled, matches
 from swanlab_ext.language import say
-from swanlab_ext.model.failure import Testimony
+from swanlab_ext.model.failure import LogEnding
 from swanlab_ext.reading.hardware import HardwareLog
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.jobs import PassedOver
@@ -33,7 +32,7 @@ from swanlab_ext.reading.sources.text import BLOCK_BYTES, DAMAGED_ARCHIVE, whole
 
 @dataclass(eq=False)
 class SourceLaunch:
-    """One launch as one source saw it."""
+    """One launch, as one source holds it."""
 
     text: SourceText
     format: Format
@@ -88,10 +87,10 @@ class SourceReader:
         return any(launch.steps for launch in self.logged)
 
     @property
-    def testimony(self) -> Testimony:
-        """How the source ends."""
+    def ending(self) -> LogEnding:
+        """The errors after the source's last step."""
         last = max((parser.launch for parser in self._parsers), key=lambda launch: launch.end_line, default=None)
-        return last.testimony if last else self._watch.testimony
+        return last.ending if last else self._errors.ending
 
     def launches(self) -> list[SourceLaunch]:
         found = [
@@ -113,16 +112,11 @@ class SourceReader:
                 if rows and any(len(launch.steps) >= rows for launch in self.logged):
                     break
         except (OSError, *DAMAGED_ARCHIVE) as error:
-            show_traceback(error)
-            cause = getattr(error, "strerror", None) or text_of(error)
-            self._fail(
-                say("it cannot be read ({cause}). Check the disk and the permissions, and try again", cause=cause)
-            )
+            self.problem = PassedOver.unreadable(self.source.path, error)
         except SwanLabExtError as error:
             show_traceback(error)
-            self._fail(text_of(error))
-            if self.source.is_event_file and self.problem:  # a text log beside it may tell all
-                self.problem = replace(self.problem, failure=self.source.named)
+            is_needed = self.source.named or not self.source.is_event_file  # a text log beside events may tell all
+            self.problem = PassedOver(self.source.path, text_of(error), serious=True, failure=is_needed)
             # A document may be half written. A log that is past a limit stays so.
             self._is_refused = not any(format.whole_document for format in self._formats)
             self._parsers = []
@@ -131,18 +125,12 @@ class SourceReader:
                 parser.pause(final)
         return grew
 
-    def _fail(self, reason: str) -> None:
-        self.problem = PassedOver(self.source.path, reason, serious=True, failure=True)
-
     def _parse_blocks(self, final: bool) -> Iterator[None]:
         """Yield once for each block that was parsed."""
         while True:
             try:
-                if self.source.is_event_file:
-                    yield from self._parse_events()
-                    return
-                if self._formats and self._formats[0].whole_document:
-                    yield from self._parse_document()
+                if self.source.is_event_file or (self._formats and self._formats[0].whole_document):
+                    yield from self._parse_whole_file()
                     return
                 for lines in self.text.new_lines(final):
                     self._parse(lines)
@@ -154,34 +142,31 @@ class SourceReader:
                 self.text = SourceText(self.source, self._on_read, self._options.encoding)
                 self._start_parsers()
 
-    def _parse_document(self) -> Iterator[None]:
-        if self.text.has_changed():
-            self._start_parsers()
-            path = self.source.parts[-1]
-            self._parsers[0].feed(
-                Lines(path, [whole_text(path, limits.JSON_DOCUMENT_BYTES, self._options.encoding)], [1])
-            )
-            self.text.skip()
-            yield
-
-    def _parse_events(self) -> Iterator[None]:
-        if self.text.has_changed():
-            path = self.source.parts[-1]
+    def _parse_whole_file(self) -> Iterator[None]:
+        """Parse an event file or a JSON document, which have no lines. Yield once if it has changed."""
+        if not self.text.has_changed():
+            return
+        path = self.source.parts[-1]
+        if self.source.is_event_file:
             parser = self._parsers[0]
             before = parser.bytes_read
             if path.stat().st_size < before:
                 raise ReadAgain
             parser.read_file(path)
-            self.text.skip()
             if self._on_read:
                 self._on_read(parser.bytes_read - before)
-            yield
+        else:
+            self._start_parsers()
+            text = whole_text(path, limits.JSON_DOCUMENT_BYTES, self._options.encoding)
+            self._parsers[0].feed(Lines(path, [text], [1]))
+        self.text.skip()
+        yield
 
     def _start_parsers(self) -> None:
         formats = self._formats or ([self._suggested] if self._suggested else [])
         self._parsers = []
         self._unrecognised_chars = 0
-        self._watch = EvidenceWatch(Testimony())  # for as long as there is no parser
+        self._errors = ErrorReader(LogEnding())  # for as long as there is no parser
         for format in formats:
             foreign = [other.step_mark for other in formats if other is not format and other.step_mark]
             patterns = () if self._parsers or format.whole_document else self._patterns
@@ -204,7 +189,7 @@ class SourceReader:
         elif not self._parsers:
             for line, number in zip(lines.texts, lines.numbers, strict=True):
                 if not self.hardware or line[0] not in "|+":
-                    self._watch.feed_unknown(line, lines.path, number)
+                    self._errors.feed_unknown(line, lines.path, number)
             self._unrecognised_chars += 0 if self.hardware else len(text)
             if self.source.path.suffix == ".jsonl":
                 self._is_refused = self._unrecognised_chars > BLOCK_BYTES // 4  # a data set is JSON lines too
@@ -228,14 +213,14 @@ class SourceReader:
         if self._formats:
             return False
         better = self._among[: self._among.index(self._suggested)] if self._suggested else self._among
-        headed = with_header_in(text, better)
+        headed = [format for format in better if format.header_mark and format.header_mark.search(text)]
         if headed and not (headed[0].role is Role.CONSOLE and self._has_pattern_steps(text)):
             self._suggested = headed[0]
             return True
         if FOR_PATTERNS in better and self._has_pattern_steps(text):
             self._suggested = FOR_PATTERNS
             return True
-        if not self._suggested and not self.hardware and has_hardware_tables(text):
+        if not self._suggested and not self.hardware and npu_smi.MARK.search(text):
             self.hardware = HardwareLog(self.source, self._options.zone())
             return True
         return False

@@ -7,14 +7,14 @@ from swanlab_ext.language import COMMA, SEMICOLON, has_code, joined, plural, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import REACHED_STEP
 from swanlab_ext.model.notices import LINE_CUT
-from swanlab_ext.reading.source_reader import SourceLaunch, SourceReader
+from swanlab_ext.reading.source_reader import SourceReader
 from swanlab_ext.reading.sources import layouts
 from swanlab_ext.reading.sources.jobs import PassedOver
 from swanlab_ext.reading.sources.source import Source
 
 
-def why_unused(source: Source, strays: list[SourceLaunch], reader: SourceReader | None) -> PassedOver:
-    """`strays` are the launches that were found in it."""
+def why_unused(source: Source, strays: list[LoggedLaunch], reader: SourceReader | None) -> PassedOver:
+    """Return the source's entry. `strays` are its launches that are in no run."""
     entry = PassedOver(source.path, "", serious=source.named, failure=source.named)
     if source.is_event_file and reader and reader.logged:
         events = reader.logged[-1]
@@ -29,7 +29,7 @@ def why_unused(source: Source, strays: list[SourceLaunch], reader: SourceReader 
         if reader and reader.text.may_be_binary:
             reason = say("it is a binary file. If it is text, give its --encoding")
         return replace(entry, reason=reason, serious=source.named or bool(layouts.LOG_FILE.fullmatch(source.path.name)))
-    logged = strays[-1].logged
+    logged = strays[-1]
     if logged.steps:
         return PassedOver(source.path, say("a later copy holds the same history"))
     if logged.problem_counts and not logged.loose_rows:
@@ -41,7 +41,7 @@ def why_unused(source: Source, strays: list[SourceLaunch], reader: SourceReader 
         )
         # A line that is cut short may still be completed.
         return replace(entry, reason=reason, serious=True, failure=not has_code(problem, LINE_CUT))
-    return replace(entry, reason=_why_without_steps([stray.logged for stray in strays]), serious=True)
+    return replace(entry, reason=_why_without_steps(strays), serious=True)
 
 
 def _why_without_steps(launches: list[LoggedLaunch]) -> str:

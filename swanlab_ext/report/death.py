@@ -1,9 +1,8 @@
 """Why a job died, what to do about it, and where to resume."""
 
 from swanlab_ext.analysis.assessment import RunReport
-from swanlab_ext.failures.labels import CAUSES
 from swanlab_ext.failures.resume import is_known_to_lack_checkpoint, resume_point
-from swanlab_ext.failures.wording import is_wait
+from swanlab_ext.failures.wording import cause_and_rank, is_wait
 from swanlab_ext.language import COMMA, SPACE, joined, plural, say
 from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.run import Run
@@ -13,13 +12,7 @@ from swanlab_ext.report.times import shown_time
 
 def cause(failure: Failure) -> str:
     """Name the cause and its place. One that the log does not state is given as likely."""
-    parts: list[str] = [CAUSES.get(failure.kind, failure.kind)]
-    if failure.rank is not None and is_wait(failure):
-        parts.append(say("waiting for rank {rank}", rank=failure.rank))
-    elif failure.rank is not None:
-        parts.append(say("on rank {rank}", rank=failure.rank))
-    if failure.host:
-        parts.append(say("host {host}", host=failure.host))
+    parts = [cause_and_rank(failure), failure.host and say("host {host}", host=failure.host)]
     if failure.is_certain:
         return say("Cause: {cause}.", cause=joined(COMMA, parts))
     return say("Likely cause: {cause}. The log shows only a symptom.", cause=joined(COMMA, parts))

@@ -6,7 +6,7 @@ from typing import Any
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.listing import Hours, Listing, Row
-from swanlab_ext.failures.labels import CAUSES
+from swanlab_ext.failures.wording import CAUSES
 from swanlab_ext.language import SPACE, joined, plural, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import duration

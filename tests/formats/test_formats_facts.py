@@ -8,7 +8,7 @@ from support.logs import points, read_lines
 from synthetic import Job
 
 import swanlab_ext
-from swanlab_ext.formats.common.header_facts import facts_in_line
+from swanlab_ext.formats.common.literals import facts_in_line
 
 
 def test_mindcv():

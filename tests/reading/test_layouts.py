@@ -14,7 +14,7 @@ from synthetic import Job, write
 
 import swanlab_ext
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.sources import listings
+from swanlab_ext.reading.sources import walk
 from swanlab_ext.reading.sources.flat_folders import split_job
 from swanlab_ext.reading.sources.folder_names import name_of_folder
 from swanlab_ext.reading.sources.jobs import JobFinder, find_jobs
@@ -188,6 +188,6 @@ def test_a_folder_is_listed_again_when_its_date_changes_or_after_a_while(monkeyp
         assert found() == ["a.log", "b.log"]
         add("c.log", 1e9 + 1)  # as in a mounted bucket
         assert found() == ["a.log", "b.log"]
-        later = listings.time.monotonic() + 60
-        monkeypatch.setattr(listings.time, "monotonic", lambda: later)
+        later = walk.time.monotonic() + 60
+        monkeypatch.setattr(walk.time, "monotonic", lambda: later)
         assert found() == ["a.log", "b.log", "c.log"]

@@ -14,7 +14,7 @@ from swanlab_ext.analysis.figures.throughput import rates_at_same_steps
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.settings import changed_settings, one_sided_settings
 from swanlab_ext.errors import SwanLabExtError
-from swanlab_ext.failures.labels import CAUSES
+from swanlab_ext.failures.wording import CAUSES
 from swanlab_ext.language import AND, SEMICOLON, SPACE, Message, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import WITH_HINT, with_hint, without_hint

@@ -6,7 +6,7 @@ import numpy as np
 
 from swanlab_ext.analysis.figures.throughput import steady_rows
 from swanlab_ext.analysis.figures.timeline import Timeline
-from swanlab_ext.formats.common.rl_timers import RlTimers, rl_timers
+from swanlab_ext.formats.common.rl_keys import RlTimers, rl_timers
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import duration

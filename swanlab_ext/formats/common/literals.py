@@ -1,4 +1,4 @@
-"""Read settings that were printed as Python or JSON text. Nothing is ever evaluated."""
+"""Read the settings, versions and device that a log prints. Nothing is ever evaluated."""
 
 import ast
 import json
@@ -9,7 +9,7 @@ from typing import Any
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
-from swanlab_ext.line_parts import CUT, Speaker, without_glued_line
+from swanlab_ext.line_parts import CUT, Process, without_glued_line
 from swanlab_ext.plain import plain
 
 # The closing quote is optional so that an unclosed string costs one pass, not one per quote.
@@ -24,6 +24,20 @@ _MOST_REPAIRS = 20
 _WORDS = {"None": None, "True": True, "False": False, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,30})")
 _DECIMAL = re.compile(r"-?\d{1,30}(?:\.\d{1,30}(?:e[-+]?\d{1,2})?|e[-+]\d\d)")
+_VERSION = re.compile(
+    r"(PyTorch|torch|torch_npu|MindSpore|Megatron-Core|CANN|transformers)[ _]version[ .:=\"]{1,60}(\d[\w.+-]{1,30})"
+)
+_NAME = (
+    r"(?:NVIDIA|Tesla) (?:GeForce )?(?:RTX )?[A-Z]{0,2}\d{1,4}[\w-]{0,20}"
+    r"(?: (?:\d{1,3}GB|PCIe|NVL|HBM3e?|Ti|Ada|D|SUPER|Laptop|MIG)\b){0,4}"
+    r"|Ascend ?\d{3}\w{0,10}"
+)
+# Only where a line states the device. Warnings name devices too, and a wrong name would give a wrong MFU.
+_DEVICE = re.compile(
+    rf"(?i:\b(?:[gn]pu|device)(?: \d{{1,2}}|[ _](?:name|type|model))?|soc[ _](?:name|version)) ?[:=] ?['\"]?({_NAME})"
+    rf"|({_NAME})\. Num GPUs = "  # Unsloth
+    rf"|\| +\d{{1,2}}  ({_NAME}) +O(?:n|ff) +\|"  # nvidia-smi
+)
 
 
 def setting(text: str) -> Any:
@@ -122,7 +136,7 @@ class Dump:
     """Collects a dict that one process prints over many lines, while other output may fall between them."""
 
     def __init__(self, line: str, start: int, done: Callable[[dict[str, Any] | None], None]) -> None:
-        self._speaker = Speaker(line[:start])
+        self._process = Process(line[:start])
         self._done = done
         self._lines: list[str] = []
         self._depth = 0
@@ -131,7 +145,7 @@ class Dump:
         self._add(without_glued_line(line[start:]))
 
     def feed(self, line: str) -> None:
-        text = self._speaker.said(line)
+        text = self._process.own_text(line)
         if text is not None and _CONTINUES.match(text):
             self._add(text)
 
@@ -152,3 +166,13 @@ class Dump:
             whole = "\n".join(self._lines)
             parsed = python_literal(whole[: whole.rfind("}") + 1])
             self._done(parsed if isinstance(parsed, dict) else None)
+
+
+def facts_in_line(line: str) -> dict[str, str]:
+    facts = {}
+    if "version" in line and (found := _VERSION.search(line)):
+        name = found[1].lower().replace("pytorch", "torch").replace("-", "_")
+        facts[f"{name}_version"] = found[2]
+    if ("NVIDIA" in line or "Ascend" in line or "Tesla" in line) and (found := _DEVICE.search(line)):
+        facts["device_type"] = found[1] or found[2] or found[3]
+    return facts

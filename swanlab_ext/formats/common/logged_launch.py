@@ -14,8 +14,8 @@ from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.facts import facts_in
-from swanlab_ext.model.failure import Testimony
+from swanlab_ext.model.facts import REACHED_STEP, facts_in
+from swanlab_ext.model.failure import LogEnding
 from swanlab_ext.model.series import Ints, Series, join_by_key
 
 Keys = tuple[str, ...]
@@ -47,7 +47,7 @@ class LoggedLaunch:
     is_data_file: bool = False  # written by a file logger, and so no console
     first_rank_has_loss: bool = False  # as a rule, the last rank has
     finished: bool = False
-    testimony: Testimony = field(default_factory=Testimony)  # the errors since its last step
+    ending: LogEnding = field(default_factory=LogEnding)  # the errors since its last step
     notices: list[str] = field(default_factory=list)
     problem_counts: dict[str, int] = field(default_factory=dict)  # what was wrong with some lines -> how many
     problem_places: dict[str, list[str]] = field(default_factory=dict)  # the first few of those lines
@@ -173,8 +173,13 @@ class LoggedLaunch:
 
     @property
     def has_error(self) -> bool:
-        """Whether an error that does not look caught is the last news of it."""
-        return any(not (error.is_logged or error.is_aside or error.is_outlived) for error in self.testimony.evidence)
+        """Whether an error that does not look caught follows its last step."""
+        return any(not error.may_be_survived for error in self.ending.evidence)
+
+    @property
+    def has_unread_steps(self) -> bool:
+        """Whether metric lines without a step, or a progress bar, show that it trained."""
+        return bool(self.loose_rows) or REACHED_STEP in self.facts
 
     @property
     def clocked(self) -> bool:
@@ -202,3 +207,28 @@ def _by_place(rows: list[dict[str, float]], first_place: int) -> dict[str, Serie
         parts.append({key: Series(places, table[:, column], times) for column, key in enumerate(keys) if key != CLOCK})
         first_place += len(table)
     return join_by_key(parts)
+
+
+class StepTimer:
+    """Is told the clock at one step after another, and says how long the steps between them took."""
+
+    def __init__(self) -> None:
+        self._since: tuple[int, float] | None = None  # the step and the seconds at which the window began
+        self._last_seconds = 0.0
+
+    def seconds_a_step(self, step: int, seconds: float) -> float | None:
+        """Return the mean since the last answer, or None if a clock of whole seconds has not moved since."""
+        if self._since is None or step < self._since[0] or seconds < self._last_seconds:
+            self._since = step, seconds
+        self._last_seconds = seconds
+        steps = step - self._since[0]
+        took = seconds - self._since[1]
+        if steps <= 0 or took <= 0:
+            return None
+        self._since = step, seconds
+        return took / steps
+
+    def leave_out(self, seconds: float) -> None:
+        """Do not count these seconds, which went into something else, such as an evaluation."""
+        if self._since:
+            self._since = self._since[0], self._since[1] + seconds

@@ -8,7 +8,7 @@ from swanlab_ext import limits
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.common.literals import setting
 from swanlab_ext.language import say
-from swanlab_ext.line_parts import CUT, Speaker
+from swanlab_ext.line_parts import CUT, Process
 
 _TITLE = re.compile(r"-{20} (?:[\w-]{1,30} )?[aA]rguments -{20}")
 _DOTTED = re.compile(r" {1,4}(\w{1,200}) \.{0,60}(?: (.*))?$")
@@ -31,7 +31,7 @@ class SettingsReader:
     def __init__(self, log: LogFormat[Any]) -> None:
         self._log = log
         self._read: Callable[[str], None] | None = None
-        self._speaker = Speaker("")
+        self._process = Process("")
         self._launch = log.launch
         self._branches: list[tuple[int, str]] = []
         self._size = 0
@@ -56,13 +56,13 @@ class SettingsReader:
             if self._size > limits.CONFIG_CHARS:
                 self._read = None
                 log.launch.note(say("Settings beyond {count:,} characters were left out", count=limits.CONFIG_CHARS))
-            elif text := self._speaker.said(line):
+            elif text := self._process.own_text(line):
                 self._read(text)
 
     def _open(self, before: str, read: Callable[[str], None], once: str) -> None:
         self._log.header(once)
         self._read = read
-        self._speaker = Speaker(before)
+        self._process = Process(before)
         self._launch = self._log.launch
         self._branches = []
         self._size = 0

@@ -1,1 +1,1 @@
-"""The frameworks that run on MindSpore."""
+"""The frameworks on MindSpore: `mindformers`, `mindcv`, and MindSpore's own `monitors`. Each file is one format."""

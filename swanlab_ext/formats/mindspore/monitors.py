@@ -52,7 +52,7 @@ class MindSpore(LogFormat[MindSporeLaunch]):
             else:
                 self._add(int(head[1]), int(head[2]), clock_in(before), loss)
                 if "Error: " in before:  # the line is the exception that a NaN loss raises
-                    self.watch(line)
+                    self.read_errors(line)
             self.read_other(body)
         if not pieces and ", loss is " in line:
             self.unreadable(line)

@@ -12,8 +12,7 @@ from swanlab_ext import limits
 from swanlab_ext.formats.base import LogFormat, Role
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_object, setting
-from swanlab_ext.formats.common.logged_launch import LoggedLaunch
-from swanlab_ext.formats.common.step_timer import StepTimer
+from swanlab_ext.formats.common.logged_launch import LoggedLaunch, StepTimer
 from swanlab_ext.formats.megatron.log import Megatron, add_peak_memory_of_events
 from swanlab_ext.formats.mindspore.mindformers import MILLISECONDS
 from swanlab_ext.formats.tensorboard.event_file import EventFile, number_in

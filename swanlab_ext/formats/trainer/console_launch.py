@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swanlab_ext.formats.common.logged_launch import LoggedLaunch
-from swanlab_ext.formats.common.step_timer import StepTimer
+from swanlab_ext.formats.common.logged_launch import LoggedLaunch, StepTimer
 from swanlab_ext.formats.trainer.shared import ELAPSED, EVAL_RUNTIME, evaluations_left_out
 from swanlab_ext.formats.trainer.steps.evaluations import place_evaluations
 from swanlab_ext.formats.trainer.steps.rows import Basis, Placement, place_rows

@@ -6,8 +6,7 @@ from typing import Any
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, json_object
-from swanlab_ext.formats.common.logged_launch import LoggedLaunch
-from swanlab_ext.formats.common.step_timer import StepTimer
+from swanlab_ext.formats.common.logged_launch import LoggedLaunch, StepTimer
 from swanlab_ext.formats.trainer.shared import ELAPSED, EVAL_RUNTIME, derive_common, trainer_values
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics, token_formulas

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from swanlab_ext import limits
-from swanlab_ext.errors import LimitError, show_traceback, text_of
+from swanlab_ext.errors import LimitError, cause_of, show_traceback
 from swanlab_ext.language import say
 from swanlab_ext.reading.sources.text import DAMAGED_ARCHIVE, encoding_of, unpacked
 
@@ -83,12 +83,12 @@ def _why_stopped(error: Exception) -> str:
         return say("it cannot be read ({cause})", cause=error.strerror)
     return say(
         "it is damaged, cut short or of an unknown kind ({cause}), and was read only up to there. Pack it again",
-        cause=_cause_of(error),
+        cause=_short_cause(error),
     )
 
 
-def _cause_of(error: Exception) -> str:
-    cause = getattr(error, "strerror", None) or text_of(error)
+def _short_cause(error: Exception) -> str:
+    cause = cause_of(error)
     return cause if len(cause) <= _SHOWN_CHARS and "\n" not in cause else cause.partition(":\n")[0][:_SHOWN_CHARS]
 
 
@@ -136,7 +136,7 @@ def _unpack_file(member: _Member, folder: Path, is_log: IsLog, note: Note) -> No
         reason = say(
             "its member {name} is damaged ({cause}). Copy or pack the archive again",
             name=repr(member.name[-_SHOWN_CHARS:]),
-            cause=_cause_of(error),
+            cause=_short_cause(error),
         )
         note(Path(), reason)
     _set_date(target, member.modified)  # a log without a clock is dated by this

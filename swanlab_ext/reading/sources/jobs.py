@@ -9,15 +9,11 @@ from pathlib import Path
 
 from swanlab_ext.failures import plog
 from swanlab_ext.reading.sources import layouts
-from swanlab_ext.reading.sources.file_kinds import ATTACHMENTS
 from swanlab_ext.reading.sources.folder_names import names_of_folders, without_pod_number
-from swanlab_ext.reading.sources.launch_times import event_files_of_wandb_runs, with_trees_grouped
-from swanlab_ext.reading.sources.listings import Listings
-from swanlab_ext.reading.sources.passed_over import PassedOver
+from swanlab_ext.reading.sources.related import event_files_of_wandb_runs, with_streams_paired, with_trees_grouped
 from swanlab_ext.reading.sources.scratch import STDIN, Origin, Scratch
-from swanlab_ext.reading.sources.source import Source, natural, rotation
-from swanlab_ext.reading.sources.streams import with_streams_paired
-from swanlab_ext.reading.sources.walk import Walk, refuse_address
+from swanlab_ext.reading.sources.source import PassedOver, Source, natural, rotation
+from swanlab_ext.reading.sources.walk import ATTACHMENTS, FolderCache, Walk, refuse_address
 
 __all__ = ["Job", "JobFinder", "PassedOver", "find_jobs"]
 
@@ -83,7 +79,7 @@ class JobFinder:
         for path in self._paths:
             refuse_address(path)
         self._scratch = scratch
-        self._listings = Listings()
+        self._folders = FolderCache()
         self._files: list[Path] = []
         self._jobs: list[Job] = []
         self._passed_over: list[PassedOver] = []
@@ -91,8 +87,8 @@ class JobFinder:
 
     def find(self) -> tuple[list[Job], list[PassedOver]]:
         """Return the jobs, and what is in none. Each list is the very same as last time if it has not changed."""
-        self._listings.begin_walk()
-        walk = Walk(self._scratch, self._listings)
+        self._folders.begin_walk()
+        walk = Walk(self._scratch, self._folders)
         for path in self._paths:
             if path == STDIN:
                 walk.visit_stdin()
@@ -150,7 +146,7 @@ class JobFinder:
 
 
 def _put_events_with_their_logs(jobs: dict[Path, Job]) -> None:
-    """TensorBoard's folder may have any name, and lie some levels below the job's own."""
+    """Move event files to the job with text logs above them, since their folder may have any name."""
     with_text = {folder for folder, job in jobs.items() if any(not source.is_event_file for source in job.sources)}
     for job in (job for job in jobs.values() if job.sources and job.folder not in with_text):
         above = map(without_pod_number, job.folder.parents[:_EVENT_FOLDER_DEPTH])
@@ -189,7 +185,7 @@ def _home(job: Job) -> Path:
 
 
 def _with_numbering_checked(sources: list[Source]) -> list[Source]:
-    """Folders of ranks count from 0, or at least without gaps. `rank_8`, `rank_16` and `rank_32` are a sweep."""
+    """Mark the folders that only look like ranks, as `rank_8` and `rank_16` do. Ranks count from 0, or have no gaps."""
     ranks_by_name: dict[str, set[int]] = defaultdict(set)
     for source in sources:
         if source.rank_is_in_folder_name and not source.launch_is_certain:

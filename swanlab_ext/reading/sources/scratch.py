@@ -10,7 +10,7 @@ from pathlib import Path
 from swanlab_ext.errors import LimitError, UsageError, text_of
 from swanlab_ext.language import say
 from swanlab_ext.reading.sources import archives
-from swanlab_ext.reading.sources.passed_over import PassedOver
+from swanlab_ext.reading.sources.source import PassedOver
 from swanlab_ext.reading.sources.source_text import Stamp
 
 STDIN = Path("-")

@@ -1,4 +1,4 @@
-"""A source is one log with its rotated parts. Here is what its name suggests; content has the last word."""
+"""A source, which is one log with its rotated parts, and what its path says. Its content may show otherwise."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from swanlab_ext.errors import cause_of, show_traceback
 from swanlab_ext.failures import plog
+from swanlab_ext.language import say
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.sources import layouts
 from swanlab_ext.reading.sources.folder_names import outer_folder
@@ -233,3 +235,22 @@ class Source:
     def is_error_log(self) -> bool:
         """Whether it is MindSpore's log of one rank's errors, to which every launch adds."""
         return self.path.name == layouts.ERROR_FILE and self.is_process_log
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    """A path that is part of no run, and why."""
+
+    path: Path
+    reason: str
+    serious: bool = False  # something that the user asked for, or would expect, is missing from the result
+    failure: bool = False  # the command's exit status is 1 because of it
+
+    @classmethod
+    def unreadable(cls, path: Path, error: Exception) -> "PassedOver":
+        """Return the entry for a file that raised this error when it was read."""
+        show_traceback(error)
+        reason = say(
+            "it cannot be read ({cause}). Check the disk and the permissions, and try again", cause=cause_of(error)
+        )
+        return cls(path, reason, serious=True, failure=True)

@@ -18,6 +18,7 @@ from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT
 
 BLOCK_BYTES = 2**18
+GLANCE_BYTES = 2**15  # of a log's end, which are read to see whether more of it is needed
 DAMAGED_ARCHIVE = (EOFError, zlib.error, gzip.BadGzipFile)
 
 Bytes = BufferedReader | gzip.GzipFile

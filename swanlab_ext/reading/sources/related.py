@@ -1,7 +1,12 @@
-"""Find the files of one launch by the time at which they were made, where their names share nothing."""
+"""Find the sources that belong to one launch, where no single name tells.
 
+They are a console's two streams, the trees of torchrun's nodes, and a wandb console with its event file.
+"""
+
+import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -10,10 +15,37 @@ from typing import NamedTuple
 from swanlab_ext.reading.sources import layouts
 from swanlab_ext.reading.sources.source import Source
 
+_PLAIN_ENDING = re.compile(r"\.(?:log|txt)$")
 _NODES_START_WITHIN_S = 20  # torchrun makes an attempt's folder once all nodes have met
 _LOGGERS_START_WITHIN_S = 90  # a program opens wandb and TensorBoard one after the other
 _ZONE_STEP_S = 15 * 60
 _FARTHEST_ZONE_S = 14 * 3600
+
+
+def with_streams_paired(sources: list[Source]) -> list[Source]:
+    """Return the sources, each with its `other_stream` if exactly one fits, as `7.err` does to `7.out`."""
+    if not any(source.stream == "err" for source in sources):
+        return sources
+    consoles: dict[tuple[Path, str], list[Source]] = defaultdict(list)
+    for source in sources:
+        if not source.is_event_file and not source.is_error_log:
+            name = _PLAIN_ENDING.sub("", source.path.name)
+            if words := list(layouts.STREAM_WORD.finditer(name)):
+                name = name[: words[-1].start()] + name[words[-1].end() :]
+            consoles[source.path.parent, name.strip("._-")].append(source)
+    other_streams: dict[Path, Path] = {}
+    for streams in consoles.values():
+        errors = [source.path for source in streams if source.stream == "err"]
+        outputs = [source.path for source in streams if source.stream == "out"]
+        # Beside `7.out`, `7.log` is some other log. Without it, `7.log` is the output.
+        outputs = [path for path in outputs if layouts.STREAM_WORD.search(path.name)] or outputs
+        if len(errors) == 1 and len(outputs) == 1:
+            other_streams[errors[0]] = outputs[0]
+            other_streams[outputs[0]] = errors[0]
+    return [
+        replace(source, other_stream=other_streams[source.path]) if source.path in other_streams else source
+        for source in sources
+    ]
 
 
 def with_trees_grouped(sources: list[Source]) -> list[Source]:
@@ -24,7 +56,9 @@ def with_trees_grouped(sources: list[Source]) -> list[Source]:
     trees_by_launch: dict[str, dict[str, float]] = defaultdict(dict)
     for source in sources:
         if source.tree and source.tree not in trees_by_launch[source.launch]:
-            trees_by_launch[source.launch][source.tree] = _modified(source.path.parents[1])
+            trees_by_launch[source.launch][source.tree] = 0.0
+            with suppress(OSError):  # it was removed just now, and the next walk will not have it
+                trees_by_launch[source.launch][source.tree] = source.path.parents[1].stat().st_mtime
     first_trees: dict[tuple[str, str], str] = {}
     for launch, made_at in trees_by_launch.items():
         in_order = sorted(made_at, key=lambda tree: (made_at[tree], tree))
@@ -37,13 +71,6 @@ def with_trees_grouped(sources: list[Source]) -> list[Source]:
         replace(source, first_tree=first_trees[source.launch, source.tree]) if source.tree else source
         for source in sources
     ]
-
-
-def _modified(folder: Path) -> float:
-    try:
-        return folder.stat().st_mtime
-    except OSError:  # it was removed just now, and the next listing will not have it
-        return 0.0
 
 
 class _Pair(NamedTuple):
@@ -66,9 +93,12 @@ def event_files_of_wandb_runs(run_folders: list[Path], event_files: list[Path]) 
     reach = _FARTHEST_ZONE_S + _LOGGERS_START_WITHIN_S
     pairs_by_zone: dict[int, list[_Pair]] = defaultdict(list)
     for folder in run_folders:
-        started = _local_start(folder)
-        if started is None:
+        name = layouts.TRACKER_RUN.fullmatch(folder.name)
+        try:
+            local_time = datetime.strptime(name["started"] if name else "", "%Y%m%d_%H%M%S")
+        except ValueError:
             continue
+        started = local_time.replace(tzinfo=timezone.utc).timestamp()
         for time, file in opened[bisect_left(times, started - reach) : bisect_right(times, started + reach)]:
             zone = round((started - time) / _ZONE_STEP_S) * _ZONE_STEP_S
             gap = abs(started - time - zone)
@@ -82,14 +112,3 @@ def event_files_of_wandb_runs(run_folders: list[Path], event_files: list[Path]) 
     for pair in max(pairs_by_zone.values(), key=fit, default=[]):
         found_files[pair.run_folder].append(pair.event_file)
     return found_files
-
-
-def _local_start(run_folder: Path) -> float | None:
-    """Return the time in the folder's name, as if that were UTC."""
-    found = layouts.TRACKER_RUN.fullmatch(run_folder.name)
-    if found is None:
-        return None
-    try:
-        return datetime.strptime(found["started"], "%Y%m%d_%H%M%S").replace(tzinfo=timezone.utc).timestamp()
-    except ValueError:
-        return None

@@ -1,7 +1,9 @@
-"""The files beside a job's logs: its settings and its plots."""
+"""What lies beside a job's logs: its settings, its plots and its checkpoints."""
 
 import json
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,14 @@ from swanlab_ext import limits
 from swanlab_ext.errors import LimitError, SwanLabExtError, show_traceback, text_of
 from swanlab_ext.language import say
 from swanlab_ext.model.run import Run
-from swanlab_ext.plain import flatten, plain
+from swanlab_ext.plain import encodable, flatten, plain
 from swanlab_ext.reading.sources.layouts import IMAGE_FILES, SETTINGS_FILES
-from swanlab_ext.reading.sources.passed_over import PassedOver
+from swanlab_ext.reading.sources.source import PassedOver
 from swanlab_ext.reading.sources.source_text import Stamp, stamps_of
 from swanlab_ext.reading.sources.text import DAMAGED_ARCHIVE, whole_text
 
 _PNG = b"\x89PNG\r\n\x1a\n"
+_CHECKPOINT = re.compile(r"(?:checkpoint-|global_step_?|iter_)(\d{1,14})")
 
 
 class _Loader(yaml.SafeLoader):
@@ -57,12 +60,7 @@ class Attachments:
                 elif path.name in IMAGE_FILES:
                     self._read_image(path)
             except OSError as error:
-                show_traceback(error)
-                reason = say(
-                    "it cannot be read ({cause}). Check the disk and the permissions, and try again",
-                    cause=error.strerror or text_of(error),
-                )
-                self.problems.append(PassedOver(path, reason, serious=True, failure=True))
+                self.problems.append(PassedOver.unreadable(path, error))
 
     def _read_settings(self, path: Path) -> None:
         try:
@@ -73,10 +71,13 @@ class Attachments:
             if not isinstance(loaded, dict):
                 raise SwanLabExtError(say("it holds no mapping of settings"))
         except (ValueError, RecursionError, SwanLabExtError, yaml.YAMLError, *DAMAGED_ARCHIVE) as error:
+            cause = text_of(error) if isinstance(error, SwanLabExtError) else text_of(error).partition("\n")[0]
+            if mark := getattr(error, "problem_mark", None):  # YAML's message quotes the line, which may hold a secret
+                cause = say("line {number} is not valid YAML", number=mark.line + 1)
             reason = say(
                 "{cause}. Its settings were not read. Correct the file and save it in UTF-8, or give the values as"
                 " flags",
-                cause=_cause_of(error),
+                cause=cause,
             )
             show_traceback(error)
             self.problems.append(PassedOver(path, reason, serious=True))
@@ -99,15 +100,6 @@ class Attachments:
         run.files += self._images
 
 
-def _cause_of(error: Exception) -> str:
-    """Say what is wrong with a file of settings. YAML's own message quotes the line, which may hold a secret."""
-    if isinstance(error, SwanLabExtError):
-        return text_of(error)
-    if mark := getattr(error, "problem_mark", None):
-        return say("line {number} is not valid YAML", number=mark.line + 1)
-    return text_of(error).partition("\n")[0]
-
-
 def _check_size(text: str) -> None:
     """Count what the aliases would expand to, before anything is built."""
     sizes: dict[str | None, int] = {}
@@ -128,3 +120,18 @@ def _check_size(text: str) -> None:
                     levels=limits.CONFIG_DEPTH,
                 )
             )
+
+
+def checkpoints_on_disk(run: Run) -> dict[int, str]:
+    """Return the checkpoints' paths by step, from the folder that the run saved to, if it is on this machine."""
+    stated = [Path(str(folder)) for folder in (run.fact("save_dir"), run.fact("output_dir")) if folder]
+    # A relative path is relative to where the job ran, which no log says.
+    folders = [folder for folder in stated if folder.is_absolute()]
+    folders += [file.parent.parent for file in run.files if _CHECKPOINT.fullmatch(file.parent.name)]
+    folders += [file.parent for file in run.files if file.name == "trainer_state.json"]
+    for folder in folders:
+        with suppress(OSError, ValueError):
+            found = filter(None, map(_CHECKPOINT.fullmatch, os.listdir(folder)))
+            if paths := {int(name[1]): encodable(str(folder / name[0])) for name in found}:
+                return paths
+    return {}
