@@ -37,4 +37,5 @@ def server(monkeypatch):
         monkeypatch.setenv("SWANLAB_API_HOST", stand_in.url)
         monkeypatch.setenv("SWANLAB_API_KEY", KEY)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr("swanlab_ext.store.server.experiment.COUNTING_S", 0.1)  # it counts at once unless told
         yield stand_in

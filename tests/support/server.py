@@ -1,7 +1,7 @@
 """A stand-in for the SwanLab server, on loopback. It appends every row that it is sent, and injects faults.
 
 It follows the SDK's source and SwanLab's FAQ. Once it has closed a quiet experiment, it hides the rows that come for
-it, until the experiment is opened again.
+it, until the experiment is opened again. It can count rows late, and answer with a 204 or with nulls.
 """
 
 import json
@@ -17,7 +17,7 @@ KEY = "made-up-api-key-0123456789"
 @dataclass
 class Fault:
     path: str  # a pattern for "METHOD /path"
-    answer: int | str  # a status, or: html, hang, drop (before storing), lose reply (after storing)
+    answer: int | str  # a status, or: html, hang, drop (before storing), lose reply or store and 502 (after storing)
     after: int = 0
     times: float = float("inf")
     headers: dict = field(default_factory=dict)
@@ -32,6 +32,7 @@ class Experiment:
     profile: dict = field(default_factory=dict)
     state: str = "RUNNING"
     is_closed: bool = False
+    late: list = field(default_factory=list)  # each batch, with the number of the first summary that counts it
 
     @property
     def points(self):
@@ -51,6 +52,8 @@ class StandIn(ThreadingHTTPServer):
         self.bodies = []  # of the requests that were carried out, each with its name
         self.largest_body, self.logins = float("inf"), 0
         self.key, self.has_heartbeat = KEY, True
+        self.lag, self.summaries = 0, 0  # a batch is missing from so many summaries
+        self.gives_nulls = False
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -126,14 +129,18 @@ class StandIn(ThreadingHTTPServer):
             held = self.experiments.get(found[1])
             return (200, held.created | {"state": held.state, "profile": held.profile}) if held else (404, {})
         elif name == "POST /api/house/metrics/scalar":
-            return 200, [self.sample(column, body["num"]) for column in body["columns"]]
+            return self.with_nulls([self.sample(column, body["num"]) for column in body["columns"]])
         elif name.endswith("/heartbeat") and not self.has_heartbeat:
             return 404, {}
         elif found := re.fullmatch(r"GET /api/house/metrics/summaries/p/(.+)", name):
-            return 200, {kind: latest(rows) for kind, rows in self.experiments[found[1]].rows.items()}
+            self.summaries += 1
+            counted = {kind: self.counted(found[1], kind) for kind in self.experiments[found[1]].rows}
+            return self.with_nulls({kind: latest(rows) for kind, rows in counted.items() if rows})
         elif name == "POST /api/house/metrics":
             experiment = self.experiments[body["experimentId"]]
             experiment.rows[body["type"]] += [] if experiment.is_closed else body["metrics"]
+            if self.lag:
+                experiment.late.append((body["metrics"], self.summaries + self.lag + 1))
         elif found := re.fullmatch(r"PUT .*/runs/(.+)/profile", name):
             self.experiments[found[1]].profile.update(body)
         elif found := re.fullmatch(r"PUT .*/runs/(.+)/state", name):
@@ -145,8 +152,24 @@ class StandIn(ThreadingHTTPServer):
             return 200, {"urls": [f"{self.url}/files/{path}" for path in paths]}
         return 200, {}
 
+    def counted(self, experiment_id, kind):
+        experiment = self.experiments[experiment_id]
+        late = {id(row) for rows, first in experiment.late if self.summaries < first for row in rows}
+        return [row for row in experiment.rows[kind] if id(row) not in late]
+
+    def with_nulls(self, answer):
+        if not self.gives_nulls:
+            return 200, answer
+        if not answer:
+            return 204, None
+        if isinstance(answer, dict):
+            return 200, {"media": None} | {kind: [None, {"key": "x", "step": None}, *answer[kind]] for kind in answer}
+        points = [None, {"index": None, "data": 1.0}, {"index": 1.0, "data": None}]
+        columns = [column | {"metrics": points + column["metrics"]} for column in answer]
+        return 200, [None, {"key": "x", "metrics": None}, *columns]
+
     def sample(self, column, most):
-        rows = [row for row in self.experiments[column["experimentId"]].rows["scalar"] if row["key"] == column["key"]]
+        rows = [row for row in self.counted(column["experimentId"], "scalar") if row["key"] == column["key"]]
         chosen = rows[:: len(rows) // most + 1]
         return {"key": column["key"], "metrics": [{"index": float(r["index"]), "data": r["data"]} for r in chosen]}
 
@@ -172,12 +195,14 @@ class Handler(BaseHTTPRequestHandler):
             self.server.closing.wait()
         elif fault.answer == "html":
             self.reply(200, "<html>Please log in to the proxy</html>", {"Content-Type": "text/html"})
-        elif fault.answer in (0, "lose reply"):
+        elif fault.answer in (0, "lose reply", "store and 502"):
             status, answer = self.server.answer(name, body, self.headers)
             if not fault.answer:
-                self.reply(status, json.dumps(answer), {"Content-Type": "application/json"})
+                self.reply(status, "" if status == 204 else json.dumps(answer), {"Content-Type": "application/json"})
+            elif fault.answer == "store and 502":
+                self.reply(502, "", {})
         elif fault.answer != "drop":
-            self.reply(fault.answer, "{}", fault.headers)
+            self.reply(fault.answer, "" if fault.answer == 204 else "{}", fault.headers)
 
     do_POST = do_PUT = do_GET
 

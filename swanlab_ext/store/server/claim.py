@@ -1,15 +1,16 @@
-"""Find the experiment on a server for a run that came from logs, and that this log folder has not sent there yet.
+"""Find a run's experiment on a server.
 
-The run's id is made from its first row, which another user's run may have too. So an experiment that exists is added
-to only if its points show that it is this run.
+A live run's id is random, or its owner chose it, so an experiment with that id is another launch of the run.
+The id of a run from logs is made from its first row, which another user's run may have too. So an experiment that this
+folder has not begun is added to only if its points show that it is this run.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +19,10 @@ from swanlab_ext.model import metrics
 from swanlab_ext.model.history import COMPARED_KEYS, History, curve_key
 from swanlab_ext.model.identity import Relation, relate
 from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Series
 from swanlab_ext.store.runfile.manifest import Manifest, stem_of
 from swanlab_ext.store.runfile.reader import read_run_file
 from swanlab_ext.store.server.experiment import Experiment, Project
+from swanlab_ext.store.server.receipts import Receipt
 
 SENT_APART = Code(
     "The experiment {taken} on the server begins like this run, but does not show the same points. "
@@ -34,32 +35,63 @@ _REVISED_ROWS = 3  # at the end of a log that was still growing
 _SAME_VALUE = 1e-6  # as a share
 
 
-@dataclass
-class Claim:
+class Claim(NamedTuple):
     """Where a run goes."""
 
-    id: str
-    experiment: Experiment | None  # opened. None if it goes further than the run, which then has nothing to add.
-    was_running: bool = False
+    receipt: Receipt  # its last id is the experiment's
+    seen: Experiment | None  # as it was before it is opened
     notice: str | None = None
 
 
-def claim_experiment(project: Project, run_file: Path, manifest: Manifest, start: Any) -> Claim:
-    """Open the experiment that is this run, or else a new one. `start` is the run's start record."""
-    ours = _OurRun(run_file, start)
-    for id in _ids_in_turn(manifest.server_id):
+def claim_experiment(
+    project: Project, id: str, run_file: Path, manifest: Manifest | None, start: Any, receipt: Receipt
+) -> Claim | None:
+    """Find or make the experiment of the run that asks for `id`. None if the server has more of the run than we do."""
+    if receipt.is_for(id):
+        known = project.look_at(receipt.ids[-1])
+        receipt.is_shared = receipt.is_shared and known is not None and known.state == "running"
+        return Claim(receipt, known)
+    _abort_left_running(project, receipt)
+    ours = cache(lambda: read_run_file(run_file))
+    for found_id, seen in _candidates(project, id, manifest, start, receipt):
+        is_made_here = seen.is_new or _was_made_here(seen, found_id, receipt)
+        relation = _relation(seen, ours(), start) if manifest and not is_made_here else Relation.SAME
+        if relation is Relation.BEHIND:
+            return None
+        if relation is Relation.SAME:
+            break
+    ids = [earlier for earlier in receipt.ids if earlier != found_id] + [found_id]
+    receipt = Receipt(receipt.folder, receipt.destination, ids, stands_for=None if found_id == id else id)
+    receipt.is_shared = seen.state == "running" and not is_made_here
+    return Claim(receipt, seen, SENT_APART.say(taken=id, id=found_id) if is_made_here and found_id != id else None)
+
+
+def _was_made_here(seen: Experiment, id: str, receipt: Receipt) -> bool:
+    """Tell whether this folder made the experiment, and was killed before it heard so."""
+    return receipt.creating == [id, seen.description] and not seen.latest
+
+
+def _abort_left_running(project: Project, receipt: Receipt) -> None:
+    """End what this folder left running, since a run whose history has changed goes to another experiment."""
+    unfinished = receipt.ids[-1:] if receipt.complete is None and not receipt.is_shared else []
+    for id in unfinished + receipt.creating[:1]:
         seen = project.look_at(id)
-        if seen is None:
-            for other_id, other in _sent_under_other_ids(project, manifest, is_taken=id != manifest.server_id):
-                if other.latest and (claim := _join(project, other_id, other, ours)):
-                    return claim
+        if seen and seen.state == "running" and (id in unfinished or _was_made_here(seen, id, receipt)):
+            seen.finish("aborted")
+
+
+def _candidates(
+    project: Project, wanted_id: str, manifest: Manifest | None, start: Any, receipt: Receipt
+) -> Iterator[tuple[str, Experiment]]:
+    """Yield the experiments that may be the run. At the first free id, make a new one."""
+    for id in _ids_in_turn(wanted_id):
+        if (seen := project.look_at(id)) is None:
+            others = _sent_under_other_ids(project, manifest, is_taken=id != wanted_id) if manifest else ()
+            yield from ((other_id, other) for other_id, other in others if other.latest)
+            receipt.creating = [id, start.description]
+            receipt.save()
             seen = project.open(id, start)  # it is not new if someone else has just made it
-        claim = Claim(id, seen) if seen.is_new else _join(project, id, seen, ours)
-        if claim and seen.is_new and id != manifest.server_id:
-            claim.notice = SENT_APART.say(taken=manifest.server_id, id=id)
-        if claim:
-            return claim
-    raise AssertionError("the ids have no end")
+        yield id, seen
 
 
 def _sent_under_other_ids(project: Project, manifest: Manifest, is_taken: bool) -> Iterator[tuple[str, Experiment]]:
@@ -85,41 +117,18 @@ def _ids_in_turn(id: str) -> Iterator[str]:
         yield f"{id}-{number}"
 
 
-def _join(project: Project, id: str, seen: Experiment, ours: "_OurRun") -> Claim | None:
-    """Return None unless the experiment is this run."""
-    relation = ours.relation_to(seen)
-    if relation is Relation.BEHIND:
-        return Claim(id, None, notice=SERVER_HAS_MORE.say())
-    if relation is Relation.SAME:
-        return Claim(id, project.open(id, ours.start), was_running=seen.is_running)
-    return None
-
-
-class _OurRun:
-    """The run that is to be sent. It is read only if there is an experiment to compare it with."""
-
-    def __init__(self, run_file: Path, start: Any) -> None:
-        self.start = start
-        self._run_file = run_file
-
-    @cached_property
-    def _run(self) -> Run:
-        return read_run_file(self._run_file)
-
-    def relation_to(self, seen: Experiment) -> Relation:
-        """Return `SAME` only if the experiment can take the rest of the run, since a server cannot overwrite."""
-        theirs = _run_on_server(seen)
-        relation = Relation.ALIKE
-        if curve_key(theirs) in theirs.series:
-            known = replace(History.of(theirs), logs_exist=None, last_step=seen.last_step([curve_key(theirs)]))
-            last_step = int(self._run.get(curve_key(theirs)).steps.max(initial=0))
-            relation = relate(known, replace(History.of(self._run), last_step=last_step))
-        # The description has the path and the dates of the logs: it is an upload of this very folder that was cut.
-        if relation is Relation.ALIKE and seen.title == (self.start.name, self.start.description):
-            relation = Relation.SAME
-        if relation is Relation.SAME and _holds_other_values(theirs, self._run):
-            return Relation.OTHER
-        return relation
+def _relation(seen: Experiment, ours: Run, start: Any) -> Relation:
+    """Return `SAME` only if the experiment can take the rest of the run, since a server cannot overwrite."""
+    theirs = _run_on_server(seen)
+    key = curve_key(theirs)
+    relation = Relation.ALIKE
+    if key in theirs.series:
+        known = replace(History.of(theirs), logs_exist=None, last_step=seen.latest["scalar", key])
+        relation = relate(known, replace(History.of(ours), last_step=int(ours.get(key).steps.max(initial=0))))
+    # The description has the path and the dates of the logs: it is an upload of this very folder that was cut.
+    if relation is Relation.ALIKE and (seen.name, seen.description) == (start.name, start.description):
+        relation = Relation.SAME
+    return Relation.OTHER if relation is Relation.SAME and _holds_other_values(theirs, ours) else relation
 
 
 def _run_on_server(seen: Experiment) -> Run:
@@ -127,12 +136,8 @@ def _run_on_server(seen: Experiment) -> Run:
     series = seen.sample([key for key in _KEYS if ("scalar", key) in seen.latest])
     for steps in seen.config.get(ABANDONED_KEY) or []:
         first, last = map(int, steps.split("-"))
-        series = {key: _outside(points, first, last) for key, points in series.items()}
+        series = {key: held.take((held.steps < first) | (held.steps > last)) for key, held in series.items()}
     return Run("", "", series={key: points for key, points in series.items() if len(points)}, clock="file")
-
-
-def _outside(points: Series, first: int, last: int) -> Series:
-    return points.take((points.steps < first) | (points.steps > last))
 
 
 def _holds_other_values(theirs: Run, ours: Run) -> bool:

@@ -3,23 +3,27 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime, timezone
-from functools import cached_property, partial
+from functools import cached_property
 from http import HTTPStatus
 from math import ceil
 from pathlib import Path
 from typing import Any
 
+from requests import Response
+
 from swanlab_ext.language import say
 from swanlab_ext.model.series import Series
-from swanlab_ext.store.schema import name_of
+from swanlab_ext.store.schema import POINT_KINDS, name_of
 from swanlab_ext.store.sdk import internal
-from swanlab_ext.store.server.connection import Connection, TooLarge, UploadError
+from swanlab_ext.store.server.connection import Connection, PassingFault, TooLarge, UploadError
 from swanlab_ext.store.server.destination import Destination
+from swanlab_ext.store.server.receipts import RecentSteps, Steps, scratch_file
 
 LOG = "log"  # the kind of console rows, and the key under which their latest number is known
 QUIET_LIMIT_S = 20 * 60.0  # a server closes an experiment as crashed after 30 minutes, and hides what comes later
+COUNTING_S = 30.0  # the longest that we wait for a server to count a batch whose reply was lost
 _ROWS_PER_BATCH = 5000
 _SMALL_BATCH = 500
 _COLUMNS_PER_BATCH = 3000
@@ -49,11 +53,14 @@ class Project:
         """Return the experiment if there is one. Unlike `open`, this does not make it running."""
         path = f"/project{self.path}/runs/{id}"
         response = self.connection.call("GET", path, needs="cuid", may_fail_with=_NOT_THERE)
-        return Experiment(self, response.json(), is_new=False) if response.ok else None
+        if response.ok:
+            return Experiment(self, response.json(), is_new=False)
+        scratch_file(self.connection.host + path).unlink(missing_ok=True)  # the `RecentSteps` of one that was deleted
+        return None
 
     def open(self, id: str, start: Any) -> "Experiment":
         """Create the experiment, or make it running again. `start` is the run's start record."""
-        number = self._answer["_count"]["experiments"]
+        number = (self._answer.get("_count") or {}).get("experiments") or 0
         colour = internal("swanlab.utils.experiment", "generate_color")(number)
         body = {
             "name": start.name or internal("swanlab.utils.experiment", "generate_name")(number),
@@ -69,7 +76,7 @@ class Project:
         response = self.connection.call("POST", f"/project{self.path}/experiment", given, "cuid")
         if response.status_code != HTTPStatus.CREATED:
             return Experiment(self, response.json(), is_new=False)
-        self._answer["_count"]["experiments"] += 1
+        self._answer["_count"] = {"experiments": number + 1}
         return Experiment(self, {**response.json(), "createdAt": body["createdAt"]}, is_new=True)
 
     def _find_or_create(self, workspace: str, name: str, is_public: bool) -> dict[str, Any]:
@@ -90,20 +97,18 @@ class Experiment:
     def __init__(self, project: Project, answer: dict[str, Any], is_new: bool) -> None:
         self.is_new = is_new
         self.state = str(answer.get("state", "")).lower()
-        self.title = answer.get("name"), answer.get("description")
+        self.name = answer.get("name")
+        self.description = answer.get("description") or ""
         self._answer = answer
         self._connection = project.connection
         self._call = project.connection.call
         self._project = project
         self._id = answer["cuid"]
         self._run_path = f"/project{project.path}/runs/{self._id}"
+        self._recent = RecentSteps(self._connection.host + self._run_path)
         self._batch = _ROWS_PER_BATCH
         self._heard_from_us_at = time.time()  # not a monotonic time, which stands still while this machine sleeps
         self.link = f"{self._connection.web_host}/@{project.path[1:]}/runs/{answer.get('slug') or self._id}"
-
-    @property
-    def is_running(self) -> bool:
-        return self.state == "running"
 
     @property
     def may_be_closed(self) -> bool:
@@ -117,25 +122,31 @@ class Experiment:
         return {key: entry.get("value") for key, entry in entries.items() if isinstance(entry, dict)}
 
     @cached_property
-    def latest(self) -> dict[tuple[str, str], int]:
-        """The latest step of each kind and key."""
+    def latest(self) -> Steps:
+        """The latest step that it holds of each kind and key."""
         return {} if self.is_new else self._ask_latest()
-
-    def last_step(self, keys: Iterable[str]) -> int:
-        """Return the latest step that it has of any of these metrics, or -1."""
-        return max((self.latest.get(("scalar", key), -1) for key in keys), default=-1)
 
     @cached_property
     def _created_at(self) -> int:
         text = self._answer.get("createdAt") or self._call("GET", self._run_path, needs="createdAt").json()["createdAt"]
         return internal("swanlab.utils.time", "parse_resp_timestamp_s")(text)
 
-    def _ask_latest(self) -> dict[tuple[str, str], int]:
+    def _ask_latest(self) -> Steps:
+        """A server counts late. So add what it has taken lately, and wait for a batch whose reply was lost."""
         path = f"/house/metrics/summaries/{self._project.id}/{self._id}?all=True&createdAt={self._created_at}"
-        summary = self._call("GET", path, needs="*").json()
-        kinds = ("scalar", "media", "histogram", LOG)
-        rows = [(kind, row) for kind in kinds for row in summary.get(kind) or []]
-        return {(kind, LOG if kind == LOG else row["key"]): row["step"] for kind, row in rows}
+        while True:
+            left_s = self._recent.wait_until - time.time()
+            summary = _content(self._call("GET", path, needs="*")) or {}
+            latest = dict(self._recent.taken)
+            for kind in (*POINT_KINDS, LOG):
+                for row in _having("step", summary.get(kind)):
+                    which = kind, LOG if kind == LOG else row["key"]
+                    latest[which] = max(row["step"], latest.get(which, -1))
+            is_counted = all(step <= latest.get(which, -1) for which, step in self._recent.unanswered.items())
+            if is_counted or not 0 < left_s <= COUNTING_S:
+                self._recent.taken |= {which: latest[which] for which in self._recent.unanswered if which in latest}
+                return latest
+            time.sleep(min(left_s, 1))
 
     def sample(self, keys: list[str]) -> dict[str, Series]:
         """Return some points of each of these metrics, without times. `swanlab.Api` asks in the same way."""
@@ -145,9 +156,9 @@ class Experiment:
         body = {"projectId": self._project.id, "xType": "step", "range": [0, 0], "num": _SAMPLED_POINTS}
         response = self._call("POST", "/house/metrics/scalar", {**body, "columns": columns}, may_fail_with=_NOT_OFFERED)
         series = {}
-        answer = response.json() if response.ok else None
-        for column in answer if isinstance(answer, list) else []:
-            points = [point for point in column.get("metrics") or [] if isinstance(point["data"], int | float)]
+        for column in _having("key", _content(response)):
+            rows = _having("index", column.get("metrics"))
+            points = [point for point in rows if isinstance(point.get("data"), int | float)]
             steps = [point["index"] for point in points]
             series[column["key"]] = Series.of(steps, [point["data"] for point in points], steps)
         return series
@@ -169,41 +180,56 @@ class Experiment:
 
     def _send_batch(self, kind: str, rows: list[Row], again: bool) -> None:
         head = json.dumps({"type": kind, "projectId": self._project.id, "experimentId": self._id})[:-1]
-        whole = rows
+        last_steps = {} if again else {(kind, key): step for key, step, _ in rows}
         is_repeat = False
-        for attempt in self._connection.attempts():
-            with attempt:
-                if is_repeat and not again:  # if only the reply was lost, sending them again would store them twice
-                    latest = self._ask_latest()
-                    rows = [(key, step, text) for key, step, text in rows if step > latest.get((kind, key), -1)]
-                if attempt.timed_out and len(rows) > _SMALL_BATCH:
+
+        def try_once() -> None:
+            nonlocal rows, is_repeat
+            if is_repeat and not again:  # if only the reply was lost, sending them again would store them twice
+                latest = self._ask_latest()
+                rows = [(key, step, text) for key, step, text in rows if step > latest.get((kind, key), -1)]
+            is_repeat = True
+            if not rows:
+                return
+            body = f'{head}, "metrics": [{", ".join([text for _, _, text in rows])}]}}'
+            self._recent.save(last_steps, COUNTING_S)  # for the next process, if this one is killed
+            try:
+                self._connection.call_once("POST", "/house/metrics", body)
+            except UploadError as error:
+                self._recent.save(last_steps, self._wait_after(error))
+                if isinstance(error, PassingFault) and error.timed_out and len(rows) > _SMALL_BATCH:
                     self._batch = len(rows) // 2  # a slow link: later batches are smaller
-                is_repeat = True
-                if rows:
-                    body = f'{head}, "metrics": [{", ".join([text for _, _, text in rows])}]}}'
-                    self._connection.call_once(attempt, "POST", "/house/metrics", body)
-                break
-        self._heard_from_us_at = time.time()
-        if not again:
-            for key, step in {key: step for key, step, _ in whole}.items():
-                self.latest[kind, key] = step
-
-    def declare(self, columns: list[Any]) -> None:
-        """Declare the metrics of these column records."""
-        for start in range(0, len(columns), _COLUMNS_PER_BATCH):
-            self._declare([_column(c, self._project.has_views) for c in columns[start : start + _COLUMNS_PER_BATCH]])
-
-    def _declare(self, columns: list[dict[str, Any]]) -> None:
-        try:
-            if self._project.has_views:
-                self._call("POST", f"/projects{self._project.path}/series", {"series": columns})
-            else:
-                self._call("POST", f"/experiment/{self._id}/columns", columns)
-        except TooLarge:
-            if len(columns) == 1:
                 raise
-            self._declare(columns[: len(columns) // 2])
-            self._declare(columns[len(columns) // 2 :])
+
+        self._connection.retry(try_once)
+        self._heard_from_us_at = time.time()
+        self.latest.update(last_steps)
+        self._recent.taken.update(last_steps)
+        self._recent.save({}, 0)
+
+    def _wait_after(self, error: UploadError) -> float:
+        """Return for how many seconds a batch may still be counted, although its request failed."""
+        if not isinstance(error, PassingFault) or 0 < error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+            return 0
+        if error.status in (HTTPStatus.INTERNAL_SERVER_ERROR, HTTPStatus.SERVICE_UNAVAILABLE):
+            return min(COUNTING_S, self._connection.timeout_of_500)  # unlikely, so other runs are not held up long
+        return COUNTING_S
+
+    def declare(self, records: list[Any]) -> None:
+        """Declare the metrics of these column records."""
+        if len(records) <= _COLUMNS_PER_BATCH:
+            columns = [_column(record, self._project.has_views) for record in records]
+            try:
+                if self._project.has_views:
+                    self._call("POST", f"/projects{self._project.path}/series", {"series": columns})
+                else:
+                    self._call("POST", f"/experiment/{self._id}/columns", columns)
+                return
+            except TooLarge:
+                if len(records) == 1:
+                    raise
+        self.declare(records[: len(records) // 2])
+        self.declare(records[len(records) // 2 :])
 
     def put_profile(self, name: str, content: Any) -> None:
         self._call("PUT", f"{self._run_path}/profile", {name: content})
@@ -217,7 +243,7 @@ class Experiment:
                 say("The server gave {given} addresses for {count} media files.", given=len(urls), count=len(files))
             )
         for url, (path, content) in zip(urls, files.items(), strict=True):
-            self._connection.put_file(url, content, _mime_type(path))
+            self._connection.put_file(url, content(), _mime_type(path))
 
     def put_saved_file(self, name: str, file: Path) -> None:
         """Send a file that the user gave to `swanlab.save`."""
@@ -231,14 +257,14 @@ class Experiment:
         entry = {"path": name, "size": size, "md5": digest.hexdigest(), "mimeType": kind}
         if size < _MULTIPART_FROM:
             (url,) = self._call("POST", f"{path}/prepare", {"files": [entry]}, "urls").json()["urls"]
-            self._connection.put_file(url, file.read_bytes, kind)
+            self._connection.put_file(url, file.read_bytes(), kind)
             self._call("POST", f"{path}/complete", {"files": [{"path": name, "state": "UPLOADED"}]})
             return
         answer = self._call("POST", f"{path}/prepare-multipart", {"files": [{**entry, "count": parts}]}, "files")
         (plan,) = answer.json()["files"]
         done = []
         for part in plan["parts"]:
-            content = partial(_part_of, file, part["partNumber"] - 1)
+            content = _part_of(file, part["partNumber"] - 1)
             response = self._connection.put_file(part["url"], content, "application/octet-stream")
             done.append({"partNumber": part["partNumber"], "etag": response.headers.get("ETag", "").strip('"')})
         whole = {"path": name, "parts": done, "uploadId": plan["uploadId"]}
@@ -252,6 +278,17 @@ class Experiment:
         path = f"/house/experiments/{self._id}/heartbeat"
         if self._call("POST", path, {"flagId": "123456"}, may_fail_with=_NOT_THERE).ok:
             self._heard_from_us_at = time.time()
+
+
+def _content(response: Response) -> Any:
+    """Return the answer's JSON. None for a refusal, or a 204."""
+    return response.json() if response.ok and response.content else None
+
+
+def _having(field: str, entries: Any) -> list[dict[str, Any]]:
+    """Return the entries that have this field. A server may give null for a list, an entry or a field."""
+    listed = entries if isinstance(entries, list) else []
+    return [entry for entry in listed if isinstance(entry, dict) and entry.get(field) is not None]
 
 
 def _now() -> str:

@@ -11,9 +11,8 @@ from swanlab_ext.store.runfile.reader import OLD_RUN_FILE, OLD_RUN_PROBLEM, find
 from swanlab_ext.store.sdk import require_current
 from swanlab_ext.store.server.connection import HURRIED_S, Connection, UploadError
 from swanlab_ext.store.server.destination import Destination, check_destination
-from swanlab_ext.store.server.sender import Sender
-from swanlab_ext.store.server.survey import start_record
-from swanlab_ext.store.server.transfer import Uploaded
+from swanlab_ext.store.server.records import start_record
+from swanlab_ext.store.server.transfer import Transfer, Uploaded
 
 
 class Uploader:
@@ -42,7 +41,7 @@ class Uploader:
             start = start_record(run_file)
             destination = Destination(project or start.project, workspace or start.workspace or None, steps)
             check_destination(destination.project, destination.workspace)
-            return Sender(self._connection, run_file.absolute(), destination).send(on_points)
+            return Transfer(self._connection, run_file.absolute(), destination).send(on_points)
         except (OSError, SwanLabExtError, LookupError, TypeError, ValueError) as error:
             show_traceback(error)
             if isinstance(error, UploadError):

@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from support.commands import FIXTURES, cli, cli_json
 from support.server import KEY, Fault
 from support.stored import all_bytes, stored_run
 from synthetic import Job, write
+
+from swanlab_ext.store.server import experiment as calls
+from swanlab_ext.store.server.connection import Connection
 
 POINTS = "POST /api/house/metrics$"
 ONLINE = ("backfill", "job", "--mode", "online")
@@ -74,6 +78,98 @@ def test_passing_faults_on_every_other_call_are_retried(server):
     ]
     cli(*ONLINE)
     assert_arrived_once(server)
+
+
+@pytest.fixture
+def late_server(server, monkeypatch):
+    """Its next two summaries lack a batch. We wait for as long as in earnest, but ask more often."""
+    sleep = time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(seconds / 100))
+    monkeypatch.setattr(calls, "COUNTING_S", 30)
+    server.lag = 2
+    return server
+
+
+def kill_after(monkeypatch, path):
+    """End the next command just after the server has carried out this request."""
+    call_once = Connection.call_once
+
+    def killed(self, method, called, *more):
+        response = call_once(self, method, called, *more)
+        if called.endswith(path):
+            monkeypatch.setattr(Connection, "call_once", call_once)
+            raise SystemExit(137)
+        return response
+
+    monkeypatch.setattr(Connection, "call_once", killed)
+
+
+@pytest.mark.parametrize("answer", ["lose reply", "store and 502"])
+@pytest.mark.parametrize("batches_before", [0, 1])
+def test_a_lost_reply_doubles_nothing_on_a_server_that_counts_late(late_server, answer, batches_before):
+    late_server.gives_nulls = True
+    late_server.faults = [Fault(POINTS, answer, after=batches_before, times=1)]
+    cli(*ONLINE)
+    assert_arrived_once(late_server)
+
+
+def test_a_kill_before_the_reply_doubles_nothing_on_a_server_that_counts_late(late_server, monkeypatch):
+    kill_after(monkeypatch, "/house/metrics")
+    cli(*ONLINE, status=137)
+    cli(*ONLINE)
+    assert_arrived_once(late_server)
+
+
+def test_growth_doubles_nothing_that_the_server_took_and_has_not_counted(late_server):
+    late_server.lag = float("inf")
+    write(LOG, log.megatron(replace(JOB, last=500)))
+    cli(*ONLINE)
+    write(LOG, log.megatron(JOB))
+    cli(*ONLINE)
+    assert_arrived_once(late_server)
+    numbers = [row["epoch"] for row in late_server.experiment.rows["log"]]
+    assert numbers == sorted(set(numbers))
+
+
+def test_an_experiment_that_was_deleted_gets_all_points_again(server):
+    write(LOG, log.megatron(replace(JOB, last=500)))
+    cli(*ONLINE)
+    server.experiments.clear()
+    server.faults = [Fault("/experiment$", "lose reply", times=1)]
+    write(LOG, log.megatron(JOB))
+    cli(*ONLINE)
+    assert_arrived_once(server)
+
+
+def test_nulls_in_the_servers_points_do_not_keep_another_machine_from_adding(server):
+    server.gives_nulls = True
+    write(LOG, log.megatron(replace(JOB, last=500)))
+    cli(*ONLINE, "--log-dir", "elsewhere")
+    write(LOG, log.megatron(JOB))
+    cli(*ONLINE)
+    assert_arrived_once(server)
+
+
+def test_a_204_in_place_of_points_is_too_few_to_tell(server):
+    write(LOG, log.megatron(replace(JOB, last=500)))
+    cli(*ONLINE, "--log-dir", "elsewhere")
+    write(LOG, log.megatron(JOB))
+    server.faults = [Fault("/house/metrics/scalar", 204)]
+    assert "this run was sent as" in cli(*ONLINE).stderr
+
+
+@pytest.mark.parametrize(
+    ("last", "flags", "states"),
+    [(1000, (), ["FINISHED"]), (600, (), ["ABORTED"]), (1000, ("--devices", 4), ["ABORTED", "FINISHED"])],
+)
+def test_a_kill_just_after_the_experiment_was_made_leaves_none_running(server, monkeypatch, last, flags, states):
+    write(LOG, log.megatron(replace(JOB, last=500)))
+    kill_after(monkeypatch, "/experiment")
+    cli(*ONLINE, status=137)
+    write(LOG, log.megatron(replace(JOB, last=last)))
+    cli(*ONLINE, *flags)
+    assert [experiment.state for experiment in server.experiments.values()] == states
+    assert list(server.experiments.values())[-1].points == stored_points()
 
 
 def test_too_large_a_batch_is_split(server):

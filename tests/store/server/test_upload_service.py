@@ -1,6 +1,7 @@
 """Uploads that go on for months, beside outages, other launches, and runs that the server refuses."""
 
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +14,12 @@ from support.server import Fault
 from support.stored import stored_runs
 from synthetic import Job, write
 
+from swanlab_ext import Run, Series
 from swanlab_ext.importing.growing_run import GrowingRun
 from swanlab_ext.importing.importer import Importer
 from swanlab_ext.importing.plan import make_placement, make_plan
 from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.store.runfile.writer import Placement, write_run
 from swanlab_ext.store.server import background, experiment
 from swanlab_ext.store.server.destination import Destination
 
@@ -151,6 +154,23 @@ def test_an_early_launch_does_not_abort_the_experiment_that_a_later_one_writes(s
         server.let_half_an_hour_pass()
         cli("upload", "first")
         assert server.experiment.state == "ABORTED"
+
+
+def test_launches_that_overlap_double_no_step_on_a_server_that_counts_late(server):
+    server.lag = float("inf")
+    launch(range(1, 11), "launches/first")
+    launch(range(6, 16), "launches/second", "success")
+    cli("upload", "launches")
+    assert [step for _, step, _ in server.experiment.points] == list(range(1, 16))
+
+
+def test_a_run_that_is_silent_on_another_machine_is_alive_for_upload_as_for_list(server):
+    hour_ago = time.time() - 3600
+    losses = Series.of([1, 2, 3], [3.0, 2.0, 1.0], [hour_ago - 7200, hour_ago - 3600, hour_ago])
+    run = Run("hourly", "swanlab", "hourly", {"train/loss": losses}, state="running", started_at=hour_ago - 7200)
+    write_run(run, Placement("p"), Path("carried/run-1-hourly/run-hourly.swanlab"))
+    cli("upload", "carried")
+    assert (server.experiment.state, cli_json("list", "carried")["runs"][0]["state"]) == ("RUNNING", "running")
 
 
 def test_a_backfill_elsewhere_does_not_abort_a_followed_experiment(server, service):
