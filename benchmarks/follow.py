@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 from backfill import Job, row, synthetic, write
 
-from swanlab_ext.following.follower import Follower
 from swanlab_ext.following.options import FollowOptions
+from swanlab_ext.following.paths import PathFollower
 from swanlab_ext.importing.plan import make_placement, make_plan
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.store.runfile.reader import read_run_file
@@ -29,7 +29,7 @@ class Bench:
         self._in_real_time = in_real_time
         plan = make_plan(ReadOptions(), make_placement(None, None, None, ()), mode, self.out, None, None, False)
         options = FollowOptions(interval=INTERVAL_S, clock=time.time if in_real_time else lambda: self.now)
-        self.follower = Follower([Path(folder)], plan, options, lambda alert: None, print)
+        self.follower = PathFollower([Path(folder)], plan, options, lambda alert: None, print)
 
     def poll(self):
         """Returns its CPU seconds."""

@@ -133,12 +133,12 @@ def be_watcher() -> None:
     for number in (*_STOP_SIGNALS, signal.SIGHUP):  # a scheduler sends them to the whole job, whose end is to be told
         signal.signal(number, lambda number, frame: None)
     from swanlab_ext.following.watcher import watch
-    from swanlab_ext.following.watcher_start import Assignment
+    from swanlab_ext.following.watcher_start import WatchedCommand
     from swanlab_ext.report.following import alert_line
 
-    assignment = Assignment(**json.load(sys.stdin))
-    warn = partial(_warn_plainly, language=assignment.alerts["language"])
-    watch(assignment, lambda alert: warn(alert_line(alert)), warn)
+    command = WatchedCommand(**json.load(sys.stdin))
+    warn = partial(_warn_plainly, language=command.alerts["language"])
+    watch(command, lambda alert: warn(alert_line(alert)), warn)
 
 
 def _take_alert_options(flags: dict[str, Any]) -> AlertOptions:
@@ -146,20 +146,20 @@ def _take_alert_options(flags: dict[str, Any]) -> AlertOptions:
     alerts = AlertOptions(**{entry.name: flags.pop(entry.name) for entry in fields(AlertOptions)})
     if flags.pop("test_alert"):
         from swanlab_ext.following.delivery.routes import Routes
-        from swanlab_ext.following.delivery.trial import try_addresses
-        from swanlab_ext.report.following import print_trials
+        from swanlab_ext.report.terminal import text
 
         with common.clear_errors():
-            trials = try_addresses(Routes(alerts, time.time, common.warn), alerts.language)
-        print_trials(common.console(), trials, alerts.language)
-        sys.exit(0 if all(trial.has_arrived for trial in trials) else 1)
+            results = Routes(alerts, time.time, common.warn).send_test(alerts.language)
+        for has_arrived, line in results:
+            common.console().print(text(line, "" if has_arrived else "red", alerts.language), soft_wrap=True)
+        sys.exit(0 if all(has_arrived for has_arrived, _ in results) else 1)
     return alerts
 
 
 def _follow(
     paths: list[Path], flags: dict[str, Any], stop: threading.Event, is_over: Callable[[], bool], pipe_name: str | None
 ) -> None:
-    from swanlab_ext.following.follower import Follower
+    from swanlab_ext.following.paths import PathFollower
     from swanlab_ext.report.following import FollowView
 
     alerts = _take_alert_options(flags)
@@ -176,8 +176,8 @@ def _follow(
         plan, mode = plan_from(**flags)
         options = FollowOptions(alerts, **follow_flags, online=mode == "online", pipe_name=pipe_name)
         try:
-            follower = Follower(paths, plan, options, view.alert, warn)
-            went_well = follower.run(stop, is_over, view.show if view.has_table else None)
+            follower = PathFollower(paths, plan, options, view.alert, warn)
+            went_well = follower.run(stop.wait, is_over, view.show if view.has_table else None)
         finally:
             view.close()
     sys.exit(0 if went_well else 1)

@@ -1,7 +1,8 @@
 """Follow running jobs: store what they log as they log it, and tell their owners of each event once.
 
-The `follower` polls the `listing` of its paths. A job of logs (`log_job`) or of a callback's run folders
-(`callback_job`) turns what it reads into a `scene` for each run. The `pager` takes it from there: the pure
-`life_cycle`, the `finding_watch` and the team's `rules` decide what is news, `wording` says it, the `ledger`
-remembers it, and `delivery/` sends it. `pipe` serves `follow -`, and `watcher` serves `run --notify`.
+`follower` is the loop. `paths` gives it the jobs of `follow`, also of the copy that `pipe` makes for `follow -`, and
+`watcher` gives it those of `run --notify`. At each poll a `job` reads its logs (`log_job`) or its run folders
+(`callback_job`) into a `snapshot` of each run, stores it, and advances the run's `watch`. That asks the pure
+`life_cycle`, the `findings` and the team's `rules` what has happened. `wording` makes an `alert` of it, and `delivery/`
+sends it.
 """

@@ -1,9 +1,9 @@
 """One thing that a run's owner is told."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from swanlab_ext.analysis.findings.finding import SEVERITIES, Severity
+from swanlab_ext.analysis.findings.finding import Severity
 from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.language import changed, say
 from swanlab_ext.redact import redact_text
@@ -17,28 +17,17 @@ _LABELS = {
 
 
 @dataclass(frozen=True)
-class News:
-    """What an alert says, before it is known whose it is."""
-
-    kind: str
-    step: int | None
-    message: str
-    severity: Severity
-    advice: str | None = None
-
-
-@dataclass(frozen=True)
 class Alert:
-    """`follow --json` prints these fields, but for the link."""
+    """`wording` makes it, and the `Watchlist` adds whose it is."""
 
-    run: str
     kind: str  # a finding's, or failure, finished, recovered or rule
     step: int | None
     message: str
-    time: str  # when it was raised, in UTC
-    path: str  # of the job
     severity: Severity
     advice: str | None = None  # what to do, and where to resume
+    run: str = ""
+    path: str = ""  # of the job
+    time: str = ""  # when it was raised, in UTC
     link: str | None = None  # of the experiment
 
     @property
@@ -46,7 +35,8 @@ class Alert:
         return _LABELS.get(self.kind) or RULES[self.kind].label
 
     def as_json(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "link"}
+        names = ("run", "kind", "step", "message", "time", "path", "severity", "advice")
+        return {name: getattr(self, name) for name in names}
 
     def masked(self) -> "Alert":
         """Return the alert without the secrets that a log or a folder's name may have put into it."""
@@ -57,7 +47,3 @@ class Alert:
             message=changed(self.message, redact_text),
             advice=self.advice and changed(self.advice, redact_text),
         )
-
-
-def is_at_least(severity: Severity, level: Severity) -> bool:
-    return SEVERITIES.index(severity) <= SEVERITIES.index(level)

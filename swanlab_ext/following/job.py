@@ -1,64 +1,54 @@
-"""What every followed job does: notice when its files change, show its runs to the pager, and rest once they end."""
+"""One poll of one job, of any kind: look at its files, read them, and store and advance each run that they show."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from swanlab_ext.following.life_cycle import Absence, Sight, new_life, old_life
-from swanlab_ext.following.pager import Pager
-from swanlab_ext.following.scene import Place, Scene
-from swanlab_ext.following.status import Status
-from swanlab_ext.following.watched_run import WatchedRun
+from swanlab_ext.following.findings import SentAlerts
+from swanlab_ext.following.life_cycle import Absence, new_state, old_state
+from swanlab_ext.following.snapshot import Snapshot
+from swanlab_ext.following.watch import Place, StoredWatch, Watch, Watchlist
 from swanlab_ext.reading.sources.source_text import Stamp, stamps_of
 
-_CLOCK_SKEW_S = 60  # between a file server and this machine
+CLOCK_SKEW_S = 60  # between a file server and this machine
 
 
 @dataclass(frozen=True)
-class Arrival:
-    """How a job came into sight, which decides what in its logs is news."""
+class Discovery:
+    """How a job was found, which decides what in its logs is too old for an alert."""
 
-    since: float  # when its path was first followed into this log folder, by any follower
+    since: float = 0  # when its path was first followed into this log folder, by any follower
     was_there_at_start: bool = False  # of this follower
     is_first_follower: bool = False
 
 
-class FileWatch:
+class FileChanges:
     """When each of a job's files was last written."""
 
-    def __init__(self, arrival: Arrival) -> None:
+    def __init__(self, discovery: Discovery) -> None:
         self.stamps: dict[Path, Stamp] = {}
-        self._arrival = arrival
+        self._discovery = discovery
         self._written_at: dict[Path, float] = {}
         self._just_written: set[Path] = set()  # between the last two looks
 
     def look(self, files: list[Path], now: float) -> set[Path]:
         """Return the files that have changed, come or gone."""
-        stamps = stamps_of(files)
-        self._just_written = set()
-        if stamps == self.stamps:
-            return set()
-        changed = {file for file, stamp in stamps.items() if self.stamps.get(file) != stamp}
-        if self.stamps:
-            self._just_written = set(changed)
+        earlier, self.stamps = self.stamps, stamps_of(files)
+        changed = {file for file, stamp in self.stamps.items() if earlier.get(file) != stamp}
+        self._just_written = changed if earlier else set()
         for file in changed:
-            self._written_at[file] = now if self.stamps else self._first_date(stamps[file], now)
-        changed |= self.stamps.keys() - stamps.keys()
-        self.stamps = stamps
-        return changed
+            # Our own clock is trusted before a file's date, wherever we saw the file come.
+            modified_at = min(self.stamps[file].modified_ns / 1e9, now)
+            is_old = self._discovery.was_there_at_start or modified_at < self._discovery.since - CLOCK_SKEW_S
+            self._written_at[file] = modified_at if is_old and not earlier else now
+        return changed | (earlier.keys() - self.stamps.keys())
 
     def note_read(self, now: float) -> None:
         """If a mount has held up the look or the reading, what was read may be much newer than the look."""
         self._written_at.update(dict.fromkeys(self._just_written, now))
-
-    def forget_stamps(self) -> None:
-        """Make the next look report every file, so that a poll which failed is repeated in full."""
-        self.stamps = {}
-
-    def is_unchanged(self, files: list[Path]) -> bool:
-        return stamps_of(files) == self.stamps
 
     def size(self, files: Iterable[Path]) -> int:
         return sum(self.stamps[file].size for file in files if file in self.stamps)
@@ -71,32 +61,43 @@ class FileWatch:
         dates = sorted((file.name, stamp.size, stamp.modified_ns) for file, stamp in self.stamps.items())
         return hashlib.sha256(ascii(dates).encode()).hexdigest()[:32]
 
-    def _first_date(self, stamp: Stamp, now: float) -> float:
-        """Our own clock is trusted before a file's date, wherever we saw the file come."""
-        modified_at = min(stamp.modified_ns / 1e9, now)
-        is_old = modified_at < self._arrival.since - _CLOCK_SKEW_S
-        return modified_at if is_old or self._arrival.was_there_at_start else now
-
 
 class FollowedJob(ABC):
-    """A job that rests holds no reader and no run, and its files are looked at less often."""
+    """Files that are read together. Once all its runs have ended it rests: it holds no reader and no run."""
 
-    def __init__(self, key: str, place: Place, arrival: Arrival, pager: Pager) -> None:
+    def __init__(self, key: str, place: Place, discovery: Discovery, watchlist: Watchlist) -> None:
         self.key = key
         self.place = place
+        self.files: list[Path] = []  # as last listed
         self.is_resting = False
+        self.is_archived = False
+        self._discovery = discovery
+        self._watchlist = watchlist
+        self._clock = watchlist.options.clock
+        self._changes = FileChanges(discovery)
+        self._hardware_files: set[Path] = set()  # a sampler goes on, whatever became of the job
         self._failing_since: float | None = None  # of polls that end with an error
         self._problem_since: float | None = None  # of a file that the reader cannot use
-        self._arrival = arrival
-        self._pager = pager
-        self._files = FileWatch(arrival)
-        self._has_history = arrival.was_there_at_start and arrival.is_first_follower
-        self._rest_note = f"rests {key}"
+        self._has_history = discovery.was_there_at_start and discovery.is_first_follower
+        self._was_woken = False
 
     @property
-    @abstractmethod
-    def files(self) -> list[Path]:
-        """Those that are listed now."""
+    def unreadable_since(self) -> float | None:
+        return self._failing_since or self._problem_since
+
+    @property
+    def watches(self) -> list[Watch]:
+        return self._watchlist.of_job(self.key)
+
+    @property
+    def have_runs_ended(self) -> bool:
+        return all(watch.state.phase in ("ended", "gone") for watch in self.watches)
+
+    def relist(self, listed: Any) -> bool:
+        """Take the newest listing of the job. Returns whether it has other files."""
+        has_changed = listed != self.files
+        self.files = listed
+        return bool(has_changed)
 
     def poll(self, is_over: bool) -> None:
         """`is_over`: nothing more will be written, whatever the logs say.
@@ -107,72 +108,102 @@ class FollowedJob(ABC):
             self._poll(is_over)
             self._failing_since = None
         except Exception as error:
-            self._pager.warn_of_error(self.place.path, error)
-            self._failing_since = self._failing_since or self._pager.clock()
+            self._watchlist.warn_of_error(self.place.path, error)
+            self._failing_since = self._failing_since or self._clock()
             self.is_resting = False
-            self._files.forget_stamps()
+            self._changes.stamps = {}  # so that the poll is repeated in full
             self.note_absence(Absence.UNREACHABLE)
 
-    @property
-    def unreadable_since(self) -> float | None:
-        return self._failing_since or self._problem_since
+    def note_absence(self, absence: Absence) -> None:
+        for watch in self.watches:
+            self._watchlist.note_absence(watch, absence, self.place)
 
-    @property
-    def runs(self) -> list[WatchedRun]:
-        return self._pager.watchlist.of_job(self.key)
+    def abandon(self) -> None:
+        """Its files are gone for good. A job that stores runs ends those that are still open."""
+        self.files = []
 
-    @property
-    def statuses(self) -> list[Status]:
-        return [status for watched in self.runs if (status := watched.status)]
+    def _poll(self, is_over: bool) -> None:
+        now = self._clock()
+        is_first_poll = not self._changes.stamps
+        changed = self._changes.look(self.files, now)
+        if is_first_poll:
+            self.is_resting = self._rested_before()
+        elif self.is_resting and changed - self._hardware_files:
+            self.is_resting = False
+            self._was_woken = True
+        if self.is_resting:
+            self._has_history = False
+            return
 
-    @property
-    def have_runs_ended(self) -> bool:
-        return all(watched.life.phase in ("ended", "gone") for watched in self.runs)
+        snapshots = self._read(changed, now, is_over)
+        shown_ids = {snapshot.id for snapshot in snapshots or []}
+        shown = []
+        for snapshot in snapshots or []:
+            watch = self._watch_of(snapshot, now)
+            if watch.job != self.key:
+                continue  # only a copy
+            for start_id in snapshot.start_ids:
+                start = self._watchlist.by_id.get(start_id)
+                if start and start.has_stalled_before_first_step and start.id not in shown_ids:
+                    watch.state = replace(watch.state, told=start.state.told)  # so its first step is a recovery
+            self._put(snapshot, watch, now, is_over)  # first, since an alert has the experiment's name and link
+            self._watchlist.advance(watch, snapshot, self.place, now)
+            shown.append(watch)
+        absence = Absence.UNREACHABLE if snapshots is None or self._problem_since else Absence.GONE
+        for watch in set(self.watches).difference(shown):
+            self._note_unshown(watch, absence, shown, now)
+        self._has_history = self._has_history and snapshots is None
 
-    def note_absence(self, absence: Absence, seen: Iterable[WatchedRun | None] = ()) -> None:
-        """Tell the pager that the job's runs are out of sight, but for those that are `seen`."""
-        in_sight = set(seen)
-        for watched in self.runs:
-            if watched not in in_sight:
-                self._pager.observe_absence(watched, absence, self.place)
+        if not self.have_runs_ended:
+            self._was_woken = False
+        elif self._try_to_rest(now):
+            self.is_resting = True
+            self._watchlist.state.set_note(f"rests {self.key}", self._changes.digest())
+            for watch in self.watches:
+                watch.snapshot = None
 
     @abstractmethod
-    def _poll(self, is_over: bool) -> None:
-        """Read what is new, and show it to the pager."""
+    def _read(self, changed: set[Path], now: float, is_over: bool) -> Sequence[Snapshot] | None:
+        """Return the job's runs, or None if they cannot be read. A run that has not changed keeps its snapshot."""
+
+    def _put(self, snapshot: Snapshot, watch: Watch, now: float, is_over: bool) -> None:
+        """Bring the run's experiment up to date, and give the watch its link."""
+        watch.link = snapshot.run.fact("url") or watch.link
+
+    def _note_unshown(self, watch: Watch, absence: Absence, shown: list[Watch], now: float) -> None:
+        """Advance a run that the job's files no longer show."""
+        self._watchlist.note_absence(watch, absence, self.place)
+
+    def _try_to_rest(self, now: float) -> bool:
+        """All runs have ended. If nothing is left to do, free what was read and return True."""
+        return False
 
     def _rested_before(self) -> bool:
         """Tell whether an earlier follower saw this job end, and nothing has changed since."""
-        has_lost_run = any(watched.life.phase == "gone" and watched.life.step is not None for watched in self.runs)
-        return self.have_runs_ended and not has_lost_run and self._pager.note(self._rest_note) == self._files.digest()
+        has_lost_run = any(watch.state.phase == "gone" and watch.state.step is not None for watch in self.watches)
+        is_unchanged = self._watchlist.state.note(f"rests {self.key}", str) == self._changes.digest()
+        return is_unchanged and self.have_runs_ended and not has_lost_run
 
-    def _rest(self) -> None:
-        self.is_resting = True
-        self._pager.keep_note(self._rest_note, self._files.digest())
-        for watched in self.runs:
-            watched.scene = None
+    def _watch_of(self, snapshot: Snapshot, now: float) -> Watch:
+        """Return the run's watch. It is given to this job, unless that shows only a copy of the run."""
+        seen = snapshot.seen
+        watch = self._watchlist.find(snapshot.id)
+        if watch is None:
+            state = new_state(seen)
+            sent = SentAlerts()
+            if self.is_archived or self._has_history or seen.written_at < self._discovery.since:
+                state = old_state(seen, now + CLOCK_SKEW_S if self.is_archived else self._discovery.since)
+                sent.old_until = -1 if seen.step is None else seen.step
+            watch = Watch(snapshot.id, self.key, StoredWatch(state, snapshot.status(), sent, [], None))
+            self._watchlist.add(watch)
+        elif watch.job != self.key and self._may_take(watch, snapshot):
+            if self._is_shown(watch):  # by a second record, which may count launches and time in its own way
+                watch.state = replace(watch.state, restarts=seen.restarts, logged_at=None)
+            self._watchlist.move(watch, self.key, watch.id)
+        return watch
 
-    def _watched_as(self, run_id: str, scene: Scene, is_history: bool = False) -> WatchedRun:
-        """Return the run of this id. It is given to this job, unless that shows only a copy of it."""
-        watchlist = self._pager.watchlist
-        watched = watchlist.find(run_id)
-        if watched is None:
-            watched = self._new_run(run_id, scene, is_history)
-            watchlist.add(watched)
-        elif watched.job != self.key and self._may_take(watched, scene.sight):
-            if watchlist.is_in_sight(watched):  # a second record, which may count launches and time in its own way
-                watched.life = replace(watched.life, restarts=scene.sight.restarts, logged_at=None)
-            watchlist.move(watched, self.key, run_id)
-        return watched
+    def _may_take(self, watch: Watch, snapshot: Snapshot) -> bool:
+        return not self._is_shown(watch) or watch.is_overtaken_by(snapshot.seen)
 
-    def _may_take(self, watched: WatchedRun, sight: Sight) -> bool:
-        return not self._pager.watchlist.is_in_sight(watched) or watched.is_overtaken_by(sight)
-
-    def _new_run(self, run_id: str, scene: Scene, is_history: bool) -> WatchedRun:
-        """`is_history`: nothing that the scene shows is news, however new its files are."""
-        sight = scene.sight
-        if not (is_history or self._has_history or sight.written_at < self._arrival.since):
-            return WatchedRun(run_id, self.key, new_life(sight), scene.status)
-        old_until = self._pager.clock() + _CLOCK_SKEW_S if is_history else self._arrival.since
-        watched = WatchedRun(run_id, self.key, old_life(sight, old_until), scene.status)
-        watched.findings.said.old_until = -1 if sight.step is None else sight.step
-        return watched
+    def _is_shown(self, watch: Watch) -> bool:
+        return watch.job in self._watchlist.present_jobs and watch.state.phase != "gone"

@@ -34,7 +34,7 @@ class Event(str, Enum):
 
 
 class Absence(Enum):
-    """Why there is no sight of a run."""
+    """Why a run cannot be observed."""
 
     GONE = auto()  # its logs were moved or deleted
     UNREACHABLE = auto()  # they cannot be read, or their mount is lost
@@ -50,7 +50,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Sight:
+class Observation:
     """What a run's logs show now."""
 
     step: int | None  # None before the first
@@ -68,7 +68,7 @@ class Sight:
 
 
 @dataclass(frozen=True)
-class Life:
+class RunState:
     """All that the life cycle remembers of a run. It is stored."""
 
     moved_at: float  # when the last step came, or the launch began
@@ -92,146 +92,146 @@ class Life:
         return self.shown_step != self.step
 
 
-def new_life(sight: Sight) -> Life:
-    """Begin the life of a run whose whole history is news."""
-    return Life(sight.written_at, sight.written_at)
+def new_state(seen: Observation) -> RunState:
+    """Return the first state of a run whose whole history is news."""
+    return RunState(seen.written_at, seen.written_at)
 
 
-def old_life(sight: Sight, old_until: float) -> Life:
-    """Begin the life of a run that was there before following began, at `old_until`."""
-    life = Life(sight.written_at, sight.written_at, old_until)
-    return _with_place_of(life, sight)
+def old_state(seen: Observation, old_until: float) -> RunState:
+    """Return the first state of a run that was there before following began, at `old_until`."""
+    state = RunState(seen.written_at, seen.written_at, old_until)
+    return _with_place_of(state, seen)
 
 
-def advance(life: Life, sight: Sight | Absence, now: float, limits: Limits) -> tuple[Life, list[Event]]:
-    """Return the life after this sight, and the events to tell."""
-    if sight is Absence.GONE:
-        return replace(life, phase="gone", doubt_since=None), []
-    if isinstance(sight, Absence):
-        return (life, []) if life.end or life.phase == "gone" else _wait_for_step(life, now)
-    life, events = _take_in(life, sight, limits)
-    if sight.end and not life.is_behind:
-        life, later_events = _judge_end(life, sight, now, limits)
-    elif life.end:
-        life, later_events = replace(life, phase="ended", doubt_since=None), []
+def advance(state: RunState, seen: Observation | Absence, now: float, limits: Limits) -> tuple[RunState, list[Event]]:
+    """Return the state after this observation, and the events to tell."""
+    if seen is Absence.GONE:
+        return replace(state, phase="gone", doubt_since=None), []
+    if isinstance(seen, Absence):
+        return (state, []) if state.end or state.phase == "gone" else _wait_for_step(state, now)
+    state, events = _take_in(state, seen, limits)
+    if seen.end and not state.is_behind:
+        state, later_events = _judge_end(state, seen, now, limits)
+    elif state.end:
+        state, later_events = replace(state, phase="ended", doubt_since=None), []
     else:
-        life, later_events = _judge_silence(life, now, limits)
-    if life.end and Event.RECOVERED in events:
+        state, later_events = _judge_silence(state, now, limits)
+    if state.end and Event.RECOVERED in events:
         events.remove(Event.RECOVERED)  # it is no longer true
-    return life, events + later_events
+    return state, events + later_events
 
 
-def _take_in(life: Life, sight: Sight, limits: Limits) -> tuple[Life, list[Event]]:
-    """Take note of what was written since the last sight."""
-    patience_s = limits.stall_after or _usual_patience(sight)
-    if patience_s != life.patience_s:
-        life = replace(life, patience_s=patience_s)
+def _take_in(state: RunState, seen: Observation, limits: Limits) -> tuple[RunState, list[Event]]:
+    """Take note of what was written since the last observation."""
+    patience_s = limits.stall_after or _usual_patience(seen)
+    if patience_s != state.patience_s:
+        state = replace(state, patience_s=patience_s)
     # Lines have a fixed width, so a log that a new launch has written over can be as long as before.
-    shows_other_step = (sight.step, sight.logged_at) != (life.step, life.logged_at)
-    if sight.size == life.size and not (shows_other_step and sight.written_at > life.written_at):
+    shows_other_step = (seen.step, seen.logged_at) != (state.step, state.logged_at)
+    if seen.size == state.size and not (shows_other_step and seen.written_at > state.written_at):
         # The same bytes can give another step: with other flags, or when a last line without an end is taken.
-        return (_with_place_of(life, sight) if shows_other_step or life.is_behind else life), []
-    if _has_moved(life, sight):
-        moved = Life(sight.written_at, sight.written_at, patience_s=patience_s)
-        return _with_place_of(moved, sight), _events_of_move(life, sight)
-    if sight.step != life.step and not sight.is_over:
-        return replace(life, shown_step=sight.step), []
-    written = replace(life, size=sight.size, written_at=sight.written_at, shown_step=life.step)
-    has_stopped_before = life.end is not None or life.phase == "gone"
-    if sight.step is None and sight.end is None and has_stopped_before:  # a new launch in the same log
-        return replace(written, moved_at=sight.written_at, end=None, told=None), []
-    if life.end_mark == STOPPED:
+        return (_with_place_of(state, seen) if shows_other_step or state.is_behind else state), []
+    if _has_moved(state, seen):
+        moved = RunState(seen.written_at, seen.written_at, patience_s=patience_s)
+        return _with_place_of(moved, seen), _events_of_move(state, seen)
+    if seen.step != state.step and not seen.is_over:
+        return replace(state, shown_step=seen.step), []
+    written = replace(state, size=seen.size, written_at=seen.written_at, shown_step=state.step)
+    has_stopped_before = state.end is not None or state.phase == "gone"
+    if seen.step is None and seen.end is None and has_stopped_before:  # a new launch in the same log
+        return replace(written, moved_at=seen.written_at, end=None, told=None), []
+    if state.end_mark == STOPPED:
         return replace(written, end=None), []
     return written, []
 
 
-def _with_place_of(life: Life, sight: Sight) -> Life:
+def _with_place_of(state: RunState, seen: Observation) -> RunState:
     return replace(
-        life,
-        step=sight.step,
-        shown_step=sight.step,
-        size=sight.size,
-        restarts=sight.restarts,
-        logged_at=sight.logged_at,
+        state,
+        step=seen.step,
+        shown_step=seen.step,
+        size=seen.size,
+        restarts=seen.restarts,
+        logged_at=seen.logged_at,
     )
 
 
-def _usual_patience(sight: Sight) -> float:
-    if sight.step is None:
+def _usual_patience(seen: Observation) -> float:
+    if seen.step is None:
         return _START_UP_S
-    return max(STALL_S, STALL_STEPS * sight.step_s, 2 * (sight.line_s + sight.pause_s))
+    return max(STALL_S, STALL_STEPS * seen.step_s, 2 * (seen.line_s + seen.pause_s))
 
 
-def _has_moved(life: Life, sight: Sight) -> bool:
+def _has_moved(state: RunState, seen: Observation) -> bool:
     """Tell new training from an older copy of the log. After a rollback, both show an earlier step."""
-    if sight.step is None:
+    if seen.step is None:
         return False
-    if life.step is None or sight.step > life.step or sight.restarts > life.restarts:
+    if state.step is None or seen.step > state.step or seen.restarts > state.restarts:
         return True
-    if sight.logged_at and life.logged_at and sight.logged_at > life.logged_at + _CLOCK_TOLERANCE_S:
+    if seen.logged_at and state.logged_at and seen.logged_at > state.logged_at + _CLOCK_TOLERANCE_S:
         return True
-    if sight.step == life.step:
+    if seen.step == state.step:
         return False
-    is_growing = life.shown_step is not None and sight.step > life.shown_step
-    has_new_end = sight.end is not None and not sight.is_over and sight.restarts >= life.restarts
+    is_growing = state.shown_step is not None and seen.step > state.shown_step
+    has_new_end = seen.end is not None and not seen.is_over and seen.restarts >= state.restarts
     return is_growing or has_new_end
 
 
-def _events_of_move(life: Life, sight: Sight) -> list[Event]:
-    went_back = sight.step is not None and life.step is not None and sight.step <= life.step
-    is_restart = sight.restarts > life.restarts or went_back
+def _events_of_move(state: RunState, seen: Observation) -> list[Event]:
+    went_back = seen.step is not None and state.step is not None and seen.step <= state.step
+    is_restart = seen.restarts > state.restarts or went_back
     events = []
-    if life.told and not (is_restart and life.told is Event.ENDED):
+    if state.told and not (is_restart and state.told is Event.ENDED):
         events.append(Event.RECOVERED)
     if is_restart:
-        events.append(Event.RESTARTED if life.end or life.told else Event.RESTARTED_UNNOTICED)
+        events.append(Event.RESTARTED if state.end or state.told else Event.RESTARTED_UNNOTICED)
     return events
 
 
-def _judge_end(life: Life, sight: Sight, now: float, limits: Limits) -> tuple[Life, list[Event]]:
+def _judge_end(state: RunState, seen: Observation, now: float, limits: Limits) -> tuple[RunState, list[Event]]:
     """The logs show an end. Decide whether it counts yet."""
-    if sight.end_mark == life.end_mark:
-        return replace(life, phase="ended", end=sight.end, doubt_since=None), []
-    shown_since = life.doubt_since or life.written_at
-    if not _is_believed(life, sight, now - shown_since, now, limits):
-        phase: Phase = "ended" if life.end else "stalled" if life.told else _active_phase(life)
-        return replace(life, phase=phase, doubt_since=shown_since), []
-    ended = replace(life, phase="ended", end=sight.end, end_mark=sight.end_mark, doubt_since=None)
-    if shown_since < life.old_until:
+    if seen.end_mark == state.end_mark:
+        return replace(state, phase="ended", end=seen.end, doubt_since=None), []
+    shown_since = state.doubt_since or state.written_at
+    if not _is_believed(state, seen, now - shown_since, now, limits):
+        phase: Phase = "ended" if state.end else "stalled" if state.told else _active_phase(state)
+        return replace(state, phase=phase, doubt_since=shown_since), []
+    ended = replace(state, phase="ended", end=seen.end, end_mark=seen.end_mark, doubt_since=None)
+    if shown_since < state.old_until:
         return ended, []
-    return replace(ended, told=None if sight.end == "finished" else Event.ENDED), [Event.ENDED]
+    return replace(ended, told=None if seen.end == "finished" else Event.ENDED), [Event.ENDED]
 
 
-def _is_believed(life: Life, sight: Sight, shown_s: float, now: float, limits: Limits) -> bool:
-    if sight.is_over:
+def _is_believed(state: RunState, seen: Observation, shown_s: float, now: float, limits: Limits) -> bool:
+    if seen.is_over:
         return True
-    is_quiet = now - life.written_at >= limits.quiet_s
+    is_quiet = now - state.written_at >= limits.quiet_s
     if not is_quiet and shown_s < _LONGEST_PRINTING_S:
         return False
-    is_step_overdue = now - life.moved_at >= _LINES_OVERDUE * sight.line_s + sight.pause_s
-    return sight.is_confirmed or (is_step_overdue and shown_s >= _QUIET_TIMES_IN_DOUBT * limits.quiet_s)
+    is_step_overdue = now - state.moved_at >= _LINES_OVERDUE * seen.line_s + seen.pause_s
+    return seen.is_confirmed or (is_step_overdue and shown_s >= _QUIET_TIMES_IN_DOUBT * limits.quiet_s)
 
 
-def _judge_silence(life: Life, now: float, limits: Limits) -> tuple[Life, list[Event]]:
+def _judge_silence(state: RunState, now: float, limits: Limits) -> tuple[RunState, list[Event]]:
     """The logs show no end. Decide whether the run is still taken for alive."""
-    dead_at = life.written_at + (limits.dead_after or max(DEAD_AFTER_S, 2 * life.patience_s))
+    dead_at = state.written_at + (limits.dead_after or max(DEAD_AFTER_S, 2 * state.patience_s))
     if now < dead_at:
-        return _wait_for_step(life, now)
-    ended = replace(life, phase="ended", end="aborted", end_mark=STOPPED, doubt_since=None)
-    if life.end_mark == STOPPED or dead_at < life.old_until:
+        return _wait_for_step(state, now)
+    ended = replace(state, phase="ended", end="aborted", end_mark=STOPPED, doubt_since=None)
+    if state.end_mark == STOPPED or dead_at < state.old_until:
         return ended, []
     return replace(ended, told=Event.FELL_SILENT), [Event.FELL_SILENT]
 
 
-def _wait_for_step(life: Life, now: float) -> tuple[Life, list[Event]]:
-    stalls_at = life.moved_at + life.patience_s
-    if now < stalls_at and not life.told:
-        return replace(life, phase=_active_phase(life), doubt_since=None), []
-    stalled = replace(life, phase="stalled", doubt_since=None)
-    if life.told or stalls_at < life.old_until:
+def _wait_for_step(state: RunState, now: float) -> tuple[RunState, list[Event]]:
+    stalls_at = state.moved_at + state.patience_s
+    if now < stalls_at and not state.told:
+        return replace(state, phase=_active_phase(state), doubt_since=None), []
+    stalled = replace(state, phase="stalled", doubt_since=None)
+    if state.told or stalls_at < state.old_until:
         return stalled, []
     return replace(stalled, told=Event.STALLED), [Event.STALLED]
 
 
-def _active_phase(life: Life) -> Phase:
-    return "starting" if life.step is None else "running"
+def _active_phase(state: RunState) -> Phase:
+    return "starting" if state.step is None else "running"

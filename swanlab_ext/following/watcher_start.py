@@ -22,11 +22,11 @@ _PROGRAM = "import sys; sys.path[0] = sys.argv[1]; from swanlab_ext.cli.follow i
 
 
 @dataclass
-class Assignment:
+class WatchedCommand:
     """What the watcher is told, through a pipe: its command line shows no address, and nothing of the command."""
 
     alerts: dict[str, Any]  # the fields of `AlertOptions`
-    command: list[str]
+    words: list[str]
     process: dict[str, Any]  # the command's, as a run's config would name it
     started_at: float
     name: str
@@ -40,7 +40,7 @@ def start_watcher(command: Sequence[str], alerts: AlertOptions, name: str, log_d
         raise OSError(say("this system cannot fork"))
     descriptor, run_list = tempfile.mkstemp(prefix="swanlab-ext-runs-")
     os.close(descriptor)
-    assignment = Assignment(asdict(alerts), list(command), process_config(), time.time(), name, log_dir, run_list)
+    watched = WatchedCommand(asdict(alerts), list(command), process_config(), time.time(), name, log_dir, run_list)
     # A child in between starts it, and ends. So it is no child of the command, which might wait for all of its own.
     if child := os.fork():
         if os.waitpid(child, 0)[1]:
@@ -56,7 +56,7 @@ def start_watcher(command: Sequence[str], alerts: AlertOptions, name: str, log_d
             start_new_session=True,
         )
         assert watcher.stdin
-        watcher.stdin.write(json.dumps(asdict(assignment)).encode())
+        watcher.stdin.write(json.dumps(asdict(watched)).encode())
         watcher.stdin.close()
         status = 0
     finally:

@@ -58,11 +58,6 @@ class GrowingRun:
         """Store what is new of a run that has not ended."""
         if self._importer.plan.dry_run or self._is_still_tracked(run) or self._append(run):
             return
-        if self._retry_at is not None and not self.is_retry_due:
-            return
-        if self._waits_for_callback(run, not_these):
-            self._retry_at = time.monotonic()
-            return
         running = _copy_of(run)
         running.state = "running"
         running.error = ""

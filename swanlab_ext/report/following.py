@@ -8,8 +8,7 @@ from rich.live import Live
 
 from swanlab_ext.analysis import labels
 from swanlab_ext.following.alert import Alert
-from swanlab_ext.following.delivery.trial import Trial
-from swanlab_ext.following.status import Status
+from swanlab_ext.following.snapshot import Status
 from swanlab_ext.language import SPACE, joined, say
 from swanlab_ext.model.notices import duration
 from swanlab_ext.report.document import Table, number
@@ -70,15 +69,6 @@ def alert_line(alert: Alert) -> str:
     message = joined(SPACE, [alert.message, alert.advice, alert.link])
     now = time.strftime("%H:%M:%S")
     return say("{time} {run}: {kind}. {message}", time=now, run=alert.run, kind=alert.label, message=message)
-
-
-def print_trials(console: Console, trials: list[Trial], language: str) -> None:
-    for trial in trials:
-        if trial.has_arrived:
-            line = say("{address}: delivered ({answer}).", address=trial.address, answer=trial.answer)
-        else:
-            line = say("{address}: not delivered, since {answer}.", address=trial.address, answer=trial.answer)
-        console.print(text(line, "" if trial.has_arrived else "red", language), soft_wrap=True)
 
 
 def _row(status: Status) -> list[str]:

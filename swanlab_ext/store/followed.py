@@ -1,4 +1,4 @@
-"""What the followers of a log folder remember: who follows which job, the life of each run, and the outbox.
+"""What the followers of a log folder remember: who follows which job, the state of each run, and the outbox.
 
 It is one SQLite file, so that an alert and the note that it was raised are stored together or not at all.
 A follower is alive for as long as it holds its lock file. No address is ever stored, only a digest of it.
@@ -8,15 +8,18 @@ import json
 import sqlite3
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock, Timeout
 
 from swanlab_ext.errors import SwanLabExtError, show_traceback
 from swanlab_ext.language import say
+
+T = TypeVar("T")
 
 FOLDER = Path(".swanlab-ext", "following")  # in the log folder
 STATE_FILE = "state.sqlite"
@@ -30,25 +33,9 @@ CREATE INDEX IF NOT EXISTS lives_by_job ON lives (job);
 CREATE TABLE IF NOT EXISTS outbox (id TEXT PRIMARY KEY, address TEXT, follower TEXT, content TEXT);
 PRAGMA user_version = {_VERSION};
 """
+_KEY_COLUMNS = {"notes": "name", "lives": "id", "outbox": "id"}
 
-Content = dict[str, Any]
-
-
-class LifeRow(NamedTuple):
-    """What is remembered of one run. Its content lists the run's logs under `sources`."""
-
-    id: str
-    job: str
-    is_running: bool
-    content: Content
-
-
-class LetterRow(NamedTuple):
-    """One alert that waits for one address."""
-
-    id: str
-    address: str
-    content: Content
+_Changes = dict[tuple[str, str], tuple[Any, ...] | None]  # by table and key: the other columns, or None to delete
 
 
 def seen_as_running(log_dir: Path) -> set[str]:
@@ -62,139 +49,203 @@ def seen_as_running(log_dir: Path) -> set[str]:
         with closing(sqlite3.connect(f"{(folder / STATE_FILE).as_uri()}?mode=ro", _BUSY_S, uri=True)) as database:
             _check_version(database, folder)
             rows = database.execute(query).fetchall()
-        alive = {follower for follower in {row[1] for row in rows} if _is_alive(folder, follower)}
+        alive = _live_followers(folder, (row[1] for row in rows))
         for run_id, follower, content in rows:
             if follower in alive:
-                names.update([run_id, *json.loads(content)["sources"]])
+                names.add(run_id)
+                with suppress(ValueError, LookupError, TypeError):  # the row is damaged
+                    names.update(json.loads(content)["sources"])
     except (OSError, sqlite3.Error, SwanLabExtError) as error:
         show_traceback(error)
     return names
 
 
-class FollowedState:
-    """One follower's connection. Its methods may be called from any thread, and raise `sqlite3.Error`."""
+class FollowerState:
+    """One follower's connection to the file. The `set_` methods gather changes, and `commit` stores them together.
 
-    def __init__(self, folder: Path | None) -> None:
+    A full disk is just when jobs die, so no alert may depend on the file: trouble with it only gives a warning.
+    Only `note_sent` may be called by another thread.
+    """
+
+    def __init__(self, folder: Path | None, warn: Callable[[str], None]) -> None:
         """Without a folder, nothing outlasts the process."""
         self._folder = folder
+        self._file = Path(folder or "", STATE_FILE)
+        self._warn = warn
         self._follower = uuid.uuid4().hex
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()
+        self._gathered: _Changes = {}
+        self._unsaved: _Changes = {}  # committed, but the file has not taken them yet
+        self._is_failing = False
+        self._has_damage = False
         self._alive_lock: FileLock | None = None
-        if folder:
-            _create(folder)
-        file = folder / STATE_FILE if folder else ":memory:"
-        self._database = sqlite3.connect(file, _BUSY_S, isolation_level=None, check_same_thread=False)
-        if folder:
-            _check_version(self._database, folder)
-        self._database.executescript(_TABLES)
-        if folder:
-            self._alive_lock = FileLock(_lock_file(folder, self._follower), thread_local=False)
-            self._alive_lock.acquire()
+        try:
+            self._open(folder)
+        except (OSError, sqlite3.Error, NotImplementedError) as error:
+            show_traceback(error)
+            warn(
+                say(
+                    "{file} cannot be opened ({cause}), so this follower will forget what it has told when it ends."
+                    " Check the disk and the permissions, or remove the file if it is damaged, and start it again.",
+                    file=str(self._file),
+                    cause=str(error),
+                )
+            )
+            self._open(None)
 
     def close(self) -> None:
-        """Leave this follower's jobs and letters to the next."""
+        """Leave this follower's jobs and waiting alerts to the next."""
         with self._mutex:
             self._database.close()
         if self._alive_lock:
             self._alive_lock.release()
             Path(self._alive_lock.lock_file).unlink(missing_ok=True)
 
-    def note(self, name: str) -> Any:
-        """Return the value that was saved under this name, or None."""
-        rows = self._query("SELECT value FROM notes WHERE name = ?", _text(name))
-        return json.loads(rows[0][0]) if rows else None
-
-    def claim(self, jobs: Iterable[str]) -> set[str]:
+    def claim(self, jobs: list[str]) -> set[str]:
         """Become the follower of these jobs. Returns those that another follower has, which is alive."""
-        taken = set()
-        with self._transaction() as database:
-            owners = dict(database.execute("SELECT job, follower FROM jobs"))
-            wanted = {job: owners.get(_text(job)) for job in jobs}
-            alive = self._other_live_followers(wanted.values())
-            for job, owner in wanted.items():
-                if owner in alive:
-                    taken.add(job)
-                else:
-                    database.execute("REPLACE INTO jobs VALUES (?, ?)", (_text(job), self._follower))
+        taken: set[str] = set()
+        with self._warning_of_errors(), self._transaction():
+            owners = dict(self._database.execute("SELECT job, follower FROM jobs"))
+            others = _live_followers(self._folder, {owners.get(_text(job)) for job in jobs} - {self._follower})
+            taken = {job for job in jobs if owners.get(_text(job)) in others}
+            ours = [(_text(job), self._follower) for job in jobs if job not in taken]
+            self._database.executemany("REPLACE INTO jobs VALUES (?, ?)", ours)
         return taken
 
-    def lives_of(self, job: str) -> dict[str, Content]:
-        """Return the lives that were last seen in this job, by their ids."""
-        rows = self._query("SELECT id, content FROM lives WHERE job = ?", _text(job))
-        return {life_id: json.loads(content) for life_id, content in rows}
+    def note(self, name: str, kind: type[T]) -> T | None:
+        """Return the value that was set under this name."""
+        key = "notes", _text(name)
+        row = self._gathered.get(key) or self._unsaved.get(key)
+        rows = [row] if row else self._query("SELECT value FROM notes WHERE name = ?", name)
+        return self._parsed(rows[0][0], kind, *key) if rows else None
 
-    def life(self, life_id: str) -> tuple[str, Content] | None:
-        """Return the job in which a life was last seen, and its content."""
-        rows = self._query("SELECT job, content FROM lives WHERE id = ?", life_id)
-        return (rows[0][0], json.loads(rows[0][1])) if rows else None
+    def runs(self, column: str, value: str, kind: type[T]) -> list[tuple[str, str, T]]:
+        """Return the id, the job and the content of each run with this value in the column `id` or `job`."""
+        rows = self._query(f"SELECT id, job, content FROM lives WHERE {column} = ?", value)
+        return [(id, job, content) for id, job, text in rows if (content := self._parsed(text, kind, "lives", id))]
 
-    def adopt_letters(self, addresses: Iterable[str]) -> tuple[list[LetterRow], list[LetterRow]]:
-        """Of the letters that dead followers left, take over those for these addresses.
+    def adopt_alerts(self, addresses: Iterable[str], kind: type[T]) -> list[tuple[str, T]]:
+        """Return the address and the content of each alert that dead followers left. Take those for `addresses`."""
+        query = "SELECT id, address, content, follower FROM outbox WHERE follower IS NOT ? ORDER BY rowid"
+        left = []
+        with self._warning_of_errors():
+            with self._transaction():
+                rows = self._database.execute(query, [self._follower]).fetchall()
+                alive = _live_followers(self._folder, (row[3] for row in rows))
+                rows = [row for row in rows if row[3] not in alive]
+                adopted = [(self._follower, row[0]) for row in rows if row[1] in addresses]
+                self._database.executemany("UPDATE outbox SET follower = ? WHERE id = ?", adopted)
+            left = [(address, self._parsed(text, kind, "outbox", id)) for id, address, text, _ in rows]
+        return [(address, content) for address, content in left if content]
 
-        Returns them, and those that stay because they are for other addresses.
-        """
-        wanted = set(addresses)
-        adopted: list[LetterRow] = []
-        left: list[LetterRow] = []
-        query = "SELECT id, address, follower, content FROM outbox WHERE follower != ? ORDER BY rowid"
-        with self._transaction() as database:
-            rows = database.execute(query, (self._follower,)).fetchall()
-            alive = self._other_live_followers(row[2] for row in rows)
-            for letter_id, address, follower, content in rows:
-                if follower not in alive:
-                    (adopted if address in wanted else left).append(LetterRow(letter_id, address, json.loads(content)))
-            database.executemany(
-                "UPDATE outbox SET follower = ? WHERE id = ?", [(self._follower, letter.id) for letter in adopted]
-            )
-        return adopted, left
+    def set_note(self, name: str, value: Any) -> None:
+        self._gathered["notes", _text(name)] = (json.dumps(value),)
 
-    def save(
-        self,
-        *,
-        lives: Iterable[LifeRow] = (),
-        dropped_lives: Iterable[str] = (),
-        letters: Iterable[LetterRow] = (),
-        dropped_letters: Iterable[str] = (),
-        notes: Content | None = None,
-    ) -> None:
-        """Store all of this, or none of it."""
-        with self._transaction() as database:
-            database.executemany("DELETE FROM lives WHERE id = ?", [(life_id,) for life_id in dropped_lives])
-            database.executemany(
-                "REPLACE INTO lives VALUES (?, ?, ?, ?)",
-                [(life.id, _text(life.job), life.is_running, json.dumps(life.content)) for life in lives],
-            )
-            database.executemany(
-                "REPLACE INTO outbox VALUES (?, ?, ?, ?)",
-                [(letter.id, letter.address, self._follower, json.dumps(letter.content)) for letter in letters],
-            )
-            database.executemany("DELETE FROM outbox WHERE id = ?", [(letter_id,) for letter_id in dropped_letters])
-            database.executemany(
-                "REPLACE INTO notes VALUES (?, ?)",
-                [(_text(name), json.dumps(value)) for name, value in (notes or {}).items()],
-            )
+    def set_run(self, id: str, job: str, is_running: bool, content: object) -> None:
+        """`content` is a dataclass, which lists the run's logs under `sources`."""
+        self._gathered["lives", _text(id)] = _text(job), is_running, json.dumps(content, default=vars)
 
-    def _other_live_followers(self, followers: Iterable[str | None]) -> set[str]:
-        others = {follower for follower in followers if follower and follower != self._follower}
-        return {follower for follower in others if self._folder and _is_alive(self._folder, follower)}
+    def set_alert(self, id: str, address: str, content: object) -> None:
+        self._gathered["outbox", id] = address, self._follower, json.dumps(content, default=vars)
 
-    def _query(self, query: str, *values: str) -> list[Any]:
-        with self._mutex:
-            return self._database.execute(query, values).fetchall()
+    def drop_run(self, id: str) -> None:
+        self._gathered["lives", _text(id)] = None
+
+    def drop_alert(self, id: str) -> None:
+        self._gathered["outbox", id] = None
+
+    def commit(self) -> None:
+        changes, self._gathered = self._gathered, {}
+        self._save(changes)
+
+    def note_sent(self, alert_ids: list[str], note_name: str, note: Any) -> None:
+        """Drop these alerts and set a note, at once and apart from the gathered changes."""
+        self._save({("outbox", id): None for id in alert_ids} | {("notes", note_name): (json.dumps(note),)})
+
+    def _open(self, folder: Path | None) -> None:
+        if folder:
+            log_dir = folder.parents[len(FOLDER.parts) - 1]
+            is_new = not log_dir.exists()
+            (folder / "followers").mkdir(parents=True, exist_ok=True)
+            if is_new:
+                (log_dir / ".gitignore").write_text("*")  # as SwanLab does in a log folder that it makes
+        file = self._file if folder else ":memory:"
+        self._database = sqlite3.connect(file, _BUSY_S, isolation_level=None, check_same_thread=False)
+        self._database.text_factory = lambda data: data.decode(errors="replace")  # else a damaged row fails its query
+        _check_version(self._database, self._file.parent)
+        self._database.executescript(_TABLES)
+        if folder:
+            self._alive_lock = FileLock(folder / "followers" / self._follower, thread_local=False)
+            self._alive_lock.acquire()
+
+    def _save(self, changes: _Changes) -> None:
+        """Store these changes and all that could not be stored before, or none of them."""
+        with self._warning_of_errors():
+            self._unsaved.update(changes)
+            if not self._unsaved:
+                return
+            with self._transaction():
+                for (table, key), row in self._unsaved.items():
+                    if row is None:
+                        self._database.execute(f"DELETE FROM {table} WHERE {_KEY_COLUMNS[table]} = ?", [key])
+                    else:
+                        self._database.execute(f"REPLACE INTO {table} VALUES (?{', ?' * len(row)})", [key, *row])
+            self._unsaved = {}
+            self._is_failing = False
+
+    def _query(self, query: str, value: str) -> list[Any]:
+        with self._warning_of_errors():
+            return self._database.execute(query, [_text(value)]).fetchall()
+        return []
+
+    def _parsed(self, text: str, kind: type[T], table: str, key: str) -> T | None:
+        """Return a row's JSON as a `kind`. A row that is none is dropped."""
+        try:
+            return _validator(cast(Hashable, kind))(json.loads(text))
+        except (ValueError, TypeError) as error:
+            show_traceback(error)
+            self._gathered.setdefault((table, key), None)
+            if not self._has_damage:
+                self._has_damage = True
+                self._warn(
+                    say(
+                        "{file} has a damaged entry, which is dropped. An alert may be repeated. Check the disk.",
+                        file=str(self._file),
+                    )
+                )
+            return None
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._mutex, self._database:
+    def _transaction(self) -> Iterator[None]:
+        with self._database:
             self._database.execute("BEGIN IMMEDIATE")
-            yield self._database
+            yield
+
+    @contextmanager
+    def _warning_of_errors(self) -> Iterator[None]:
+        """Hold the connection. An error of the file ends the block, with one warning until a write succeeds."""
+        with self._mutex:
+            try:
+                yield
+            except (OSError, sqlite3.Error) as error:
+                show_traceback(error)
+                if not self._is_failing:
+                    self._is_failing = True
+                    self._warn(
+                        say(
+                            "The follower cannot keep its state in {folder} ({cause}). Alerts go on, but a restart may"
+                            " repeat or lose some. Check the disk.",
+                            folder=str(self._folder),
+                            cause=str(error),
+                        )
+                    )
 
 
-def _create(folder: Path) -> None:
-    log_dir = folder.parents[len(FOLDER.parts) - 1]
-    is_new = not log_dir.exists()
-    (folder / "followers").mkdir(parents=True, exist_ok=True)
-    if is_new:
-        (log_dir / ".gitignore").write_text("*")  # as SwanLab does in a log folder that it makes
+@cache
+def _validator(kind: Any) -> Callable[[Any], Any]:
+    from pydantic import TypeAdapter  # slow to load, and `report` does not need it
+
+    return TypeAdapter(kind).validate_python
 
 
 def _check_version(database: sqlite3.Connection, folder: Path) -> None:
@@ -214,17 +265,17 @@ def _text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _lock_file(folder: Path, follower: str) -> Path:
-    return folder / "followers" / follower
-
-
-def _is_alive(folder: Path, follower: str) -> bool:
-    file = _lock_file(folder, follower)
-    if not file.exists():
-        return False
-    try:
-        with FileLock(file, timeout=0):
-            file.unlink(missing_ok=True)
-    except (Timeout, PermissionError):  # another user's lock can't be tried
-        return True
-    return False
+def _live_followers(folder: Path | None, followers: Iterable[object]) -> set[str]:
+    """Return those that hold their lock file, and remove the files of the others."""
+    alive = set()
+    for follower in set(followers):
+        # A damaged name must not lead out of the folder.
+        if folder and isinstance(follower, str) and follower.isalnum():
+            file = folder / "followers" / follower
+            try:
+                if file.exists():
+                    with FileLock(file, timeout=0):
+                        file.unlink(missing_ok=True)
+            except (Timeout, PermissionError):  # another user's lock can't be tried
+                alive.add(follower)
+    return alive

@@ -1,12 +1,12 @@
-"""The life cycle as a table: a run's sights over time, and the phase and the events after each."""
+"""The life cycle as a table: a run's observations over time, and the phase and the events after each."""
 
 import pytest
 
-from swanlab_ext.following.life_cycle import STOPPED, Absence, Limits, Sight, advance, new_life, old_life
+from swanlab_ext.following.life_cycle import STOPPED, Absence, Limits, Observation, advance, new_state, old_state
 
 HOUR = 3600
 GONE, UNREACHABLE = Absence.GONE, Absence.UNREACHABLE
-SAME = None  # the sight before
+SAME = None  # the observation before
 DIED = {"end": "crashed", "end_mark": "died"}
 DEAD = DIED | {"is_confirmed": True}
 FINISHED = {"end": "finished", "end_mark": "finished", "is_confirmed": True}
@@ -151,12 +151,14 @@ LIVES = {
 @pytest.mark.parametrize("rows", LIVES.values(), ids=LIVES)
 def test_lives(rows):
     start = 1e9
-    life = None
+    state = None
     for number, (time, seen, phase, *events) in enumerate(rows):
         if seen is not SAME:
-            sight = Sight(**{"size": number, "written_at": start + time, **seen}) if isinstance(seen, dict) else seen
-        life, told = advance(life or new_life(sight), sight, start + time, Limits(quiet_s=15))
-        assert (life.phase, [event.value for event in told]) == (phase, events), f"at {time}"
+            observation = (
+                Observation(**{"size": number, "written_at": start + time, **seen}) if isinstance(seen, dict) else seen
+            )
+        state, told = advance(state or new_state(observation), observation, start + time, Limits(quiet_s=15))
+        assert (state.phase, [event.value for event in told]) == (phase, events), f"at {time}"
 
 
 @pytest.mark.parametrize(
@@ -171,10 +173,10 @@ def test_lives(rows):
 )
 def test_what_happened_before_following_began_is_not_told(age, seen, phase_at_start, events_later):
     start, limits = 1e9, Limits(quiet_s=15)
-    sight = Sight(30, 900, start - age, **seen)
-    life, told = advance(old_life(sight, start), sight, start, limits)
-    assert (life.phase, told) == (phase_at_start, [])
+    observation = Observation(30, 900, start - age, **seen)
+    state, told = advance(old_state(observation, start), observation, start, limits)
+    assert (state.phase, told) == (phase_at_start, [])
     for later in (600, 7 * HOUR):
-        life, events = advance(life, sight, start + later, limits)
+        state, events = advance(state, observation, start + later, limits)
         told += events
-    assert (life.phase, [event.value for event in told]) == ("ended", events_later)
+    assert (state.phase, [event.value for event in told]) == ("ended", events_later)

@@ -14,15 +14,10 @@ import synthetic as log
 from support.browser import api, dashboard, open_page, wait_until_drawn
 from support.commands import cli, cli_json
 from support.following import Following
-from support.logs import read_lines
 from support.stored import stored_run, stored_runs
 from synthetic import Job, write
 
 import swanlab_ext
-from swanlab_ext.importing.growing_run import GrowingRun
-from swanlab_ext.importing.importer import Importer
-from swanlab_ext.importing.plan import make_placement, make_plan
-from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.store.live.writer_process import process_config
 from swanlab_ext.store.runfile.framing import RunFileWriter, read_records
 from swanlab_ext.store.runfile.reader import RunFileReader
@@ -89,17 +84,16 @@ def test_a_follower_waits_for_the_first_rows_of_a_callback_that_has_just_begun()
     file = next(Path("swanlog").glob("*/run-*.swanlab"))
     whole = file.read_bytes()
     cut_run_file(1)
-    plan = make_plan(ReadOptions(), make_placement(None, None, None, ()), "offline", None, None, None, False)
-    growing = GrowingRun(Importer(plan))
+    following = Following(path="out")
     lines = [f"step:{step.number} - train/loss:{step.loss}" for step in JOB.steps()]
-    growing.store(read_lines(lines[:1], name="out/train.log"))
-    assert (growing.outcome, growing.is_retry_due) == (None, True)
+    following.add(lines[:1], Path("out/train.log"))
+    assert (following.states, len(list(Path("swanlog").glob("run-*")))) == (["running"], 1)
     file.write_bytes(whole)
-    growing.store(read_lines(lines[:2], name="out/train.log"))
-    assert growing.outcome is None
-    growing.store(read_lines(lines[:5], name="out/train.log"))
-    growing.finish(read_lines(lines, name="out/train.log"))
-    assert (growing.outcome.status, growing.run_file, stored_run().name) == ("tracked", None, "tracked")
+    for part in (lines[1:2], lines[2:5], lines[5:]):
+        following.add(part, Path("out/train.log"))
+    following.poll(is_over=True)
+    assert (len(following.states), stored_run().name) == (1, "tracked")
+    assert sum("A callback has stored" in warning for warning in following.warnings) == 1
 
 
 def test_a_run_folder_is_running_while_its_process_lives():

@@ -11,8 +11,8 @@ import psutil
 
 from support.commands import COMMAND, cli
 from support.stored import stored_runs
-from swanlab_ext.following.follower import Follower
 from swanlab_ext.following.options import AlertOptions, FollowOptions
+from swanlab_ext.following.paths import PathFollower
 from swanlab_ext.importing.plan import make_placement, make_plan
 from swanlab_ext.reading.options import ReadOptions
 
@@ -60,7 +60,7 @@ class Following:
             clock=self.clock,
             sends_in_background=False,
         )
-        self.follower = Follower([Path(path)], plan, options, self.alerts.append, self.warnings.append)
+        self.follower = PathFollower([Path(path)], plan, options, self.alerts.append, self.warnings.append)
 
     @property
     def states(self):
@@ -92,8 +92,8 @@ class Following:
 
     def kill(self):
         """End as by SIGKILL: nothing more is stored or sent, and the system frees the lock."""
-        self.follower._pager.ledger.close()
-        self.follower._listing.close()
+        self.follower.watchlist.state.close()
+        self.follower.scratch.close()
 
     def again(self, **changed):
         """Start another follower with the same flags and clock."""

@@ -1,38 +1,66 @@
-"""Make the channel for an address: a chat bot, any service that Apprise knows, or the team's own command."""
+"""What an address is to the outbox, and two kinds of it: a service that Apprise knows, and the team's own command."""
 
+import hashlib
 import logging
 import os
 import signal
 import subprocess
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
 from swanlab_ext.errors import UsageError
-from swanlab_ext.following.delivery.channel import Channel, NotDelivered, Note
-from swanlab_ext.following.delivery.chats import chat_bot
 from swanlab_ext.language import say
 
+_DIGEST_ROUNDS = 20_000  # an address may hold a short password, which must stay hard to guess from its digest
 _COMMAND_TIMEOUT_S = 300
 _STANDARD_ERROR = 2
 _APPRISE_TYPES = {"failure": "failure", "finished": "success"}
 
 
-def channel_for(url: str, clock: Callable[[], float]) -> Channel:
-    """Raises `UsageError` for an address that nothing takes."""
-    try:
-        return chat_bot(url, clock) or AppriseChannel(url)
-    except UsageError:
-        raise
-    except ValueError:
-        raise _unknown(url) from None
+class NotDelivered(Exception):
+    """The message did not arrive. The text says why, and holds no part of the address."""
+
+
+class Refused(NotDelivered):
+    """The service answered that it does not take the message."""
+
+
+@dataclass(frozen=True)
+class Message:
+    """One message, as plain text in the reader's language."""
+
+    title: str
+    body: str
+    kind: str = ""  # of its worst alert
+
+
+class Channel(ABC):
+    """One address. It holds a secret, so only `name` is ever shown, and only `digest` is stored."""
+
+    gap_s: float = 1  # between two messages
+    most_bytes = 4000  # of one message's body
+    is_for_people = True  # it gets text, in groups. A program gets each alert's JSON.
+
+    def __init__(self, name: str, address: str) -> None:
+        self.name = name
+        secret = address.encode(errors="backslashreplace")
+        self.digest = hashlib.pbkdf2_hmac("sha256", secret, b"swanlab-ext outbox", _DIGEST_ROUNDS).hex()[:16]
+
+    @abstractmethod
+    def send(self, message: Message) -> str:
+        """Return what came back, or raise `NotDelivered`."""
 
 
 class AppriseChannel(Channel):
     """Slack, mail, and the many other services of Apprise."""
 
     def __init__(self, url: str) -> None:
-        super().__init__(_scheme_of(url), url)
+        scheme, separator, _ = url.partition("://")
+        super().__init__(f"{scheme}://..." if separator and scheme.isalnum() else say("the address"), url)
         if not find_spec("apprise"):
             raise UsageError(
                 say(
@@ -45,14 +73,23 @@ class AppriseChannel(Channel):
 
         logging.getLogger("apprise").disabled = True  # its messages quote the address
         self._service: Any = apprise.Apprise()
-        if not self._service.add(url):
-            raise _unknown(url)
+        is_known = False
+        with suppress(ValueError):
+            is_known = self._service.add(url)
+        if not is_known:
+            raise UsageError(
+                say(
+                    "Alerts cannot be sent to {address}. Give the webhook URL of a DingTalk, Feishu or WeCom bot,"
+                    " or a URL in one of Apprise's forms.",
+                    address=self.name,
+                )
+            )
         # A service would cut a longer group, and lose its last alerts.
         self.most_bytes = min(self.most_bytes, *(service.body_maxlen for service in self._service))
 
-    def send(self, note: Note) -> str:
-        kind = _APPRISE_TYPES.get(note.kind, "warning")
-        if not self._service.notify(note.body, note.title, notify_type=kind, body_format="text"):
+    def send(self, message: Message) -> str:
+        kind = _APPRISE_TYPES.get(message.kind, "warning")
+        if not self._service.notify(message.body, message.title, notify_type=kind, body_format="text"):
             raise NotDelivered(say("it cannot be reached, or it refused the message"))
         return say("it took the message")
 
@@ -68,7 +105,7 @@ class CommandChannel(Channel):
         self._command = command
         self._warn = warn
 
-    def send(self, note: Note) -> str:
+    def send(self, message: Message) -> str:
         """A command that fails is not run again: it may have resubmitted a job already."""
         try:
             process = subprocess.Popen(
@@ -77,7 +114,7 @@ class CommandChannel(Channel):
         except OSError as error:
             raise NotDelivered(say("it cannot be started ({cause})", cause=error.strerror)) from None
         try:
-            process.communicate(f"{note.body}\n".encode(), _COMMAND_TIMEOUT_S)
+            process.communicate(f"{message.body}\n".encode(), _COMMAND_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
@@ -85,7 +122,7 @@ class CommandChannel(Channel):
                 say(
                     "The command of --on-alert was stopped after {seconds} s, for the alert {title!r}.",
                     seconds=_COMMAND_TIMEOUT_S,
-                    title=note.title,
+                    title=message.title,
                 )
             )
         else:
@@ -95,22 +132,7 @@ class CommandChannel(Channel):
                         "The command of --on-alert ended with status {status}, for the alert {title!r}."
                         " It is not run again for that alert.",
                         status=process.returncode,
-                        title=note.title,
+                        title=message.title,
                     )
                 )
         return str(process.returncode)
-
-
-def _scheme_of(url: str) -> str:
-    scheme, separator, _ = url.partition("://")
-    return f"{scheme}://..." if separator and scheme.isalnum() else say("the address")
-
-
-def _unknown(url: str) -> UsageError:
-    return UsageError(
-        say(
-            "Alerts cannot be sent to {address}. Give the webhook URL of a DingTalk, Feishu or WeCom bot,"
-            " or a URL in one of Apprise's forms.",
-            address=_scheme_of(url),
-        )
-    )

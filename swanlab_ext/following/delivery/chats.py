@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 import requests
 
 from swanlab_ext.errors import show_traceback
-from swanlab_ext.following.delivery.channel import Channel, NotDelivered, Note, Refused
+from swanlab_ext.following.delivery.channels import Channel, Message, NotDelivered, Refused
 from swanlab_ext.language import say
 from swanlab_ext.redact import redact_text
 
@@ -46,8 +46,8 @@ class ChatBot(Channel):
     def request(self, text: str) -> tuple[dict[str, str], dict[str, Any]]:
         """Return what to add to the query, and the body."""
 
-    def send(self, note: Note) -> str:
-        query, body = self.request(f"[{_KEYWORD}] {note.title}\n{note.body}")
+    def send(self, message: Message) -> str:
+        query, body = self.request(f"[{_KEYWORD}] {message.title}\n{message.body}")
         try:
             response = requests.post(self.url, params=query, json=body, timeout=_TIMEOUT_S, allow_redirects=False)
         except (requests.RequestException, ValueError) as error:
@@ -123,8 +123,11 @@ _APPRISE_FORM = re.compile(r"(?P<scheme>\w+)://(?:(?P<secret>[^@/?]+)@)?(?P<toke
 
 
 def chat_bot(url: str, clock: Callable[[], float]) -> ChatBot | None:
-    """Return the bot that this URL names, or None if it is of another service. Raises ValueError if it is no URL."""
-    parts = urlsplit(url)
+    """Return the bot that this URL names, or None if it is of another service."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None
     if parts.scheme in ("http", "https") and parts.hostname:
         return next((bot(url, clock) for path, bot in _BY_PATH.items() if path in parts.path), None)
     # Apprise's own forms come here too, since it would not notice a refusal.

@@ -1,56 +1,108 @@
 """Keep each alert until its channel has taken it, across restarts. Sending never holds up following."""
 
+import json
 import threading
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
 
-from swanlab_ext.analysis.findings.finding import SEVERITIES
+from swanlab_ext.analysis.findings.finding import SEVERITIES, Severity
 from swanlab_ext.errors import show_traceback, text_of
 from swanlab_ext.following.alert import Alert
-from swanlab_ext.following.delivery.channel import Channel, NotDelivered, Refused
-from swanlab_ext.following.delivery.letters import Letter, note_of
-from swanlab_ext.following.ledger import Ledger
+from swanlab_ext.following.delivery.channels import Channel, Message, NotDelivered, Refused
 from swanlab_ext.following.options import FollowOptions
-from swanlab_ext.language import plural, say
-from swanlab_ext.store.followed import LetterRow
+from swanlab_ext.language import plural, say, translated
+from swanlab_ext.plain import encodable
+from swanlab_ext.store.followed import FollowerState
 
 _INFO_EVERY_S = 3600
 _FIRST_RETRY_S = 2
 _LONGEST_RETRY_S = 300
-_REFUSALS_IN_GROUPS = 5  # after so many, a letter goes alone: the service may object to another one's text
+_REFUSALS_IN_GROUPS = 5  # after so many, an alert goes alone: the service may object to another one's text
 _KEPT_WITHOUT_ADDRESS_S = 30 * 86_400
 _ADOPT_EVERY_S = 60
 _TICK_S = 0.25
+_LONGEST_TITLE_BYTES = 200
+
+
+@dataclass(eq=False)
+class WaitingAlert:
+    """One alert for one channel, in its final words. It is stored."""
+
+    id: str
+    title: str
+    body: str
+    kind: str
+    severity: Severity
+    posted_at: float
+    refusals: int = 0
+
+    @property
+    def run(self) -> str:
+        return self.title.rpartition(": ")[0]
+
+    @property
+    def text_in_group(self) -> str:
+        return f"{self.title}\n{self.body}\n\n"
+
+
+@dataclass
+class LastSent:
+    """When a channel last took a message, and one with the gathered alerts of severity `info`. It is stored."""
+
+    at: float = 0
+    info_at: float = 0
 
 
 class Outbox:
     """A queue for each channel."""
 
     def __init__(
-        self, channels: list[Channel], ledger: Ledger, options: FollowOptions, warn: Callable[[str], None]
+        self, channels: list[Channel], state: FollowerState, options: FollowOptions, warn: Callable[[str], None]
     ) -> None:
-        self._ledger = ledger
+        self._state = state
         self._options = options
         self._warn = warn
-        self._queues = {channel.digest: _Queue(channel, ledger, options, warn) for channel in channels}
+        self._queues = {channel.digest: _Queue(channel, state, options, warn) for channel in channels}
+        self._new: list[tuple[str, WaitingAlert]] = []  # with their addresses
         self._adopted_at = options.clock()
-        self._warn_of_strays(self._adopt())
+        unwanted = 0
+        for address, alert in state.adopt_alerts(self._queues, WaitingAlert):
+            if address in self._queues:
+                self._new.append((address, alert))
+            elif alert.posted_at < options.clock() - _KEPT_WITHOUT_ADDRESS_S:
+                state.drop_alert(alert.id)
+            else:
+                unwanted += 1
+        if unwanted:
+            warn(
+                plural(
+                    unwanted,
+                    "1 earlier alert waits for an address that is not given now. Give it again to have it sent.",
+                    "{count:,} earlier alerts wait for an address that is not given now."
+                    " Give it again to have them sent.",
+                )
+            )
+        self._hand_over()
 
-    def letters_for(self, alert: Alert, channels: Iterable[Channel]) -> list[LetterRow]:
-        """Make the letters of an alert. Store them, and then `post` them."""
-        rows = []
+    def add(self, alert: Alert, channels: list[Channel]) -> None:
+        """Word the alert for each channel. It is stored by the state's next `commit`, and goes out after `send`."""
+        language = self._options.alerts.language
+        title = _cut(encodable(f"{alert.run}: {translated(alert.label, language)}"), _LONGEST_TITLE_BYTES)
         for channel in channels:
-            letter = Letter.of(alert, channel, self._options.alerts.language, self._options.clock())
-            rows.append(LetterRow(letter.id, channel.digest, asdict(letter)))
-        return rows
+            body = _text(alert, language, channel.most_bytes) if channel.is_for_people else json.dumps(alert.as_json())
+            waiting = WaitingAlert(uuid.uuid4().hex, title, body, alert.kind, alert.severity, self._options.clock())
+            self._state.set_alert(waiting.id, channel.digest, waiting)
+            self._new.append((channel.digest, waiting))
 
-    def post(self, rows: list[LetterRow]) -> None:
-        """Called after each poll, with all of its letters, so that they go as one message."""
-        self._enqueue(rows)
+    def send(self) -> None:
+        """Call it after each poll, so that the poll's alerts go as one message."""
         if self._queues and self._options.clock() - self._adopted_at >= _ADOPT_EVERY_S:
             self._adopted_at = self._options.clock()
-            self._adopt()
+            self._new += self._state.adopt_alerts(self._queues, WaitingAlert)
+        self._hand_over()
         if not self._options.sends_in_background:
             for queue in self._queues.values():
                 while queue.send_next():
@@ -64,9 +116,7 @@ class Outbox:
         deadline = time.monotonic() + seconds
         for queue in self._queues.values():
             queue.hurry(is_last_chance)
-        for queue in self._queues.values():
-            queue.close(deadline)
-        if unsent := sum(queue.overdue for queue in self._queues.values()):
+        if unsent := sum(queue.close(deadline) for queue in self._queues.values()):
             self._warn(
                 plural(
                     unsent,
@@ -75,46 +125,29 @@ class Outbox:
                 )
             )
 
-    def _enqueue(self, rows: list[LetterRow]) -> None:
+    def _hand_over(self) -> None:
         for address, queue in self._queues.items():
-            queue.add([Letter(**row.content) for row in rows if row.address == address])
-
-    def _adopt(self) -> list[LetterRow]:
-        """Take over what dead followers left. Returns their letters for addresses that this one lacks."""
-        adopted, strays = self._ledger.adopt_letters(self._queues)
-        self._enqueue(adopted)
-        return strays
-
-    def _warn_of_strays(self, strays: list[LetterRow]) -> None:
-        oldest = self._options.clock() - _KEPT_WITHOUT_ADDRESS_S
-        expired = [row.id for row in strays if row.content["posted_at"] < oldest]
-        self._ledger.save(letters=dict.fromkeys(expired))
-        if waiting := len(strays) - len(expired):
-            self._warn(
-                plural(
-                    waiting,
-                    "1 earlier alert waits for an address that is not given now. Give it again to have it sent.",
-                    "{count:,} earlier alerts wait for an address that is not given now."
-                    " Give it again to have them sent.",
-                )
-            )
+            if alerts := [alert for its_address, alert in self._new if its_address == address]:
+                queue.add(alerts)
+        self._new = []
 
 
 class _Queue:
-    """The letters for one channel, with a thread that sends them at the channel's rate."""
+    """The alerts for one channel, with a thread that sends them at the channel's rate."""
 
-    def __init__(self, channel: Channel, ledger: Ledger, options: FollowOptions, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, channel: Channel, state: FollowerState, options: FollowOptions, warn: Callable[[str], None]
+    ) -> None:
         self._channel = channel
-        self._ledger = ledger
+        self._state = state
         self._clock = options.clock
         self._language = options.alerts.language
         self._warn = warn
-        self._letters: list[Letter] = []
+        self._alerts: list[WaitingAlert] = []
         self._changed = threading.Condition()
         self._note_name = f"sent to {channel.digest}"
-        sent = ledger.note(self._note_name) or {"at": 0, "info_at": 0}
-        self._next_at: float = min(sent["at"], self._clock()) + channel.gap_s
-        self._info_at: float = sent["info_at"]
+        self._sent = state.note(self._note_name, LastSent) or LastSent()
+        self._next_at = min(self._sent.at, self._clock()) + channel.gap_s
         self._retry_s = 0.0  # 0 while the channel works
         self._holds_info = channel.is_for_people
         self._is_hurried = False
@@ -123,17 +156,10 @@ class _Queue:
         if options.sends_in_background:
             self._thread.start()
 
-    @property
-    def overdue(self) -> int:
-        """How many letters wait for something else than their hour."""
+    def add(self, alerts: list[WaitingAlert]) -> None:
         with self._changed:
-            return len(self._due())
-
-    def add(self, letters: list[Letter]) -> None:
-        if letters:
-            with self._changed:
-                self._letters += letters
-                self._changed.notify()
+            self._alerts += alerts
+            self._changed.notify()
 
     def hurry(self, with_info: bool) -> None:
         """Send what is due without a long wait between tries, and then end the thread."""
@@ -144,10 +170,13 @@ class _Queue:
             self._retry_s = min(self._retry_s, _FIRST_RETRY_S)
             self._changed.notify()
 
-    def close(self, deadline: float) -> None:
+    def close(self, deadline: float) -> int:
+        """Wait for the thread. Returns how many alerts are due and were not sent."""
         if self._thread.is_alive():
             self._thread.join(max(deadline - time.monotonic(), 0))
-        self._is_closed = True
+        with self._changed:
+            self._is_closed = True
+            return len(self._due())
 
     def send_next(self) -> bool:
         """Send one message, if one is due. Returns whether it was taken."""
@@ -156,11 +185,20 @@ class _Queue:
         if not group:
             return False
         try:
-            self._channel.send(note_of(group, self._language))
+            self._channel.send(_message(group, self._language))
         except Exception as error:  # nothing may end the thread
             self._note_failure(group, error)
             return False
-        self._note_success(group)
+        with self._changed:
+            self._sent.at = self._clock()
+            if any(alert.severity == "info" and alert.posted_at >= self._sent.info_at for alert in group):
+                self._sent.info_at = self._sent.at
+            self._alerts = [alert for alert in self._alerts if alert not in group]
+            self._next_at = self._sent.at + self._channel.gap_s
+        self._state.note_sent([alert.id for alert in group], self._note_name, vars(self._sent))
+        if self._retry_s:
+            self._retry_s = 0
+            self._warn(say("Alerts reach {address} again.", address=self._channel.name))
         return True
 
     def _work(self) -> None:
@@ -170,49 +208,37 @@ class _Queue:
                 if self._is_hurried and not self._due():
                     return
                 if not self._due() or self._clock() < self._next_at:
-                    self._changed.wait(_TICK_S if self._letters else None)
+                    self._changed.wait(_TICK_S if self._alerts else None)
 
-    def _due(self) -> list[Letter]:
-        if not self._holds_info or self._clock() >= self._info_at + _INFO_EVERY_S:
-            return self._letters
+    def _due(self) -> list[WaitingAlert]:
+        info_at = self._sent.info_at
+        if not self._holds_info or self._clock() >= info_at + _INFO_EVERY_S:
+            return self._alerts
         # What was gathered for an hour's message, but did not fit into it, follows it at once.
-        return [letter for letter in self._letters if letter.severity != "info" or letter.posted_at < self._info_at]
+        return [alert for alert in self._alerts if alert.severity != "info" or alert.posted_at < info_at]
 
-    def _next_group(self) -> list[Letter]:
-        """As many due letters as fit into one message. The worst are chosen first, and all keep their order."""
+    def _next_group(self) -> list[WaitingAlert]:
+        """Return as many due alerts as fit into one message. The worst are chosen first, and all keep their order."""
         due = self._due()
         if not due or not self._channel.is_for_people:
             return due[:1]
-        fresh = [letter for letter in due if letter.refusals < _REFUSALS_IN_GROUPS]
+        fresh = [alert for alert in due if alert.refusals < _REFUSALS_IN_GROUPS]
         if not fresh:
-            return [min(due, key=lambda letter: letter.refusals)]
-        chosen: set[Letter] = set()
+            return [min(due, key=lambda alert: alert.refusals)]
+        chosen: set[WaitingAlert] = set()
         room = self._channel.most_bytes
-        for letter in sorted(fresh, key=lambda letter: SEVERITIES.index(letter.severity)):
-            room -= letter.bytes_in_group
+        for alert in sorted(fresh, key=lambda alert: SEVERITIES.index(alert.severity)):
+            room -= len(alert.text_in_group.encode())
             if chosen and room < 0:
                 break
-            chosen.add(letter)
-        return [letter for letter in fresh if letter in chosen]
+            chosen.add(alert)
+        return [alert for alert in fresh if alert in chosen]
 
-    def _note_success(self, group: list[Letter]) -> None:
-        now = self._clock()
-        with self._changed:
-            if any(letter.severity == "info" and letter.posted_at >= self._info_at for letter in group):
-                self._info_at = now
-            self._letters = [letter for letter in self._letters if letter not in group]
-            self._next_at = now + self._channel.gap_s
-        sent = {self._note_name: {"at": now, "info_at": self._info_at}}
-        self._ledger.save(letters=dict.fromkeys(letter.id for letter in group), notes=sent)
-        if self._retry_s:
-            self._retry_s = 0
-            self._warn(say("Alerts reach {address} again.", address=self._channel.name))
-
-    def _note_failure(self, group: list[Letter], error: Exception) -> None:
+    def _note_failure(self, group: list[WaitingAlert], error: Exception) -> None:
         show_traceback(error)
         if isinstance(error, Refused):
-            for letter in group:
-                letter.refusals += 1
+            for alert in group:
+                alert.refusals += 1
         if not self._retry_s:
             cause = text_of(error) if isinstance(error, NotDelivered) else type(error).__name__
             self._warn(
@@ -223,7 +249,31 @@ class _Queue:
                 )
             )
         self._retry_s = min(max(2 * self._retry_s, _FIRST_RETRY_S), _LONGEST_RETRY_S)
-        if all(letter.refusals > _REFUSALS_IN_GROUPS for letter in group):
-            # A letter that the service never takes must not keep new ones waiting for minutes.
+        if all(alert.refusals > _REFUSALS_IN_GROUPS for alert in group):
+            # An alert that the service never takes must not keep new ones waiting for minutes.
             self._retry_s = min(self._retry_s, _LONGEST_RETRY_S / 10)
         self._next_at = self._clock() + max(self._retry_s, self._channel.gap_s)
+
+
+def _message(group: list[WaitingAlert], language: str) -> Message:
+    """Make one message of these alerts. The run with the worst one comes first, and each run's keep their order."""
+    if len(group) == 1:
+        return Message(group[0].title, group[0].body, group[0].kind)
+    worst_first = sorted(group, key=lambda alert: SEVERITIES.index(alert.severity))
+    runs = dict.fromkeys(alert.run for alert in worst_first)
+    body = "".join(alert.text_in_group for run in runs for alert in group if alert.run == run)
+    return Message(translated(say("{count:,} alerts", count=len(group)), language), body.rstrip(), worst_first[0].kind)
+
+
+def _text(alert: Alert, language: str, most_bytes: int) -> str:
+    """Return all that it takes to act on the alert from a phone. If that is too long, the path and the link stay."""
+    what = "\n".join(translated(part, language) for part in (alert.message, alert.advice) if part)
+    local_time = datetime.fromisoformat(alert.time.replace("Z", "+00:00")).astimezone().isoformat(" ")
+    where = encodable("\n".join(part for part in (alert.path, alert.link, local_time) if part))
+    room = max(most_bytes - len(where.encode()) - 1, most_bytes // 2)
+    return _cut(f"{_cut(encodable(what), room)}\n{where}", most_bytes)
+
+
+def _cut(text: str, most_bytes: int) -> str:
+    encoded = text.encode()
+    return text if len(encoded) <= most_bytes else encoded[: most_bytes - 3].decode(errors="ignore") + "..."

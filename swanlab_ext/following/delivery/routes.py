@@ -10,13 +10,12 @@ from typing import Any
 import yaml
 
 from swanlab_ext.analysis.findings.finding import SEVERITIES, Severity
-from swanlab_ext.errors import UsageError, text_of
-from swanlab_ext.following.alert import is_at_least
-from swanlab_ext.following.delivery.channel import Channel
-from swanlab_ext.following.delivery.channels import CommandChannel, channel_for
+from swanlab_ext.errors import UsageError, show_traceback, text_of
+from swanlab_ext.following.delivery.channels import AppriseChannel, Channel, CommandChannel, Message, NotDelivered
+from swanlab_ext.following.delivery.chats import chat_bot
 from swanlab_ext.following.options import AlertOptions
 from swanlab_ext.following.rules import TeamRule
-from swanlab_ext.language import say
+from swanlab_ext.language import say, translated
 
 _ENTRY_KEYS = ("jobs", "notify", "level", "rules")
 
@@ -50,17 +49,39 @@ class Routes:
 
     def channels_for(self, places: Iterable[str], severity: Severity) -> list[Channel]:
         """`places` are what a job's globs are matched against."""
-        routes = (route for route in self._matching(places) if is_at_least(severity, route.level))
+        levels = SEVERITIES[SEVERITIES.index(severity) :]
+        routes = (route for route in self._matching(places) if route.level in levels)
         return list(dict.fromkeys(channel for route in routes for channel in route.channels))
 
     def rules_for(self, places: Iterable[str]) -> list[TeamRule]:
         return list(dict.fromkeys(rule for route in self._matching(places) for rule in route.rules))
 
+    def send_test(self, language: str) -> list[tuple[bool, str]]:
+        """Send one message to each address, at once. Returns whether it arrived, and a line that says what came back.
+
+        The command of `--on-alert` is not run, since it may stop or resubmit a job.
+        """
+        channels = [channel for channel in self.channels if channel.is_for_people]
+        if not channels:
+            raise UsageError(say("--test-alert needs an address. Give --notify, or --alerts with a `notify` entry."))
+        title = translated(say("Test"), language)
+        body = translated(say("This is a test. Alerts about training runs will arrive here."), language)
+        results: list[tuple[bool, str]] = []
+        for channel in channels:
+            try:
+                answer = channel.send(Message(title, body))
+                results.append((True, say("{address}: delivered ({answer}).", address=channel.name, answer=answer)))
+            except NotDelivered as error:
+                show_traceback(error)
+                line = say("{address}: not delivered, since {answer}.", address=channel.name, answer=text_of(error))
+                results.append((False, line))
+        return results
+
     def _matching(self, places: Iterable[str]) -> list[Route]:
         return [route for route in self._routes if any(fnmatchcase(place, route.jobs) for place in places)]
 
     def _route(self, jobs: str, urls: Iterable[str], level: Severity, rules: Iterable[str]) -> Route:
-        channels = tuple(self._shared(channel_for(url, self._clock)) for url in urls)
+        channels = tuple(self._shared(chat_bot(url, self._clock) or AppriseChannel(url)) for url in urls)
         return Route(jobs, channels, level, tuple(map(TeamRule.parse, rules)))
 
     def _shared(self, channel: Channel) -> Channel:

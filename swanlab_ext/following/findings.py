@@ -7,7 +7,7 @@ from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.search import find_all
 from swanlab_ext.analysis.resuming import trouble_began
 from swanlab_ext.following import wording
-from swanlab_ext.following.alert import News
+from swanlab_ext.following.alert import Alert
 from swanlab_ext.following.rules import TeamRule
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
@@ -17,7 +17,7 @@ _STALL = "stall/None"
 
 
 @dataclass
-class Said:
+class SentAlerts:
     """What was told of a run's findings and rules. It is stored."""
 
     old_until: int = -1  # the last step that was in the logs before following began
@@ -27,11 +27,11 @@ class Said:
     rules_until: dict[str, int] = field(default_factory=dict)
 
 
-class FindingWatch:
-    """A look for findings takes the whole run, so looks are spaced by what they cost."""
+class FindingChecks:
+    """Finds what is new in one run. A look for findings takes the whole run, so looks are spaced by what they cost."""
 
-    def __init__(self, said: Said) -> None:
-        self.said = said
+    def __init__(self, sent: SentAlerts) -> None:
+        self.sent = sent
         self.trouble_from: int | None = None  # the first step of a NaN or a divergence, as of the last look
         self._looked_at = 0.0
         self._cost_s = 0.0
@@ -50,25 +50,25 @@ class FindingWatch:
 
     def note_stall_told(self, until_step: int) -> None:
         """The log's own clock will show the same stall."""
-        self.said.findings_until[_STALL] = until_step
+        self.sent.findings_until[_STALL] = until_step
 
     def note_rollback(self, checkpoint: int) -> None:
         """What follows the checkpoint is trained anew, and is news again."""
-        said = self.said
-        said.old_until = min(said.old_until, checkpoint)
-        for steps in (said.findings_until, said.critical_until, said.rules_from, said.rules_until):
+        sent = self.sent
+        sent.old_until = min(sent.old_until, checkpoint)
+        for steps in (sent.findings_until, sent.critical_until, sent.rules_from, sent.rules_until):
             steps.update({name: min(step, checkpoint) for name, step in steps.items()})
 
     def is_due(self, now: float, share_of_core: float) -> bool:
         return self._has_unseen_steps and now >= self._looked_at + self._cost_s / share_of_core
 
-    def new_findings(self, run: Run, now: float) -> list[News]:
+    def new_findings(self, run: Run, now: float) -> list[Alert]:
         began = time.thread_time()
         # The life cycle tells restarts itself.
         findings = [f for f in find_all(run) if f.kind != "restart" and not _is_settling(run, f)]
         findings.sort(key=lambda finding: finding.first_step)
         new = [finding for finding in findings if self._take_as_told(finding)]
-        self.said.old_until = -1
+        self.sent.old_until = -1
         self.trouble_from = trouble_began(findings)
         self._looked_at = now
         self._cost_s = time.thread_time() - began
@@ -81,31 +81,31 @@ class FindingWatch:
             if finding.led_by not in leads
         ]
 
-    def new_breaches(self, run: Run, rules: list[TeamRule], known_until: int) -> list[News]:
+    def new_breaches(self, run: Run, rules: list[TeamRule], known_until: int) -> list[Alert]:
         """A rule that is new to the run applies after the step `known_until`. It is told again after it has let up."""
-        news = []
+        alerts = []
         for rule in rules:
             name = str(rule)
-            applies_after = self.said.rules_from.setdefault(name, known_until)
+            applies_after = self.sent.rules_from.setdefault(name, known_until)
             breach = rule.last_breach(run.get(rule.key))
             if breach is None or breach.last_step <= applies_after:
                 continue
-            if breach.first_step > self.said.rules_until.get(name, -1):
-                news.append(wording.rule_holds(rule, breach))
-            self.said.rules_until[name] = breach.last_step
-        return news
+            if breach.first_step > self.sent.rules_until.get(name, -1):
+                alerts.append(wording.rule_holds(rule, breach))
+            self.sent.rules_until[name] = breach.last_step
+        return alerts
 
     def _take_as_told(self, finding: Finding) -> bool:
         """Returns whether it is news: it lies after those of its kind that were told, or has become critical."""
-        said = self.said
+        sent = self.sent
         name = f"{finding.kind}/{finding.rank}"
         step = _step_of(finding)
-        is_new = step > said.findings_until.get(name, -1)
-        said.findings_until[name] = max(said.findings_until.get(name, -1), finding.last_step)
+        is_new = step > sent.findings_until.get(name, -1)
+        sent.findings_until[name] = max(sent.findings_until.get(name, -1), finding.last_step)
         if finding.severity == "critical":
-            is_new = is_new or step > said.critical_until.get(name, -1)
-            said.critical_until[name] = max(said.critical_until.get(name, -1), finding.last_step)
-        return is_new and step > said.old_until
+            is_new = is_new or step > sent.critical_until.get(name, -1)
+            sent.critical_until[name] = max(sent.critical_until.get(name, -1), finding.last_step)
+        return is_new and step > sent.old_until
 
 
 def _step_of(finding: Finding) -> int:

@@ -1,0 +1,164 @@
+"""The follower of `follow`: it finds the jobs and the callbacks' runs below some paths, and stores the jobs' runs."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from swanlab_ext.following.alert import Alert
+from swanlab_ext.following.callback_job import CallbackJob, launches_by_run
+from swanlab_ext.following.follower import Follower
+from swanlab_ext.following.job import Discovery, FollowedJob
+from swanlab_ext.following.log_job import LogJob
+from swanlab_ext.following.options import FollowOptions
+from swanlab_ext.following.watch import Place, Watchlist
+from swanlab_ext.importing.followed_store import Store
+from swanlab_ext.importing.importer import Importer
+from swanlab_ext.importing.plan import ImportPlan
+from swanlab_ext.language import plural
+from swanlab_ext.plain import encodable
+from swanlab_ext.reading.sources.jobs import Job, JobFinder, PassedOver
+from swanlab_ext.reading.sources.scratch import Scratch
+from swanlab_ext.store import followed
+from swanlab_ext.store.runfile.manifest import MANIFEST_FILE
+from swanlab_ext.store.server.background import BackgroundUploader
+from swanlab_ext.store.server.destination import Destination
+
+
+class PathFollower(Follower):
+    """Raises `UsageError` for a path that can never be followed."""
+
+    def __init__(
+        self,
+        paths: list[Path],
+        plan: ImportPlan,
+        options: FollowOptions,
+        on_alert: Callable[[Alert], None],
+        warn: Callable[[str], None],
+    ) -> None:
+        self.scratch = Scratch()
+        self._finder = JobFinder(paths, self.scratch)
+        self._plan = plan
+        self._warn = warn
+        self._store = Store(Importer(plan))
+        self._uploader = None
+        if options.online and not plan.dry_run:
+            destination = Destination(plan.placement.project, plan.placement.workspace)
+            self._uploader = BackgroundUploader(options.timeout, destination, warn)
+        state_folder = None if plan.dry_run else plan.log_dir / followed.FOLDER
+        super().__init__(Watchlist(state_folder, options, on_alert, warn, plan.read.zone()))
+        if not plan.dry_run:
+            self._store.log_dir.sweep()
+
+        self._found_jobs: list[Job] = []
+        self._found: dict[str, Job | list[Path]] = {}
+        self._passed_over: list[PassedOver] = []
+        self._unlisted_since: float | None = None  # since when a path cannot be listed
+        self._is_imported: dict[Path, bool] = {}  # of each run file: whether backfill or a follower wrote it
+        self._devices: dict[Path, int | None] = {}  # that each root was on when it last held a job
+        self._root_of: dict[str, Path] = {}  # of each job
+        # What was written after a path was first followed raises alerts, also if no follower ran at the time.
+        self._roots = {Path(os.path.abspath(path.expanduser())): Discovery() for path in paths}
+        for root in [] if options.pipe_name else self._roots:
+            since = self.watchlist.state.note(f"since {root}", float)
+            self._roots[root] = Discovery(since or options.clock(), True, is_first_follower=since is None)
+            self.watchlist.state.set_note(f"since {root}", self._roots[root].since)
+        self.watchlist.state.commit()
+
+    def poll(self, is_over: bool = False) -> None:
+        super().poll(is_over)
+        self._roots = {root: Discovery(discovery.since) for root, discovery in self._roots.items()}
+        if not self._plan.dry_run:
+            with suppress(OSError):  # the state says what is wrong with the folder
+                (self._plan.log_dir / followed.FOLDER / "heartbeat").touch()
+
+    def finish(self, seconds: float | None, is_done: bool = True) -> bool:
+        """All is well if every run is stored and has arrived. With `--until-done`, each must also have finished."""
+        self.scratch.close()
+        unsent = self._uploader.finish(seconds) if self._uploader else []
+        if unsent:
+            self._warn(
+                plural(
+                    len(unsent),
+                    "1 run did not fully reach the server. Send the rest later with: swanlab-ext upload {folder}",
+                    "{count:,} runs did not fully reach the server."
+                    " Send the rest later with: swanlab-ext upload {folder}",
+                    folder=str(self._plan.log_dir),
+                )
+            )
+        super().finish(seconds, is_done)
+        jobs = self._jobs.values()
+        all_stored = not unsent and all(job.is_stored for job in jobs if isinstance(job, LogJob))
+        all_read = not self._passed_over and not any(job.unreadable_since for job in jobs)
+        all_finished = {status.state for status in self.statuses} == {"finished"}
+        return all_stored and (not self._options.until_done or (all_read and all_finished))
+
+    def _list_jobs(self) -> dict[str, Job | list[Path]]:
+        jobs, passed_over = self._finder.find()
+        self._passed_over = [entry for entry in passed_over if entry.failure]
+        self._unlisted_since = (self._unlisted_since or self._options.clock()) if self._passed_over else None
+        self.watchlist.warn_of_passed_over(self._passed_over)
+        if jobs is not self._found_jobs or self._finder.run_files != list(self._is_imported):
+            self._found_jobs = jobs
+            known = self._is_imported
+            self._is_imported = {file: known.get(file) or _is_imported(file) for file in self._finder.run_files}
+            alias = self._options.pipe_name
+            self._found = {
+                **launches_by_run(file for file, is_imported in self._is_imported.items() if not is_imported),
+                **{_key_of(job): replace(job, alias=alias) if alias else job for job in jobs},
+            }
+        return self._found
+
+    def _new_job(self, key: str, listed: Job | list[Path]) -> FollowedJob:
+        file = Path(listed.shown(listed.files[0])) if isinstance(listed, Job) else listed[0]
+        root = next((root for root in self._roots if file.is_relative_to(root)), next(iter(self._roots)))
+        self._root_of[key] = root
+        self._devices[root] = _device_of(root)
+        discovery = self._roots[root]
+        if key in self._foreign:  # we have not seen its files come
+            discovery = Discovery(discovery.since, was_there_at_start=True)
+        folder = listed.path if isinstance(listed, Job) else file.parent
+        is_below = folder != root and folder.is_relative_to(root)
+        place = Place(encodable(str(folder)), folder.relative_to(root).as_posix() if is_below else folder.name)
+        if self._options.pipe_name:
+            place = Place("-", self._options.pipe_name.removeprefix("-/"))
+        if isinstance(listed, Job):
+            return LogJob(key, listed, place, discovery, self.watchlist, self._store, self._uploader)
+        return CallbackJob(key, place, discovery, self.watchlist)
+
+    def _is_out_of_reach(self, job: FollowedJob) -> bool:
+        """A mount that is lost leaves its empty folder behind, on another device."""
+        root = self._root_of[job.key]
+        is_unlisted = any(job.files[0].is_relative_to(entry.path) for entry in self._passed_over)
+        return is_unlisted or _device_of(root) != self._devices[root]
+
+    def _is_done(self, is_over: bool) -> bool:
+        """A job that cannot be read counts as ended, once that has lasted. A path that does not exist is awaited."""
+        if self._options.pipe_name or not self._options.until_done:
+            return is_over
+        states = {status.state for status in self.statuses}
+        if self._backlog or states & {"starting", "running", "stalled"}:
+            return False
+        since = [job.unreadable_since for job in self._jobs.values()]
+        if any(entry.path not in self._roots or entry.path.exists() for entry in self._passed_over):
+            since.append(self._unlisted_since)
+        has_lasted = [self._options.clock() - moment >= self._options.quiet_s for moment in since if moment]
+        return bool(states or has_lasted) and all(has_lasted)
+
+
+def _key_of(job: Job) -> str:
+    """Two followers that were each given some files of one folder do not have the same job."""
+    return "\n".join([job.key, *(job.shown(source.path) for source in job.sources if source.named)])
+
+
+def _is_imported(run_file: Path) -> bool:
+    """An imported run's folder is gone for a moment when it is written anew."""
+    return os.path.exists(run_file.with_name(MANIFEST_FILE)) or not os.path.exists(run_file)
+
+
+def _device_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_dev if os.access(path, os.R_OK) else None
+    except OSError:
+        return None
