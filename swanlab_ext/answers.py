@@ -12,7 +12,7 @@ from typing import Any
 from swanlab_ext.analysis.assessment import Assessment, Goals, assess
 from swanlab_ext.analysis.compare import alignment
 from swanlab_ext.analysis.compare.rules import RULES, THRESHOLDS
-from swanlab_ext.analysis.listing import Listing, list_of
+from swanlab_ext.analysis.listing import RunList, list_of
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import COMMA, has_code, joined, say
@@ -69,7 +69,7 @@ def report(
     return assessment, reading.runs
 
 
-def listing(loader: Loader, paths: list[Path], sort: str, since: str | None) -> Listing:
+def listing(loader: Loader, paths: list[Path], sort: str, since: str | None) -> RunList:
     """List the runs at these paths."""
     if sort not in ORDERS:
         raise UsageError(

@@ -1,5 +1,6 @@
 """Pure functions from runs to figures and findings.
 
 `assessment` answers `report`, `listing` answers `list`, and `compare/` answers `compare`. They draw on `figures/`,
-`findings/` and `settings`.
+`findings/`, `settings` (which differ between runs) and `resuming`. `robust` has the statistics, and `labels` the words
+that people read in place of JSON's.
 """

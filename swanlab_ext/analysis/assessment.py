@@ -6,11 +6,9 @@ from typing import Any
 
 from swanlab_ext.analysis.figures import scaling
 from swanlab_ext.analysis.figures.basics import basic_information
-from swanlab_ext.analysis.figures.checkpoint import BestCheckpoint, best_checkpoint
 from swanlab_ext.analysis.figures.convergence import Convergence, convergence
-from swanlab_ext.analysis.figures.evaluation import final_scores
-from swanlab_ext.analysis.figures.peak import peak_of, wrong_peak_notice
-from swanlab_ext.analysis.figures.performance import Figure, performance_figures
+from swanlab_ext.analysis.figures.evaluation import BestCheckpoint, best_checkpoint, final_scores
+from swanlab_ext.analysis.figures.performance import Figure, peak_of, performance_figures, wrong_peak_notice
 from swanlab_ext.analysis.figures.step_phases import StepPhases, step_phase_notes, step_phases
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.figures.time_budget import TimeBudget, time_budget

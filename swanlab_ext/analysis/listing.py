@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from swanlab_ext.analysis.figures.cost import cost_of_run
-from swanlab_ext.analysis.figures.evaluation import evaluations_of, final_scores, yardstick_of
+from swanlab_ext.analysis.figures.evaluation import evaluations_of, final_scores, ranking_group_of
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
-from swanlab_ext.analysis.figures.time_budget import time_budget
+from swanlab_ext.analysis.figures.time_budget import cost_of_run
 from swanlab_ext.analysis.figures.timeline import timeline_of
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.search import find_all
@@ -78,26 +77,35 @@ class Totals(Hours):
 
 
 @dataclass
-class Listing:
+class RunList:
     """What `list` answers."""
 
     runs: list[Row]
     totals: Totals
 
 
-def list_of(runs: list[Run], sort: str, since: float | None) -> Listing:
+def list_of(runs: list[Run], sort: str, since: float | None) -> RunList:
     """List the runs that had not ended by the time `since`. One without a date stays in the list."""
     if since is not None:
         runs = [run for run in runs if run.state == "running" or (run.finished_at or since) >= since]
     settings = telling_settings([run for run in runs if run.has_steps])
-    rows = {run: replace(_assessed_row(run), settings=settings.get(run, {})) for run in runs}
+    rows = {}
+    for run in runs:
+        timeline = timeline_of(run)
+        findings = find_all(run, timeline)
+        cost = cost_of_run(run, timeline, last_kept_step(run, findings))
+        row = row_of_run(run, steady_throughput(run, timeline), findings)
+        rows[run] = replace(row, settings=settings.get(run, {}), **vars(cost))
     ranked = _ranked_by_evaluation(rows)
-    all_rows = list(rows.values())
-    if ORDERS[sort].field == "best_eval":
-        in_order = ranked + [row for row in all_rows if row.eval_rank is None]
-    else:
-        in_order = _in_order(all_rows, *ORDERS[sort])
-    return Listing(in_order, _totals(in_order))
+    name, largest_first = ORDERS[sort]
+    if name != "best_eval":
+        ranked = [row for row in rows.values() if getattr(row, name) is not None]
+        ranked.sort(key=lambda row: getattr(row, name), reverse=largest_first)
+    in_order = ranked + [row for row in rows.values() if getattr(row, name) is None]
+    kinds = dict.fromkeys(row.failure for row in in_order if row.failure)
+    by_failure = {kind: Hours.of([row for row in in_order if row.failure == kind]) for kind in kinds}
+    costliest_first = sorted(by_failure.items(), key=lambda item: (-(item[1].lost_device_hours or 0), -item[1].runs))
+    return RunList(in_order, Totals(**vars(Hours.of(in_order)), by_failure=dict(costliest_first)))
 
 
 def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
@@ -131,37 +139,18 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
     return row
 
 
-def _assessed_row(run: Run) -> Row:
-    timeline = timeline_of(run)
-    findings = find_all(run, timeline)
-    cost = cost_of_run(run, timeline, time_budget(run, timeline), last_kept_step(run, findings))
-    return replace(row_of_run(run, steady_throughput(run, timeline), findings), **vars(cost))
-
-
 def _ranked_by_evaluation(rows: dict[Run, Row]) -> list[Row]:
     """Give each evaluated run its rank among those with its metric. Returns their rows, the largest group first."""
     groups: dict[object, list[tuple[float, Row]]] = {}
     for run, row in rows.items():
         if evaluations := evaluations_of(run):
             value = evaluations.best()[1]
-            groups.setdefault(yardstick_of(run), []).append((-value if evaluations.higher_is_better else value, row))
+            groups.setdefault(ranking_group_of(run), []).append(
+                (-value if evaluations.higher_is_better else value, row)
+            )
     ranked = []
     for group in sorted(groups.values(), key=len, reverse=True):
         for rank, (_, row) in enumerate(sorted(group, key=lambda entry: entry[0]), 1):
             row.eval_rank = rank
             ranked.append(row)
     return ranked
-
-
-def _in_order(rows: list[Row], name: str, largest_first: bool) -> list[Row]:
-    """Sort by one field. Rows without a value come last."""
-    known = [row for row in rows if getattr(row, name) is not None]
-    known.sort(key=lambda row: getattr(row, name), reverse=largest_first)
-    return known + [row for row in rows if getattr(row, name) is None]
-
-
-def _totals(rows: list[Row]) -> Totals:
-    kinds = dict.fromkeys(row.failure for row in rows if row.failure)
-    by_failure = {kind: Hours.of([row for row in rows if row.failure == kind]) for kind in kinds}
-    costliest_first = sorted(by_failure.items(), key=lambda item: (-(item[1].lost_device_hours or 0), -item[1].runs))
-    return Totals(**vars(Hours.of(rows)), by_failure=dict(costliest_first))

@@ -1,23 +1,14 @@
 """The orders of `list --sort`. They stand apart so that `--help` need not load the analysis."""
 
-from typing import NamedTuple
-
-
-class Order(NamedTuple):
-    """A field of a row, and whether its largest value comes first."""
-
-    field: str
-    largest_first: bool
-
-
+# Each with its field of a row, and whether the largest value comes first.
 ORDERS = {
-    "date": Order("started_at", True),
-    "name": Order("name", False),
-    "eval": Order("best_eval", False),  # each evaluation metric has its own direction
-    "throughput": Order("tokens_per_s_per_device", True),
-    "samples": Order("samples_per_s", True),
-    "loss": Order("last_loss", False),
-    "reward": Order("last_reward", True),
-    "steps": Order("last_step", True),
-    "devices": Order("devices", True),
+    "date": ("started_at", True),
+    "name": ("name", False),
+    "eval": ("best_eval", False),  # each evaluation metric has its own direction
+    "throughput": ("tokens_per_s_per_device", True),
+    "samples": ("samples_per_s", True),
+    "loss": ("last_loss", False),
+    "reward": ("last_reward", True),
+    "steps": ("last_step", True),
+    "devices": ("devices", True),
 }

@@ -15,8 +15,8 @@ def trouble_began(findings: Sequence[Finding]) -> int | None:
         finding for finding in findings if finding.kind in _SPOIL_THE_WEIGHTS and finding.severity == "critical"
     ]
     leads = {finding.led_by for finding in spoiling}
-    story = spoiling + [finding for finding in findings if finding.kind in leads and finding.story]
-    return min((finding.first_step for finding in story), default=None)
+    related = spoiling + [finding for finding in findings if finding.kind in leads and finding.story]
+    return min((finding.first_step for finding in related), default=None)
 
 
 def where_to_resume(run: Run, findings: Sequence[Finding]) -> ResumePoint | None:

@@ -22,6 +22,7 @@ _NOISE = re.compile(
     r"|^(?:epoch|rank)$"
 )
 _PLACE = re.compile(r"^(?:[~.]{0,2}/|[A-Za-z]:\\|\w+://)|/.*/|\d\.\d+\.\d+\.\d+")
+_MODEL_PATHS = ("model", "model_name", "model_id")  # the short name is shown in their place
 _LEARNING_RATE = re.compile(r"(?:^|[._])(?:lr|learning_rate)$")
 # The settings that people sweep, most telling first.
 _USUALLY_SWEPT = (_LEARNING_RATE, re.compile(r"^model$"), re.compile(r"batch|lora|epochs|dataset|beta|kl_|length"))
@@ -60,7 +61,12 @@ def telling_settings(runs: list[Run]) -> dict[Run, dict[str, Any]]:
 
 
 def _telling_columns(runs: list[Run]) -> dict[str, list[Any]]:
-    changed = {key: values for key, values in changed_settings(runs).items() if not _is_noise(key, values)}
+    changed = {
+        key: values
+        for key, values in changed_settings(runs).items()
+        if not key.endswith(_MODEL_PATHS) and not _NOISE.search(key.lower())
+        if not any(_PLACE.search(str(value)) for value in values)
+    }
     columns = {key: values for key, values in changed.items() if not key.startswith(PREFIX)}
     # A fact mostly repeats one of the framework's own settings, and so may a data set's short name.
     others = {key.removeprefix(PREFIX): values for key, values in changed.items() if key.startswith(PREFIX)}
@@ -72,11 +78,6 @@ def _telling_columns(runs: list[Run]) -> dict[str, list[Any]]:
         if len({repr(value) for value in values if value is not None}) > 1 and values not in columns.values():
             columns.setdefault(name, values)
     return dict(sorted(columns.items(), key=lambda item: interest_in(item[0])))
-
-
-def _is_noise(key: str, values: list[Any]) -> bool:
-    is_model_path = key.endswith(("model", "model_name", "model_id"))  # its short name is shown in its place
-    return is_model_path or bool(_NOISE.search(key.lower())) or any(_PLACE.search(str(value)) for value in values)
 
 
 def interest_in(key: str) -> int:

@@ -1,11 +1,14 @@
-"""The `swanlab-ext` command. Each subcommand imports its work when it runs, so that `--help` is instant."""
+"""The `swanlab-ext` command. Each subcommand imports its work when it runs, so that `--help` is instant.
+
+`transfer` has `backfill` and `upload`, `analyse` the commands that only read, and `follow` and `run` their own.
+`common` has the flags and the output that they share.
+"""
 
 import click
 
 from swanlab_ext._version import __version__
-from swanlab_ext.cli.analyse import compare, export, report
+from swanlab_ext.cli.analyse import compare, export, list_runs, report
 from swanlab_ext.cli.follow import follow
-from swanlab_ext.cli.listing import list_runs
 from swanlab_ext.cli.run import run
 from swanlab_ext.cli.transfer import backfill, upload
 

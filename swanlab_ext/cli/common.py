@@ -101,8 +101,8 @@ def warn_passed_over(entries: Iterable["PassedOver"]) -> None:
         warn(message, "red" if is_failure else "yellow")
 
 
-def warn_of_runs(notices: Iterable[tuple[str, str]]) -> None:
-    """Takes each run's name with each of its notices, and prints each kind once."""
+def warn_of_runs(notices: Iterable[tuple[str, str]], are_errors: bool = False) -> None:
+    """Print each kind of notice once. Takes each run's name with each of its notices."""
     from swanlab_ext.model.notices import by_kind, some
 
     for (name, notice), *others in by_kind(notices, lambda named: named[1]):
@@ -110,7 +110,10 @@ def warn_of_runs(notices: Iterable[tuple[str, str]]) -> None:
         likewise = plural(
             len(names), "Likewise 1 other run: {names}.", "Likewise {count:,} other runs: {names}.", names=some(names)
         )
-        warn(joined(SPACE, [say("{name}: {notice}.", name=name, notice=notice), likewise if names else None]))
+        first = say("{name}: {notice}.", name=name, notice=notice)
+        if are_errors:
+            first = say("Error: {name}: {message}", name=name, message=notice)
+        warn(joined(SPACE, [first, likewise if names else None]), "red" if are_errors else "yellow")
 
 
 def print_json(result: Any, **more: Any) -> None:

@@ -11,7 +11,7 @@ import click
 from swanlab_ext.cli import common
 from swanlab_ext.cli.common import COUNT, PATH, Positive
 from swanlab_ext.errors import UsageError
-from swanlab_ext.language import SPACE, joined, plural, say
+from swanlab_ext.language import say
 from swanlab_ext.reading.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
     if not result.runs:
         common.warn(say("Error: {message}", message=why_no_run(list(paths), result.passed_over)), "red")
     common.warn_of_runs((run.name, warning) for run in result.runs for warning in run.warnings)
-    _warn_of_errors([(run.name, run.error) for run in result.runs if run.error])
+    common.warn_of_runs([(run.name, run.error) for run in result.runs if run.error], are_errors=True)
     if any(run.run_dir for run in result.runs) and not plan.dry_run:
         _say_what_next(chosen, result.log_dir, is_mode_given=bool(flags["mode"] or os.environ.get("SWANLAB_MODE")))
     sys.exit(0 if result.ok else 1)
@@ -130,7 +130,7 @@ def upload(
     else:
         print_uploads(common.console(), results, common.chosen_language())
     common.warn_of_runs((folder.name, notice) for folder, sent in results.items() for notice in sent.notices)
-    _warn_of_errors([(folder.name, sent.error) for folder, sent in results.items() if sent.error])
+    common.warn_of_runs([(path.name, sent.error) for path, sent in results.items() if sent.error], are_errors=True)
     sys.exit(int(any(sent.error for sent in results.values())))
 
 
@@ -144,16 +144,3 @@ def _say_what_next(mode: str, log_dir: str, is_mode_given: bool) -> None:
             common.warn(
                 say("The mode is offline because the dashboard is missing: pip install 'swanlab-ext[dashboard]'"), ""
             )
-
-
-def _warn_of_errors(errors: list[tuple[str, str]]) -> None:
-    """Print each kind of error once. Takes each run's name with its error."""
-    from swanlab_ext.model.notices import by_kind, some
-
-    for (name, error), *others in by_kind(errors, lambda named: named[1]):
-        names = [name for name, _ in others]
-        likewise = plural(
-            len(names), "Likewise 1 other run: {names}.", "Likewise {count:,} other runs: {names}.", names=some(names)
-        )
-        first = say("Error: {name}: {message}", name=name, message=error)
-        common.warn(joined(SPACE, [first, likewise if names else None]), "red")

@@ -44,12 +44,9 @@ class ReadOptions:
 
         object.__setattr__(self, "patterns", as_texts(self.patterns))
         if self.format is not None and self.format not in BY_NAME:
+            names = joined(COMMA, sorted(BY_NAME))
             raise UsageError(
-                say(
-                    "There is no format {name}. Choose from {names}.",
-                    name=repr(self.format),
-                    names=joined(COMMA, sorted(BY_NAME)),
-                )
+                say("There is no format {name}. Choose from {names}.", name=repr(self.format), names=names)
             )
         for name in (flag.name for flag in fields(self) if flag.metadata.get("metavar") == "N"):
             value = getattr(self, name)
@@ -57,8 +54,13 @@ class ReadOptions:
                 raise UsageError(
                     say("{name} must be a positive whole number, not {value}.", name=name, value=repr(value))
                 )
-        if self.encoding is not None:
-            _check_encoding(self.encoding)
+        try:
+            if self.encoding is not None:
+                b"\xff".decode(self.encoding, "replace")  # also refuses the codecs that are not for text, such as `hex`
+        except (LookupError, ValueError, TypeError):
+            given = repr(self.encoding)
+            message = say("There is no encoding {name}. Give one like utf-8, gbk or utf-16-le.", name=given)
+            raise UsageError(message) from None
         self.zone()
         compiled(self.patterns)
 
@@ -74,28 +76,21 @@ class ReadOptions:
 
     def zone(self) -> tzinfo | None:
         """Return the zone of the logs' clocks. None stands for this machine's."""
-        if self.tz is None:
-            return None
-        try:
-            if found := _OFFSET.fullmatch(self.tz):
-                offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
-                return timezone(offset if found[1] == "+" else -offset)
-            return ZoneInfo("UTC" if self.tz.upper() == "UTC" else self.tz)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise UsageError(
-                say("There is no time zone {name}. Give one like Asia/Shanghai or +08:00.", name=repr(self.tz))
-            ) from None
+        return None if self.tz is None else zone_named(self.tz)
+
+
+def zone_named(name: str) -> tzinfo:
+    """Return the zone of a name like `Asia/Shanghai` or `+08:00`. Raises `UsageError` if there is none."""
+    try:
+        if found := _OFFSET.fullmatch(name):
+            offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
+            return timezone(offset if found[1] == "+" else -offset)
+        return ZoneInfo("UTC" if name.upper() == "UTC" else name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        message = say("There is no time zone {name}. Give one like Asia/Shanghai or +08:00.", name=repr(name))
+        raise UsageError(message) from None
 
 
 def as_texts(texts: Iterable[str]) -> tuple[str, ...]:
     """Take the value of an argument that may be one text or several."""
     return (texts,) if isinstance(texts, str) else tuple(texts)
-
-
-def _check_encoding(name: str) -> None:
-    try:
-        b"\xff".decode(name, "replace")  # also refuses Python's codecs that are not for text, such as `hex`
-    except (LookupError, ValueError, TypeError):
-        raise UsageError(
-            say("There is no encoding {name}. Give one like utf-8, gbk or utf-16-le.", name=repr(name))
-        ) from None

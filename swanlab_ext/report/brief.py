@@ -9,9 +9,8 @@ from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import CANNOT_COMPUTE
 from swanlab_ext.model.run import Run
 from swanlab_ext.report import conclusion, death, learning, overview
-from swanlab_ext.report.document import Block, Document, Heading, Paragraph, number
+from swanlab_ext.report.document import Block, Document, Heading, Paragraph, number, shown_time
 from swanlab_ext.report.form import value_of
-from swanlab_ext.report.times import shown_time
 
 _MOST_RUNS_IN_DETAIL = 3
 _MOST_TROUBLED = 20
@@ -76,7 +75,7 @@ def _figures(report: RunReport) -> str:
 def _the_rest(report: RunReport) -> list[Block]:
     """Give the first few of the other findings and of the notes, and count what is left."""
     leading = [] if report.failure else conclusion.serious_findings(report)[:1]
-    others = [finding for finding in conclusion.told_findings(report) if finding not in leading]
+    others = [finding for finding in conclusion.leading_findings(report) if finding not in leading]
     shown = 1 if report.failure else _MOST_FINDINGS
     blocks: list[Block] = [
         Paragraph(say("Also: {finding}.", finding=conclusion.described(finding))) for finding in others[:shown]

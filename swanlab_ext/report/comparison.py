@@ -1,9 +1,8 @@
 """The document of `swanlab-ext compare`."""
 
 from swanlab_ext.analysis import labels
-from swanlab_ext.analysis.compare.alignment import Comparison, Difference, Errors
+from swanlab_ext.analysis.compare.alignment import Comparison, Difference, Errors, comparable
 from swanlab_ext.analysis.compare.rules import REWARD_RULE
-from swanlab_ext.analysis.compare.windows import comparable
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import without_hint

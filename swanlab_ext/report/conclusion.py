@@ -2,8 +2,8 @@
 
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.assessment import RunReport
-from swanlab_ext.analysis.figures.cost import seconds_until_death
 from swanlab_ext.analysis.figures.performance import MFU
+from swanlab_ext.analysis.figures.time_budget import seconds_until_death
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.language import COMMA, SEMICOLON, SPACE, joined, say
 from swanlab_ext.model import metrics
@@ -11,21 +11,20 @@ from swanlab_ext.model.facts import EARLY_STOPPING
 from swanlab_ext.model.notices import duration
 from swanlab_ext.model.run import Run
 from swanlab_ext.report import death, learning, time_spent
-from swanlab_ext.report.document import Paragraph, number
-from swanlab_ext.report.times import shown_time
+from swanlab_ext.report.document import Paragraph, number, shown_time
 
 _NEARLY_ALL = 0.8  # of the planned steps; the last ones may not be logged
 _LONG_WAIT_S = 120
 _NO_TROUBLE = ("user", "fluctuation")  # the first is the user's own words, and the second has its findings
 
 
-def told_findings(report: RunReport) -> list[Finding]:
-    """Return the findings without those that another one's story tells."""
+def leading_findings(report: RunReport) -> list[Finding]:
+    """Return the first finding of each cause."""
     return [finding for finding in report.findings if finding.led_by is None]
 
 
 def serious_findings(report: RunReport) -> list[Finding]:
-    return [finding for finding in told_findings(report) if finding.severity != "info"]
+    return [finding for finding in leading_findings(report) if finding.severity != "info"]
 
 
 def needs_attention(report: RunReport) -> bool:

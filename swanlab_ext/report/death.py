@@ -6,8 +6,7 @@ from swanlab_ext.failures.wording import cause_and_rank, is_wait
 from swanlab_ext.language import COMMA, SPACE, joined, plural, say
 from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.run import Run
-from swanlab_ext.report.document import Block, Paragraph, Table
-from swanlab_ext.report.times import shown_time
+from swanlab_ext.report.document import Block, Paragraph, Table, shown_time
 
 
 def cause(failure: Failure) -> str:
@@ -32,20 +31,18 @@ def resuming(report: RunReport, run: Run) -> str | None:
     """Say where to resume. Of a run that died with no checkpoint in its log, say that."""
     point = report.resume_from
     if point is None:
-        return _no_checkpoint(run) if report.failure else None
+        if not report.failure:
+            return None
+        if resume_point(run):
+            return say("Every checkpoint that is left was saved after the trouble began.")
+        if is_known_to_lack_checkpoint(run):
+            return say("It had not saved a checkpoint yet.")
+        return say("The log shows no checkpoint to resume from.")
     place = joined(COMMA, [say("step {step:,}", step=point.step), point.path])
     lost = plural(point.steps_lost, "1 step is lost.", "{count:,} steps are lost.") if point.steps_lost else None
     if report.state == "aborted" and not report.failure:
         return joined(SPACE, [say("If it has stopped, resume from the checkpoint of {place}.", place=place), lost])
     return joined(SPACE, [say("Resume from the checkpoint of {place}.", place=place), lost])
-
-
-def _no_checkpoint(run: Run) -> str:
-    if resume_point(run):
-        return say("Every checkpoint that is left was saved after the trouble began.")
-    if is_known_to_lack_checkpoint(run):
-        return say("It had not saved a checkpoint yet.")
-    return say("The log shows no checkpoint to resume from.")
 
 
 def place_of(failure: Failure) -> str | None:

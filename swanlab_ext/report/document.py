@@ -2,10 +2,14 @@
 
 import re
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
+from swanlab_ext.errors import UsageError
 from swanlab_ext.language import say, translated
+from swanlab_ext.model.dates import seconds_of
 from swanlab_ext.model.series import Series
+from swanlab_ext.reading.options import zone_named
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_SETTINGS = 60
@@ -115,3 +119,19 @@ def settings_table(names: list[str], changed: dict[str, list[Any]]) -> list[Bloc
     if len(changed) > len(rows):
         blocks.append(Paragraph(say("{count:,} more settings differ.", count=len(changed) - len(rows)), "note"))
     return blocks
+
+
+def on_the_logs_clock(iso: str, zone_name: str | None) -> datetime:
+    """Convert a time in UTC. A log with no known zone was read in this machine's."""
+    try:
+        zone = zone_named(str(zone_name)) if zone_name else None
+    except UsageError:  # a stored run may name a zone that this machine does not know
+        zone = None
+    return datetime.fromtimestamp(seconds_of(iso), zone).astimezone(zone)
+
+
+def shown_time(iso: str, zone_name: str | None, with_seconds: bool = True) -> str:
+    """Return a text like `2026-03-02 22:57:10 UTC+08:00`."""
+    time = on_the_logs_clock(iso, zone_name)
+    text = time.isoformat(" ", "seconds" if with_seconds else "minutes")
+    return f"{text[:-6]} UTC{text[-6:]}".removesuffix("+00:00")

@@ -19,7 +19,11 @@ def _parts(blocks: list[Block], language: str) -> Iterator[str]:
     def escaped(text: str) -> str:
         return _SPECIAL.sub(r"\\\g<0>", html.escape(printable(text, language).replace("\n", " "), quote=False))
 
-    for block in map(_without_drawing, blocks):
+    for block in blocks:
+        if isinstance(block, Bar):
+            whole = sum(size for _, size, _ in block.parts)
+            rows = [[name, joined(COMMA, [f"{size / whole:.1%}", words])] for name, size, words in block.parts if size]
+            block = Table([say("Part"), say("Share")], rows)
         if isinstance(block, Heading):
             yield f"{'#' * block.level} {escaped(block.text)}"
         elif isinstance(block, Paragraph) and block.tone == "code":
@@ -37,11 +41,3 @@ def _parts(blocks: list[Block], language: str) -> Iterator[str]:
             yield f"<details><summary>{escaped(block.title)}</summary>"
             yield from _parts(block.blocks, language)
             yield "</details>"
-
-
-def _without_drawing(block: Block) -> Block:
-    if not isinstance(block, Bar):
-        return block
-    whole = sum(size for _, size, _ in block.parts)
-    rows = [[name, joined(COMMA, [f"{size / whole:.1%}", words])] for name, size, words in block.parts if size]
-    return Table([say("Part"), say("Share")], rows)

@@ -4,7 +4,7 @@ import numpy as np
 
 from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.evaluation import PREFERENCE_MARGIN, evaluations_of, preference_accuracy_key
-from swanlab_ext.analysis.figures.memory import memory_series
+from swanlab_ext.analysis.figures.performance import memory_series
 from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics

@@ -42,7 +42,7 @@ def _table(by_step: dict[int, list[tuple[str, str]]]) -> list[Block]:
     rows = []
     for row in list(answers)[:_MOST_PROMPTS]:
         cells = [row[1], *(answers[row].get(step, "-") for step in steps), references.get(row, "-")]
-        rows.append([_cut(cell) for cell in cells[: len(columns)]])
+        rows.append([cell[:_MOST_CHARS] + "..." if len(cell) > _MOST_CHARS else cell for cell in cells[: len(columns)]])
     blocks: list[Block] = [Table(columns, rows, is_of_prose=True)]
     if len(steps) < len(logged) or len(rows) < len(answers):
         shown = say(
@@ -54,7 +54,3 @@ def _table(by_step: dict[int, list[tuple[str, str]]]) -> list[Block]:
         )
         blocks.append(Paragraph(shown, "note"))
     return blocks
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _MOST_CHARS else text[:_MOST_CHARS] + "..."

@@ -1,17 +1,15 @@
 """The table of all runs, for `list` and `report`, and what `list` says below it."""
 
 from collections.abc import Callable
-from typing import Any
 
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.findings.finding import step_range
-from swanlab_ext.analysis.listing import Hours, Listing, Row
+from swanlab_ext.analysis.listing import Hours, Row, RunList
 from swanlab_ext.failures.wording import CAUSES
 from swanlab_ext.language import SPACE, joined, plural, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import duration
-from swanlab_ext.report.document import Block, Document, Paragraph, Table, number, shown_setting
-from swanlab_ext.report.times import on_the_logs_clock
+from swanlab_ext.report.document import Block, Document, Paragraph, Table, number, on_the_logs_clock, shown_setting
 
 _SCORES_SHOWN = 2
 _SETTINGS_SHOWN = 3
@@ -63,14 +61,11 @@ def _hours(row: Row) -> str | None:
 
 
 def _settings(row: Row) -> str:
-    shown = [_assignment(key, value) for key, value in list(row.settings.items())[:_SETTINGS_SHOWN]]
+    shown = []
+    for key, value in list(row.settings.items())[:_SETTINGS_SHOWN]:
+        name = key if len(key) <= _SETTING_CHARS else ".".join(key.split(".")[-2:])  # with only its nearest section
+        shown.append(f"{name}={shown_setting(value, _SETTING_CHARS)}")
     return " ".join(shown)
-
-
-def _assignment(key: str, value: Any) -> str:
-    """Leave out the sections of a long dotted key, but for the nearest one."""
-    name = key if len(key) <= _SETTING_CHARS else ".".join(key.split(".")[-2:])
-    return f"{name}={shown_setting(value, _SETTING_CHARS)}"
 
 
 def _rounded(hours: float) -> str:
@@ -118,7 +113,7 @@ def run_table(rows: list[Row]) -> Table:
     )
 
 
-def listing_document(listing: Listing) -> Document:
+def listing_document(listing: RunList) -> Document:
     """Show the rows, and below them what they cost."""
     rows, totals = listing.runs, listing.totals
     if not rows:

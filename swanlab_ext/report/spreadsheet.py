@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +17,11 @@ from swanlab_ext.report.document import printable
 
 _ROWS_AT_ONCE = 10_000
 _FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # also in full width
+
+
+def open_csv(path: Path, texts: Iterable[str]) -> IO[str]:
+    """Open a file that will hold these texts. Without a byte-order mark, Excel would take the local code page."""
+    return path.open("w", encoding="utf-8" if all(map(str.isascii, texts)) else "utf-8-sig", newline="")
 
 
 def write_csv(run: Run, file: IO[str]) -> None:
@@ -36,10 +42,8 @@ def write_csv(run: Run, file: IO[str]) -> None:
 def write_rows(columns: list[str], rows: list[dict[str, Any]], path: Path) -> None:
     """Write a table. A cell that holds a mapping becomes JSON."""
     cells = [[_cell(row[column]) for column in columns] for row in rows]
-    # Excel takes a file without a byte-order mark for the local code page.
-    is_ascii = all(str(cell).isascii() for row in cells for cell in row)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", encoding="utf-8" if is_ascii else "utf-8-sig", newline="") as file:
+    with open_csv(path, (str(cell) for row in cells for cell in row)) as file:
         csv.writer(file, lineterminator="\n").writerows([columns, *cells])
 
 

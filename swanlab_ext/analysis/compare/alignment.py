@@ -9,12 +9,12 @@ import numpy as np
 from swanlab_ext.analysis.assessment import batch_notes
 from swanlab_ext.analysis.compare import rewards
 from swanlab_ext.analysis.compare.rules import LOSS_RULE, REWARD_RULE, RULES
-from swanlab_ext.analysis.compare.windows import comparable, interval_of, needs_windows
 from swanlab_ext.analysis.figures.throughput import rates_at_same_steps
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.settings import changed_settings, one_sided_settings
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.failures.wording import CAUSES
+from swanlab_ext.formats import logs_mean_loss
 from swanlab_ext.language import AND, SEMICOLON, SPACE, Message, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import WITH_HINT, with_hint, without_hint
@@ -138,17 +138,23 @@ def compare(
     errors = difference.errors()
     norm_errors = Difference.of(baseline.get(metrics.GRAD_NORM), candidate.get(metrics.GRAD_NORM)).errors()
     checks = [_finite_check(baseline, candidate, metric, difference.steps)] if metric == metrics.LOSS else []
-    cautions = _crash_cautions(baseline, candidate)
+    sides = {say("The candidate"): candidate, say("The baseline"): baseline}
+    cautions: list[str] = [
+        say("{side} {what}.", side=side, what=_crash_of(run)) for side, run in sides.items() if run.state == "crashed"
+    ]
     if errors and rule == REWARD_RULE:
         whole, fifths = rewards.mean_rewards(*curves, limits)
         checks += [_reward_check(say("mean reward"), whole), _reward_check(say("reward at the end"), fifths[-1])]
         checks += _checks(errors, {name: limit for name, limit in limits.items() if not name.startswith("mean_")})
         parting_step = rewards.parting_step(fifths)
-        cautions += _reward_gap(fifths[-1]) + rewards.reward_cautions(baseline, candidate, fifths[-1])
+        cautions += rewards.reward_cautions(baseline, candidate, fifths[-1])
     else:
         checks += _checks(errors, limits) if errors else []
         parting_step = _parting_step(difference, limits)
-        cautions += _drift_cautions(difference, parting_step)
+        if parting_step is not None:
+            later = difference.rel[difference.steps >= parting_step]
+            drift = {"step": parting_step, "error": float(later[np.isfinite(later)].max(initial=0))}
+            cautions.append(say("Warning: the runs drift apart from step {step:,}, by up to {error:.1%}.", **drift))
     if errors and metric == metrics.LOSS and np.isfinite(limits.get("grad_norm_rel", np.inf)):
         checks += _norm_checks(baseline, candidate, norm_errors, limits["grad_norm_rel"], difference.steps)
     if candidate.state == "crashed":
@@ -186,9 +192,9 @@ def compare(
 
 
 def _interval_notes(baseline: Run, candidate: Run, metric: str) -> list[str]:
-    if needs_windows(baseline, candidate, metric):
+    if _needs_windows(baseline, candidate, metric):
         return [say("The runs log at different intervals, so their mean losses over the same steps are compared.")]
-    if interval_of(baseline.get(metric)) != interval_of(candidate.get(metric)):
+    if _interval_of(baseline.get(metric)) != _interval_of(candidate.get(metric)):
         return [say("The runs log at different intervals, so only the steps that both log are compared.")]
     return []
 
@@ -204,17 +210,6 @@ def _reward_check(name: str, means: rewards.MeanRewards) -> Check:
     return Check(name, means.agree, found, limit)
 
 
-def _reward_gap(end: rewards.MeanRewards) -> list[str]:
-    if end.agree:
-        return []
-    text = say(
-        "At the end the candidate's reward is {candidate:.3g}, and the baseline's {baseline:.3g}.",
-        candidate=end.candidate,
-        baseline=end.baseline,
-    )
-    return [text]
-
-
 def _of_run(run: Run, notice: str) -> str:
     """Put the run's name before its notice, and keep the hint apart."""
     named = say("{name}: {value}", name=run.name, value=without_hint(notice))
@@ -228,30 +223,14 @@ def _crash_of(run: Run) -> str:
     return say("crashed after step {step:,} (cause: {cause})", step=run.last_step, cause=cause)
 
 
-def _crash_cautions(baseline: Run, candidate: Run) -> list[str]:
-    sides = {say("The candidate"): candidate, say("The baseline"): baseline}
-    crashed = {side: run for side, run in sides.items() if run.state == "crashed"}
-    return [say("{side} {what}.", side=side, what=_crash_of(run)) for side, run in crashed.items()]
-
-
-def _drift_cautions(difference: Difference, parting_step: int | None) -> list[str]:
-    if parting_step is None:
-        return []
-    later = difference.rel[difference.steps >= parting_step]
-    largest = float(later[np.isfinite(later)].max(initial=0))
-    return [
-        say("Warning: the runs drift apart from step {step:,}, by up to {error:.1%}.", step=parting_step, error=largest)
-    ]
-
-
 def _leaves_much_out(logged: list[Ints], compared: Ints) -> bool:
-    """The first compared value may stand for all steps of its interval."""
+    """Tell whether many steps were not compared. The first compared value stands for all steps of its interval."""
     before = compared[0] - np.diff(compared[:2]).max(initial=1)
     return any(((steps > compared[-1]) | (steps <= before)).mean() > _UNCOMPARED_SHARE for steps in logged)
 
 
 def _lost_steps(run: Run, key: str) -> Ints:
-    """Where the value was not finite, and so is not in its series."""
+    """Return the steps at which the value was not finite, and so is not in its series."""
     return np.setdiff1d(run.get(metrics.NONFINITE).steps, run.get(key).steps)
 
 
@@ -328,3 +307,38 @@ def _parting_step(difference: Difference, limits: dict[str, float]) -> int | Non
         return None
     lasting = np.lib.stride_tricks.sliding_window_view(np.append(off, [True] * (_LASTING - 1)), _LASTING).all(axis=1)
     return int(difference.steps[lasting.argmax()]) if lasting.any() else None
+
+
+def _interval_of(points: Series) -> int:
+    return int(np.median(np.diff(points.steps))) if len(points) > 1 else 1
+
+
+def _needs_windows(baseline: Run, candidate: Run, key: str) -> bool:
+    """Whether a logged value is the mean since the last one, and the runs don't log equally often."""
+    intervals = [_interval_of(run.get(key)) for run in (baseline, candidate)]
+    are_means = all(
+        n == 1 or logs_mean_loss(run.format) for run, n in zip((baseline, candidate), intervals, strict=True)
+    )
+    has_curves = min(len(baseline.get(key)), len(candidate.get(key))) > 1
+    return key == metrics.LOSS and has_curves and intervals[0] != intervals[1] and are_means
+
+
+def comparable(baseline: Run, candidate: Run, key: str) -> tuple[Series, Series]:
+    """As logged, or else as means over the windows between the steps that both log."""
+    one, other = baseline.get(key), candidate.get(key)
+    if not _needs_windows(baseline, candidate, key):
+        return one, other
+    ends = np.intersect1d(one.steps, other.steps)
+    first = slice(int(_start(one) != _start(other)), None)  # else their first windows are not the same steps
+    return _means(one, ends).take(first), _means(other, ends).take(first)
+
+
+def _start(points: Series) -> int:
+    """The last step before those that its first value stands for."""
+    return max(int(points.steps[0]) - _interval_of(points), 0)
+
+
+def _means(points: Series, ends: Ints) -> Series:
+    spans, places = np.maximum(np.diff(points.steps, prepend=_start(points)), 1), points.steps.searchsorted(ends)
+    totals, steps = (np.diff(np.cumsum(part)[places], prepend=0) for part in (points.values * spans, spans))
+    return Series(ends, totals / steps, points.times[places])

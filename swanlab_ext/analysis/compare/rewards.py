@@ -70,6 +70,11 @@ def parting_step(fifths: list[MeanRewards]) -> int | None:
 def reward_cautions(baseline: Run, candidate: Run, end: MeanRewards) -> list[str]:
     """Say what makes the rewards of these two runs hard to compare, and what the rewards alone would hide."""
     cautions: list[str] = []
+    if not end.agree:
+        means = {"candidate": end.candidate, "baseline": end.baseline}
+        cautions.append(
+            say("At the end the candidate's reward is {candidate:.3g}, and the baseline's {baseline:.3g}.", **means)
+        )
     models = model_of(baseline), model_of(candidate)
     if all(models) and str(models[0]).lower() != str(models[1]).lower():
         cautions.append(say("The models differ: {baseline} and {candidate}.", baseline=models[0], candidate=models[1]))

@@ -16,7 +16,7 @@ _FEWEST_FOR_SCATTER = 8  # evaluations
 
 @dataclass
 class Convergence:
-    """The training curve in a few numbers. Tell it as going from `start` to `end`."""
+    """The training curve in a few numbers. `start` and `end` are its levels there."""
 
     metric: str
     start: float
@@ -61,20 +61,16 @@ def convergence(run: Run) -> Convergence | None:
     if is_reward:
         # A step's reward follows its prompts, and may take only a few values, between which a median jumps.
         rows = max(rows, min(len(curve) // 4, 10))
-        start = _opening_reward(curve.values, rows)
+        start = float(curve.values[:rows].mean())
+        scatter = float(np.diff(curve.values).std()) if len(curve) > 2 else 0.0
+        if abs(curve.values[0] - start) > 3 * scatter:  # it moved far more than it scatters
+            start = float(curve.values[0])
         end = float(curve.values[-rows:].mean())
     else:
         start = robust.median(curve.values[:rows])
         end = robust.median(curve.values[-rows:])
     first_step, last_step = curve.steps[[0, -1]].tolist()
     return Convergence(run.convergence_key, start, end, rows, first_step, last_step, trend, float(curve.values[0]))
-
-
-def _opening_reward(reward: Floats, rows: int) -> float:
-    """Return the mean of the first rows, or the first value where the reward moved far more than it scatters."""
-    mean = float(reward[:rows].mean())
-    scatter = float(np.diff(reward).std()) if len(reward) > 2 else 0.0
-    return float(reward[0]) if abs(reward[0] - mean) > 3 * scatter else mean
 
 
 def _trend(goodness: Floats) -> str:

@@ -1,7 +1,10 @@
-"""The evaluation metric by which a run is judged, and its best value."""
+"""The evaluation metric by which a run is judged, its best value, and the checkpoint to keep."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from swanlab_ext.formats.common.rl_keys import validation_keys
 from swanlab_ext.model import metrics
@@ -18,6 +21,8 @@ _SCORE = re.compile(
 _AROUND_THE_SET = re.compile(r"^(?:val-core|val/test_score|test_score)/|/[^/]+/mean@\d+$")
 _NO_SCORE = re.compile(r"(?:runtime|per_second|_time|num_tokens|_delta)(?:_\d+)?$")
 _LOWER_IS_BETTER = re.compile(r"(?:loss|ppl|perplexity|wer|cer|mse|mae|error)$")
+# The settings that say how many checkpoints are kept.
+_KEEP_LIMITS = ("save_total_limit", "trainer.max_actor_ckpt_to_keep")
 
 
 @dataclass
@@ -68,7 +73,7 @@ def _evaluations(run: Run, key: str) -> Evaluations | None:
     return Evaluations(key, points, not _LOWER_IS_BETTER.search(key)) if points else None
 
 
-def yardstick_of(run: Run) -> object:
+def ranking_group_of(run: Run) -> object:
     """Return what two runs must share for their evaluations to be ranked: the metric, the objective, and the sets."""
     evaluations = evaluations_of(run)
     metric = evaluations and evaluations.key.partition("/")[2]
@@ -97,3 +102,78 @@ def _change(points: Series) -> Change | None:
     """Take the means of the first and of the last tenth, since one batch has few pairs."""
     rows = max(len(points) // 10, 1)
     return (float(points.values[:rows].mean()), float(points.values[-rows:].mean())) if len(points) > 1 else None
+
+
+@dataclass
+class BestCheckpoint:
+    """The checkpoint with the best evaluation, or only the step of that evaluation."""
+
+    step: int
+    eval_loss: float | None
+    path: str | None
+    is_saved: bool  # false if nothing shows a save at that step
+    metric: str | None = None  # by which it is the best
+    value: float | None = None
+    is_deleted: bool = False
+
+
+def best_checkpoint(run: Run, on_disk: Mapping[int, str]) -> BestCheckpoint | None:
+    """Take the Trainer's own choice, or else the save with the best evaluation. In RL, always take the latter.
+
+    `on_disk` has the paths of the run's checkpoints that exist now, by step. It is empty if none was found.
+    """
+    chosen = _trainers_choice(run)
+    best = chosen if chosen and metrics.REWARD not in run.series else _best_evaluated(run)
+    if best is None:
+        return None
+    if chosen and chosen.step == best.step:  # the Trainer never rotates its own choice away
+        best = replace(best, path=chosen.path, is_saved=True)
+    elif best.is_saved or _is_due_for_saving(run, best.step, on_disk):
+        later_saves = int((run.get(metrics.CHECKPOINT).steps > best.step).sum())
+        is_deleted = any(
+            isinstance(kept, int) and 0 < kept <= later_saves for kept in map(run.config.get, _KEEP_LIMITS)
+        )
+        best = replace(best, is_saved=True, is_deleted=is_deleted)
+    if best.step in on_disk:
+        return replace(best, path=best.path or on_disk[best.step], is_saved=True, is_deleted=False)
+    return replace(best, is_deleted=True) if best.is_saved and on_disk else best
+
+
+def _trainers_choice(run: Run) -> BestCheckpoint | None:
+    path = run.config.get("best_model_checkpoint")
+    found = re.search(r"checkpoint-(\d{1,14})/?$", path) if isinstance(path, str) else None
+    if not found:
+        return None
+    step = int(found[1])
+    at_step = {key: _value_at(run, key, step) for key in run.series if key.startswith("eval/")}
+    best = BestCheckpoint(step, at_step.get(metrics.EVAL_LOSS), path, is_saved=True)
+    # A state file holds the best value, but not the name of its metric.
+    if isinstance(stated := run.config.get("best_metric"), int | float):
+        best.value = float(stated)
+        best.metric = next((key for key, value in at_step.items() if value and np.isclose(value, stated, 1e-4)), None)
+    elif evaluations := evaluations_of(run):
+        best.metric = evaluations.key
+        best.value = at_step.get(evaluations.key)
+    return best
+
+
+def _best_evaluated(run: Run) -> BestCheckpoint | None:
+    evaluations = evaluations_of(run)
+    if evaluations is None or len(evaluations.points) < 2:
+        return None
+    saved = evaluations.points.take(np.isin(evaluations.points.steps, run.get(metrics.CHECKPOINT).steps))
+    step, value = (replace(evaluations, points=saved) if saved else evaluations).best()
+    return BestCheckpoint(step, _value_at(run, metrics.EVAL_LOSS, step), None, bool(saved), evaluations.key, value)
+
+
+def _value_at(run: Run, key: str, step: int) -> float | None:
+    value = float(run.get(key).at(np.array([step]))[0])
+    return None if np.isnan(value) else value
+
+
+def _is_due_for_saving(run: Run, step: int, on_disk: Mapping[int, str]) -> bool:
+    """Tell whether `save_steps` falls on this step. It has a value even when it is not used, so the disk must agree."""
+    interval = run.config.get("save_steps")
+    if not isinstance(interval, int) or interval < 1:
+        return False
+    return step > 0 and step % interval == 0 and any(saved % interval == 0 for saved in on_disk)

@@ -1,20 +1,22 @@
-"""The form's current performance. Every figure carries its formula, its inputs and its steps."""
+"""The form's current performance: speed, memory and MFU. Every figure carries its formula, its inputs and its steps."""
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from swanlab_ext.analysis.figures.basics import COUNTS
-from swanlab_ext.analysis.figures.memory import memory_series
-from swanlab_ext.analysis.figures.peak import Peak, logged_mfu_percent
 from swanlab_ext.analysis.figures.throughput import Throughput
 from swanlab_ext.analysis.figures.timeline import Timeline
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.formats import has_fixed_length
-from swanlab_ext.formats.common.logged_mfu import logged_mfu
+from swanlab_ext.formats.common.logged_mfu import LoggedMfu, logged_mfu
 from swanlab_ext.language import SEMICOLON, joined, say
 from swanlab_ext.model import metrics, token_formulas
+from swanlab_ext.model.devices import peak_tflops
 from swanlab_ext.model.facts import FLAGS
 from swanlab_ext.model.notices import some
 from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 
 _SAMPLES = say("Samples")
 _OVERALL = say("Overall throughput")
@@ -22,6 +24,7 @@ _PEAK_MEMORY = say("Peak memory")
 _COMPUTE = say("Compute")
 MFU = "MFU"
 BRIEF_FIGURES = (_SAMPLES, _OVERALL, _PEAK_MEMORY, _COMPUTE)  # those that the conclusion's sentences lack
+_SAME_PEAK = 0.1  # a device's rated peak and that of its cores differ by less
 
 
 @dataclass
@@ -37,6 +40,14 @@ class Figure:
     flags: list[str] = field(default_factory=list)  # that would supply the value
 
 
+@dataclass
+class Peak:
+    """One device's TFLOP/s, and where that number comes from."""
+
+    tflops: float
+    source: str
+
+
 def performance_figures(run: Run, speed: Throughput, timeline: Timeline | None, peak: Peak | None) -> list[Figure]:
     window = _window(speed)
     total = say("{steps:,} logged steps, {seconds:,.1f} s", steps=speed.logged_steps, seconds=speed.seconds)
@@ -47,9 +58,8 @@ def performance_figures(run: Run, speed: Throughput, timeline: Timeline | None, 
         if not window:
             return Figure(name, None, unit, "the log has no step times")
         flags = [FLAGS[fact] for fact in needed_facts if not run.fact(fact)]
-        return Figure(
-            name, None, unit, f"give {', '.join(flags)}" if flags else "the log does not hold it", flags=flags
-        )
+        remedy = f"give {', '.join(flags)}" if flags else "the log does not hold it"
+        return Figure(name, None, unit, remedy, flags=flags)
 
     # A run folder holds the formula as plain text. The equal message is the one that can be translated.
     stated = run.fact("tokens_formula") or metrics.TOKENS_PER_S
@@ -83,12 +93,11 @@ def _mfu(run: Run, speed: Throughput, peak: Peak | None, total: str, window: str
     tflops = speed.tflops_per_device
     if tflops and peak:
         inputs = say("peak {peak:g} TFLOP/s, {source}", peak=peak.tflops, source=peak.source)
-        return Figure(
-            MFU, 100 * tflops / peak.tflops, "%", say("TFLOP/s per device / the device's peak"), inputs, window
-        )
+        formula = say("TFLOP/s per device / the device's peak")
+        return Figure(MFU, 100 * tflops / peak.tflops, "%", formula, inputs, window)
     if logged := logged_mfu(run.series, str(run.fact("device_type") or "")):
         formula = say("median of {key}, as logged", key=logged.key)
-        return Figure(MFU, logged_mfu_percent(logged, speed.first_step or 0), "%", formula, total, window)
+        return Figure(MFU, _median_percent(logged, speed.first_step or 0), "%", formula, total, window)
     if tflops:
         return Figure(MFU, None, "%", "give --peak-tflops", flags=["--peak-tflops"])
     return Figure(MFU, None, "%", "the log prints neither TFLOP/s nor MFU")
@@ -109,30 +118,16 @@ def _window(speed: Throughput) -> str:
 
 
 def _peak_memory(run: Run) -> Figure:
-    found = memory_series(run)
-    if found:
-        name = (
-            metrics.PEAK_MEMORY if metrics.PEAK_MEMORY in found else max(found, key=lambda key: found[key].values.max())
-        )
+    if found := memory_series(run):
+        highest = max(found, key=lambda key: found[key].values.max())
+        name = metrics.PEAK_MEMORY if metrics.PEAK_MEMORY in found else highest
         points = found[name]
+        formula, inputs = say("maximum of {key}", key=name), say("{count:,} readings", count=len(points))
         steps = step_range(int(points.steps[0]), int(points.steps[-1]))
-        return Figure(
-            _PEAK_MEMORY,
-            float(points.values.max()),
-            "GiB",
-            say("maximum of {key}", key=name),
-            say("{count:,} readings", count=len(points)),
-            steps,
-        )
+        return Figure(_PEAK_MEMORY, float(points.values.max()), "GiB", formula, inputs, steps)
     if stated := run.fact("peak_memory_gb"):
-        return Figure(
-            _PEAK_MEMORY,
-            stated,
-            "GiB",
-            say("the largest 'max allocated' of any rank, or as given"),
-            "",
-            say("the first few"),
-        )
+        formula = say("the largest 'max allocated' of any rank, or as given")
+        return Figure(_PEAK_MEMORY, stated, "GiB", formula, "", say("the first few"))
     return Figure(_PEAK_MEMORY, None, "GiB", "add the npu_info files, or --set peak_memory_gb=")
 
 
@@ -152,9 +147,49 @@ def _training_share(run: Run, timeline: Timeline | None) -> Figure:
     if timeline is None or run.clock != "logged" or run.fact("thinned_to") or timeline.seconds[1:].sum() <= 0:
         return Figure(name, None, "%", "needs step times and a clock on the step lines")
     training, wall = float(timeline.training[1:].sum()), float(timeline.seconds[1:].sum())
-    inputs, steps = (
-        say("{part:,.1f} s of {whole:,.1f} s", part=min(training, wall), whole=wall),
-        step_range(int(timeline.steps[0]), int(timeline.steps[-1])),
-    )
+    inputs = say("{part:,.1f} s of {whole:,.1f} s", part=min(training, wall), whole=wall)
+    steps = step_range(int(timeline.steps[0]), int(timeline.steps[-1]))
     formula = say("time in steps / time on the clock, from the first logged step on")
     return Figure(name, min(100 * training / wall, 100), "%", formula, inputs, steps)
+
+
+def peak_of(run: Run, given: float | None) -> Peak | None:
+    """Take the peak that the user gave, for this run or for all. Else take that which the device's name tells."""
+    device = run.fact("device_type")
+    by_name = peak_tflops(str(device)) if device else None
+    if stated := run.fact("own_peak_tflops") or given:
+        return Peak(stated, say("as given"))
+    if (stored := run.fact("peak_tflops")) and stored != by_name:
+        return Peak(stored, say("as given"))
+    return Peak(by_name, say("of {device}", device=device)) if by_name else None
+
+
+def _median_percent(mfu: LoggedMfu, first_step: int) -> float:
+    steady = mfu.percent.since(first_step) or mfu.percent
+    return float(np.median(steady.values))
+
+
+def wrong_peak_notice(run: Run, peak: Peak | None, first_step: int) -> str | None:
+    """Say so if the framework's own MFU is measured against another peak than the device's."""
+    mfu = logged_mfu(run.series, str(run.fact("device_type") or ""))
+    if not (mfu and mfu.assumed_peak and peak) or abs(mfu.assumed_peak / peak.tflops - 1) <= _SAME_PEAK:
+        return None
+    return say(
+        "The logged MFU assumes {assumed:g} TFLOP/s for every 910. Against this device's {peak:g}, it is {mfu:.1f}%",
+        assumed=mfu.assumed_peak,
+        peak=peak.tflops,
+        mfu=_median_percent(mfu, first_step) * mfu.assumed_peak / peak.tflops,
+    )
+
+
+def memory_series(run: Run) -> dict[str, Series]:
+    """Return the device memory in GiB, by step: the framework's own figure, and each chip's HBM from npu-smi."""
+    found = {metrics.PEAK_MEMORY: run.series[metrics.PEAK_MEMORY]} if metrics.PEAK_MEMORY in run.series else {}
+    clock = run.get(metrics.STEP_TIME) or run.get(run.convergence_key)
+    for key, points in run.series.items():
+        if key.startswith(f"{metrics.SYSTEM_PREFIX}npu.") and key.endswith(".mem.value") and len(clock):
+            during = (points.times >= clock.times[0]) & (points.times <= clock.times[-1])
+            points = points.take(during) if during.any() else points
+            steps = np.interp(points.times, clock.times, clock.steps).round().astype(np.int64)
+            found[say("HBM of NPU {chip}", chip=key.split(".")[2])] = Series(steps, points.values / 1024, points.times)
+    return found

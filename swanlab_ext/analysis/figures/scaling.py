@@ -16,13 +16,8 @@ _OF_THE_MODEL = (
     "model_trainable_parameters",
 )  # fmt: skip
 _LAYOUT = (
-    "devices",
-    "global_batch_size",
-    "tensor_parallel",
-    "pipeline_parallel",
-    "context_parallel",
-    "expert_parallel",
-)
+    "devices", "global_batch_size", "tensor_parallel", "pipeline_parallel", "context_parallel", "expert_parallel",
+)  # fmt: skip
 
 
 @dataclass
@@ -49,24 +44,20 @@ def _differ(one: Run, other: Run, facts: tuple[str, ...]) -> bool:
     return any(None not in (a := one.fact(name), b := other.fact(name)) and a != b for name in facts)
 
 
-def _shape_known(one: Run, other: Run) -> bool:
-    return all(run.fact("layers") and run.fact("hidden_size") for run in (one, other))
-
-
-def same_model(one: Run, other: Run) -> bool:
-    """Surely the same model, doing the same kind of work in the same framework."""
+def _same_model(one: Run, other: Run) -> bool:
+    """Tell whether two runs surely train the same model, for the same objective and in the same framework."""
     names = {_model_name(one), _model_name(other)}
     if one.format != other.format or one.convergence_key != other.convergence_key or len(names - {None}) > 1:
         return False
     shared = [key for key in _OF_THE_MODEL if key in one.config and key in other.config]
     if _differ(one, other, (*_MODEL, "seq_length")) or any(one.config[key] != other.config[key] for key in shared):
         return False
-    return _shape_known(one, other) or None not in names
+    return None not in names or all(run.fact("layers") and run.fact("hidden_size") for run in (one, other))
 
 
-def same_configuration(one: Run, other: Run) -> bool:
+def _same_configuration(one: Run, other: Run) -> bool:
     stated = all(run.fact(name) for run in (one, other) for name in _LAYOUT[:2])
-    return stated and one.format == other.format and same_model(one, other) and not _differ(one, other, _LAYOUT)
+    return stated and _same_model(one, other) and not _differ(one, other, _LAYOUT)
 
 
 def per_device(*measured: tuple[Run, Throughput]) -> tuple[str, list[float]] | None:
@@ -79,8 +70,8 @@ def per_device(*measured: tuple[Run, Throughput]) -> tuple[str, list[float]] | N
     return None
 
 
-def _kind_of(entry: tuple[Run, Throughput], *facts: str) -> tuple[object, ...]:
-    """Runs of one kind compare alike with any other, so one can stand for all."""
+def _likeness_key(entry: tuple[Run, Throughput], *facts: str) -> tuple[object, ...]:
+    """Return a key that runs share if they compare alike with any other run. One can then stand for all."""
     run, speed = entry
     stated = (run.fact(name) for name in (*_MODEL, "seq_length", *facts))
     measures = bool(speed.tokens_per_s_per_device), bool(speed.samples_per_s and run.fact("devices"))
@@ -91,20 +82,20 @@ def _kind_of(entry: tuple[Run, Throughput], *facts: str) -> tuple[object, ...]:
 def fastest_alike(measured: list[tuple[Run, Throughput]]) -> dict[Run, list[tuple[Run, Throughput]]]:
     """Return for each run the fastest of each kind of run that has the same configuration."""
     by_speed = sorted(measured, key=lambda entry: entry[1].tokens_per_s_per_device or entry[1].samples_per_s or 0)
-    fastest = {_kind_of(entry, *_LAYOUT): entry for entry in by_speed}
+    fastest = {_likeness_key(entry, *_LAYOUT): entry for entry in by_speed}
     alike = {
-        kind: [other for other in fastest.values() if same_configuration(run, other[0])]
+        kind: [other for other in fastest.values() if _same_configuration(run, other[0])]
         for kind, (run, _) in fastest.items()
     }
-    return {entry[0]: alike[_kind_of(entry, *_LAYOUT)] for entry in measured}
+    return {entry[0]: alike[_likeness_key(entry, *_LAYOUT)] for entry in measured}
 
 
 def _by_model(measured: list[tuple[Run, Throughput]]) -> list[list[tuple[Run, Throughput]]]:
     """Each model's runs, from the fewest devices to the most."""
     kinds: dict[object, list[tuple[Run, Throughput]]] = {}
     usable = (entry for entry in measured if entry[0].fact("devices") and per_device(entry))
-    for entry in sorted((entry for entry in usable if same_model(entry[0], entry[0])), key=_devices):
-        kinds.setdefault(_kind_of(entry), []).append(entry)
+    for entry in sorted((entry for entry in usable if _same_model(entry[0], entry[0])), key=_devices):
+        kinds.setdefault(_likeness_key(entry), []).append(entry)
     groups: list[list[list[tuple[Run, Throughput]]]] = []
     for alike in kinds.values():
         if group := next((group for group in groups if _can_join(alike[0], [kind[0] for kind in group])), None):
@@ -115,7 +106,7 @@ def _by_model(measured: list[tuple[Run, Throughput]]) -> list[list[tuple[Run, Th
 
 
 def _can_join(entry: tuple[Run, Throughput], others: list[tuple[Run, Throughput]]) -> bool:
-    return all(same_model(entry[0], other) for other, _ in others) and per_device(entry, *others) is not None
+    return all(_same_model(entry[0], other) for other, _ in others) and per_device(entry, *others) is not None
 
 
 def _devices(entry: tuple[Run, Throughput]) -> int:

@@ -13,11 +13,12 @@ _SIGNIFICANT_DIGITS = 4
 def summary_figures(run: Run) -> dict[str, float | None]:
     """Return the run's steady speed and its last values, exactly. Unknown ones are None."""
     speed = steady_throughput(run)
+    loss, reward = run.get(metrics.LOSS), run.get(metrics.REWARD)
     return {
         "tokens_per_s_per_device": speed.tokens_per_s_per_device,
         "samples_per_s": speed.samples_per_s,
-        "last_loss": _last_value(run, metrics.LOSS),
-        "last_reward": _last_value(run, metrics.REWARD),
+        "last_loss": float(loss.values[-1]) if loss else None,
+        "last_reward": float(reward.values[-1]) if reward else None,
     }
 
 
@@ -28,11 +29,6 @@ def summary_config(run: Run, figures: dict[str, float | None] | None = None) -> 
     """
     figures = figures or summary_figures(run)
     return {f"summary/{name}": None if value is None else _rounded(value) for name, value in figures.items()}
-
-
-def _last_value(run: Run, key: str) -> float | None:
-    points = run.get(key)
-    return float(points.values[-1]) if len(points) else None
 
 
 def _rounded(value: float) -> float:

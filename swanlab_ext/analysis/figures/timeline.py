@@ -59,9 +59,10 @@ def timeline_of(run: Run) -> Timeline | None:
     usual_span = robust.median(np.diff(steps)) if len(steps) > 1 else 1
     spans = np.diff(steps, prepend=float(steps[0] - usual_span if start is None else start))
     is_start = np.zeros(len(steps), bool)
-    is_start[_rows_of(steps, np.append(run.get(metrics.RESTART).steps, steps[0]))] = True
+    first_rows = steps.searchsorted(np.append(run.get(metrics.RESTART).steps, steps[0]))
+    is_start[first_rows[first_rows < len(steps)]] = True
     is_restart = is_start & (steps > steps[0])
-    is_warm_up = _warm_up(times.values, _time_for_work(run, times), is_start)
+    is_warm_up = _warm_up(run, times, is_start)
     usual = _usual(times, is_warm_up)
 
     # For each row: what its step times add up to, what they usually would, and what passed on the clock.
@@ -95,24 +96,14 @@ def _tracked_start(run: Run, first_logged_step: int) -> int | None:
     return int(resumed.steps[0]) - 1 if resumed else 0
 
 
-def _rows_of(steps: Ints, moments: Ints) -> Ints:
-    """Return the first row at or after each of these steps."""
-    rows = steps.searchsorted(moments)
-    return rows[rows < len(steps)]
-
-
-def _time_for_work(run: Run, times: Series) -> Floats:
-    """Return each step's time for the work that it did, in any unit: for an answer's token, or else for the step."""
+def _warm_up(run: Run, times: Series, is_start: Flags) -> Flags:
+    """Flag the first rows of each launch. Those that are slow only because their answers are longer are real steps."""
     lengths = run.get(metrics.RESPONSE_LENGTH).at(times.steps)
-    return times.values / lengths if (lengths > 0).all() else times.values
-
-
-def _warm_up(times: Floats, time_for_work: Floats, is_start: Flags) -> Flags:
-    """Flag the first rows of each launch. Those that are slow only because they did more work are real steps."""
+    per_token = times.values / lengths if (lengths > 0).all() else times.values
     flags = np.zeros(len(times), bool)
     starts = np.flatnonzero(is_start).tolist()
     for start, end in zip(starts, [*starts[1:], len(times)], strict=True):
-        length = min(_warm_up_length(times[start:end]), _warm_up_length(time_for_work[start:end]))
+        length = min(_warm_up_length(times.values[start:end]), _warm_up_length(per_token[start:end]))
         flags[start : start + length] = True
     return flags
 
@@ -152,8 +143,8 @@ def _pauses(run: Run, steps: Ints, excess: Floats, start: int | None) -> tuple[F
     timers = (metrics.SAVE_TIME, metrics.EVAL_TIME, metrics.HOOK_TIME)
     saving, evaluating, in_hooks = (_timed(run.get(key), steps, excess, start) for key in timers)
     rest = np.maximum(excess - saving - evaluating - in_hooks, 0)
-    saves = _marked(_untimed(run.get(metrics.CHECKPOINT).steps, run.get(metrics.SAVE_TIME)), steps, rest)
-    evaluations = _marked(_untimed(evaluation_steps(run), run.get(metrics.EVAL_TIME)), steps, rest)
+    saves = _marked(run.get(metrics.CHECKPOINT).steps, run.get(metrics.SAVE_TIME), steps, rest)
+    evaluations = _marked(evaluation_steps(run), run.get(metrics.EVAL_TIME), steps, rest)
     both = saves & evaluations
     saving += np.where(saves & ~both, rest, 0)
     evaluating += np.where(evaluations & ~both, rest, 0)
@@ -167,12 +158,8 @@ def _pauses(run: Run, steps: Ints, excess: Floats, start: int | None) -> tuple[F
     return saving, evaluating, in_hooks, both
 
 
-def _untimed(moments: Ints, timer: Series) -> Ints:
-    return np.setdiff1d(moments, timer.steps, assume_unique=True)
-
-
 def _holding_rows(moments: Ints, steps: Ints, excess: Floats) -> Ints:
-    """A pause after step N is counted in the row of step N by some frameworks, and in the next by others."""
+    """Return the row that holds each pause. Some frameworks count one after step N in row N, others in the next."""
     rows = np.minimum(steps.searchsorted(moments), len(steps) - 1)
     following = np.where(steps[rows] == moments, np.minimum(rows + 1, len(steps) - 1), rows)
     return np.where(excess[following] > excess[rows], following, rows)
@@ -188,8 +175,9 @@ def _timed(timer: Series, steps: Ints, excess: Floats, start: int | None) -> Flo
     return np.bincount(rows, timer.values, len(steps)).astype(float)
 
 
-def _marked(moments: Ints, steps: Ints, excess: Floats) -> Flags:
-    """Flag the rows that hold a pause at one of these steps."""
+def _marked(moments: Ints, timer: Series, steps: Ints, excess: Floats) -> Flags:
+    """Flag the rows that hold a pause at one of these steps, unless the timer has measured it."""
+    moments = np.setdiff1d(moments, timer.steps, assume_unique=True)
     flags = np.zeros(len(steps), bool)
     flags[_holding_rows(moments[(moments >= steps[0]) & (moments <= steps[-1])], steps, excess)] = True
     flags[0] = False  # its excess is start-up

@@ -34,7 +34,7 @@ class Finding:
     spans: list[tuple[int, int]] = field(default_factory=list)  # of the worst ones, if it stands for several
     advice: str = ""
     severity: Severity = "warning"
-    # Findings with one root are one story. The one that came first tells all of it, and the others name its kind.
+    # Of findings with one cause, the first has the evidence of all in `story`, and the others name its kind.
     story: str | None = None
     led_by: str | None = None
 

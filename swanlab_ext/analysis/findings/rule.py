@@ -53,7 +53,7 @@ class Rule(ABC):
     settings: ClassVar[dict[str, str]] = {}  # by RL framework, the settings that the advice is about
     plots: ClassVar[tuple[str, ...]] = ()  # the keys of the plots that it is marked on
     shares_root_with: ClassVar[tuple[str, ...]] = ()  # kinds; it is enough that one of two rules names the other
-    is_symptom: ClassVar[bool] = False  # so it does not lead a story in which another finding began as early
+    is_symptom: ClassVar[bool] = False  # so a finding with the same cause that began as early comes before it
 
     @abstractmethod
     def check(self, subject: Subject) -> list[Finding]:
@@ -64,7 +64,7 @@ class Rule(ABC):
         return None
 
     def may_share_root(self, finding: Finding, other: Finding) -> bool:
-        """Tell whether a finding of this rule and another at the same steps are one story."""
+        """Tell whether a finding of this rule and another at the same steps may have one cause."""
         return other.kind in self.shares_root_with
 
     def finding(self, first_step: int, last_step: int, evidence: str, size: float = 1.0, **details: Any) -> Finding:

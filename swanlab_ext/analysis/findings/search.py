@@ -1,35 +1,23 @@
-"""All findings of a run, and what could not be checked."""
+"""All findings of a run, grouped by their cause, and what could not be checked."""
 
 from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
 from swanlab_ext.analysis.findings.finding import SEVERITIES, Finding, NotChecked
 from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.analysis.findings.rules import RULES
-from swanlab_ext.analysis.findings.stories import as_stories
 from swanlab_ext.formats.common.rl_keys import rl_framework
-from swanlab_ext.language import say
+from swanlab_ext.language import SEMICOLON, joined, say
 from swanlab_ext.model.run import Run
 
 _KINDS = list(RULES)
+_NEAR_STEPS = 10
 
 
 def find_all(run: Run, timeline: Timeline | None = None) -> list[Finding]:
-    """Return the run's findings, worst first, and those of one story together. Give its `timeline` if at hand."""
+    """Return the run's findings, worst first, and those with one cause together. Give its `timeline` if at hand."""
     if not run.has_steps:
         return []
     subject = Subject(run, timeline or timeline_of(run))
     findings = [finding for rule in RULES.values() for finding in subject.found_by(rule)]
-    _name_settings(findings, run)
-    stories = sorted(as_stories(findings), key=lambda story: _worst_first(story[0]))
-    return [finding for story in stories for finding in story]
-
-
-def not_checked(run: Run) -> list[NotChecked]:
-    """Return the kinds of finding that apply to this run, but whose input its log lacks."""
-    return [NotChecked(kind, reason) for kind, rule in RULES.items() if (reason := rule.lacks(run))]
-
-
-def _name_settings(findings: list[Finding], run: Run) -> None:
-    """Add to each advice what its settings are called in this run's framework."""
     framework = rl_framework(run.series, run.fact("framework") or run.format)
     for finding in findings:
         if settings := RULES[finding.kind].settings.get(framework or ""):
@@ -39,7 +27,47 @@ def _name_settings(findings: list[Finding], run: Run) -> None:
                 framework=framework,
                 settings=settings,
             )
+    groups = sorted(_grouped_by_cause(findings), key=lambda group: _worst_first(group[0]))
+    return [finding for group in groups for finding in group]
+
+
+def not_checked(run: Run) -> list[NotChecked]:
+    """Return the kinds of finding that apply to this run, but whose input its log lacks."""
+    return [NotChecked(kind, reason) for kind, rule in RULES.items() if (reason := rule.lacks(run))]
 
 
 def _worst_first(finding: Finding) -> tuple[int, int, float, int]:
     return SEVERITIES.index(finding.severity), _KINDS.index(finding.kind), -finding.size, finding.first_step
+
+
+def _grouped_by_cause(findings: list[Finding]) -> list[list[Finding]]:
+    """Group the findings that have one cause. The first of a group gets the evidence of all, and the worst severity."""
+
+    def order(finding: Finding) -> tuple[bool, int]:
+        # One of severity `info` is never the first, and a symptom is only if it clearly came first.
+        return finding.severity == "info", finding.first_step + (_NEAR_STEPS if RULES[finding.kind].is_symptom else 0)
+
+    groups: list[list[Finding]] = []
+    for finding in sorted(findings, key=order):
+        if group := next((group for group in groups if _belongs(finding, group)), None):
+            group.append(finding)
+        else:
+            groups.append([finding])
+    for first, *others in groups:
+        if others:
+            first.story = joined(SEMICOLON, [finding.evidence for finding in (first, *others)])
+            first.severity = min((finding.severity for finding in (first, *others)), key=SEVERITIES.index)
+        for finding in others:
+            finding.led_by = first.kind
+    return groups
+
+
+def _belongs(finding: Finding, group: list[Finding]) -> bool:
+    """Tell whether the finding began during one of the group that may have the same cause."""
+    if group[0].severity == "info" or any(other.kind == finding.kind for other in group):
+        return False
+    return any(
+        other.first_step - _NEAR_STEPS <= finding.first_step <= other.last_step + _NEAR_STEPS
+        and (RULES[other.kind].may_share_root(other, finding) or RULES[finding.kind].may_share_root(finding, other))
+        for other in group
+    )

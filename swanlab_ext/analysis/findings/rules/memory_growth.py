@@ -3,7 +3,7 @@
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.memory import memory_series
+from swanlab_ext.analysis.figures.performance import memory_series
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding
 from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_steps
 from swanlab_ext.language import say
