@@ -6,6 +6,9 @@ from support.browser import api, dashboard, open_page, wait_until_drawn
 from support.commands import FIXTURES, cli
 from synthetic import Job, write
 
+from swanlab_ext import Run
+from swanlab_ext.store.dashboard import index
+
 
 @pytest.mark.slow
 def test_a_run_with_a_nan_is_drawn_in_sections():
@@ -29,3 +32,23 @@ def test_a_run_with_a_nan_is_drawn_in_sections():
         assert page.get_by_text("<b>bold</b>").first.is_visible()
         page.goto(f"{address}/experiment/2/chart")
         page.wait_for_function("[...document.images].some(image => image.naturalWidth == 240)")
+
+
+@pytest.mark.parametrize("key", ["layers/{}", "layer{}/norm"])
+def test_the_work_of_listing_a_run_grows_with_its_charts_and_not_with_their_square(monkeypatch, key):
+    connect, work = index._connect, []
+
+    def counting(path):
+        connection = connect(path)
+        connection.set_progress_handler(lambda: work.append(count), 100)  # every so many of SQLite's instructions
+        return connection
+
+    monkeypatch.setattr(index, "_connect", counting)
+    for count in (200, 800):
+        folder = Path(str(count))
+        folder.mkdir()
+        index.create_if_missing(folder, folder)
+        charts = {key.format(number): "line" for number in range(count)}
+        with index.listing(folder, Run("n", "f"), index.Listed("run-1", "p", "", "digest", charts)):
+            pass
+    assert work.count(800) < 5 * work.count(200)

@@ -41,27 +41,35 @@ def _connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def _lookup(log_dir: Path, query: str, *values: Any) -> Any:
+@contextmanager
+def _changing(log_dir: Path) -> Iterator["_Index"]:
+    """Keep all changes, or none."""
+    with closing(_connect(log_dir / _FILE)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield _Index(connection)
+        connection.execute("COMMIT")
+
+
+def _query(log_dir: Path, query: str, *values: Any) -> Any:
     if not (log_dir / _FILE).exists():
         return None
     with closing(_connect(log_dir / _FILE)) as connection:
-        row = connection.execute(query, values).fetchone()
-    return row and row[0]
+        return _Index(connection).one(query, *values)
 
 
 def shows(log_dir: Path, folder_name: str, digest: str) -> bool:
     """Tell whether the dashboard lists this very version of the run."""
-    return digest in (_lookup(log_dir, "SELECT more FROM experiment WHERE run_id = ?", folder_name) or "")
+    return digest in (_query(log_dir, "SELECT more FROM experiment WHERE run_id = ?", folder_name) or "")
 
 
 def name_of_listed(log_dir: Path, folder_name: str) -> str | None:
     """Return the name under which the dashboard lists this folder, if it does."""
-    return _lookup(log_dir, "SELECT name FROM experiment WHERE run_id = ?", folder_name)
+    return _query(log_dir, "SELECT name FROM experiment WHERE run_id = ?", folder_name)
 
 
 def folder_named(log_dir: Path, name: str) -> str | None:
     """Return the folder of the run that the dashboard lists under this name, if there is one."""
-    return _lookup(log_dir, "SELECT run_id FROM experiment WHERE name = ?", name)
+    return _query(log_dir, "SELECT run_id FROM experiment WHERE name = ?", name)
 
 
 def create_if_missing(log_dir: Path, scratch: Path) -> None:
@@ -84,28 +92,21 @@ def create_if_missing(log_dir: Path, scratch: Path) -> None:
 @contextmanager
 def listing(log_dir: Path, run: Run, listed: Listed) -> Iterator[None]:
     """List the run, or bring its entry up to date. The change is kept only if the body succeeds."""
-    with closing(_connect(log_dir / _FILE)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
-        index = _Index(connection)
+    with _changing(log_dir) as index:
         index.list_charts(listed.charts, index.list_experiment(run, listed))
         yield
-        connection.execute("COMMIT")
 
 
 def add_chart(log_dir: Path, folder_name: str, key: str, place: int) -> None:
     """List a metric that a running job has logged for the first time."""
-    if experiment := _lookup(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name):
-        with closing(_connect(log_dir / _FILE)) as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            _Index(connection).list_chart(experiment, key, "line", place)
-            connection.execute("COMMIT")
+    if experiment := _query(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name):
+        with _changing(log_dir) as index:
+            index.list_chart(experiment, key, "line", place)
 
 
 def unlist(log_dir: Path, folder_name: str) -> None:
     """Take a run out of the dashboard. Its files stay."""
-    if (log_dir / _FILE).exists():
-        with closing(_connect(log_dir / _FILE)) as connection:
-            connection.execute("DELETE FROM experiment WHERE run_id = ?", (folder_name,))
+    _query(log_dir, "DELETE FROM experiment WHERE run_id = ?", folder_name)
 
 
 class _Index:
@@ -115,7 +116,7 @@ class _Index:
         self._execute = connection.execute
         self._now = iso(time.time())
 
-    def _one(self, query: str, *values: Any) -> Any:
+    def one(self, query: str, *values: Any) -> Any:
         row = self._execute(query, values).fetchone()
         return row and row[0]
 
@@ -125,13 +126,14 @@ class _Index:
         return self._execute(query, list(row.values())).lastrowid or 0
 
     def _next_sort(self, table: str, owner: str, owner_id: int) -> int:
-        return self._one(f"SELECT COALESCE(MAX(sort) + 1, 0) FROM {table} WHERE {owner} = ?", owner_id)
+        """Go on from the owner's newest row. `MAX(sort)` has no index, and would read all its rows each time."""
+        return self.one(f"SELECT sort + 1 FROM {table} WHERE {owner} = ? ORDER BY id DESC LIMIT 1", owner_id) or 0
 
     def list_experiment(self, run: Run, listed: Listed) -> int:
         """Add or update the run's row, and return the row's id."""
         folder_name = listed.folder_name
         shared = {"pinned_opened": 1, "hidden_opened": 0, "version": _sdk_version()}
-        if not self._one("SELECT id FROM project WHERE id = ?", _PROJECT):
+        if not self.one("SELECT id FROM project WHERE id = ?", _PROJECT):
             self._insert("project", id=_PROJECT, name=listed.project, sum=0, charts=1, more="", **shared)
         row = {
             "description": listed.description,
@@ -141,17 +143,15 @@ class _Index:
             "finish_time": None if run.state == "running" else iso(run.finished_at),
             "update_time": iso(run.finished_at),
         }
-        experiment = self._one("SELECT id FROM experiment WHERE run_id = ?", folder_name)
+        experiment = self.one("SELECT id FROM experiment WHERE run_id = ?", folder_name)
         if experiment:
-            earlier = json.loads(self._one("SELECT more FROM experiment WHERE id = ?", experiment) or "{}")
+            earlier = json.loads(self.one("SELECT more FROM experiment WHERE id = ?", experiment) or "{}")
             if earlier.get("swanlab_ext", {}).get("name") != run.name:  # else keep a name given in the dashboard
                 row["name"] = run.name
             changes = ", ".join(f"{column} = ?" for column in row)
             self._execute(f"UPDATE experiment SET {changes} WHERE id = ?", [*row.values(), experiment])
             return experiment
-        sort = max(
-            self._next_sort("experiment", "project_id", _PROJECT), (self._one("SELECT sum FROM project") or 0) + 1
-        )
+        sort = 1 + max(self.one("SELECT MAX(sort) FROM experiment") or 0, self.one("SELECT sum FROM project") or 0)
         self._execute("UPDATE project SET sum = ? WHERE id = ?", (sort, _PROJECT))
         colour = COLOURS[(sort - 1) % len(COLOURS)]  # in turn, so that neighbours in a chart differ
         identity = {"project_id": _PROJECT, "run_id": folder_name, "name": run.name, "sort": sort}
@@ -175,15 +175,15 @@ class _Index:
         )
         self._plot(tag, self._chart("experiment_id", experiment, key, kind, status, place))
         # A project whose flag is unset gets its comparison charts built by the dashboard, all at once.
-        compares = self._one("SELECT charts FROM project WHERE id = ?", _PROJECT)
+        compares = self.one("SELECT charts FROM project WHERE id = ?", _PROJECT)
         if compares and not key.startswith(metrics.SYSTEM_PREFIX):
-            chart = self._one("SELECT id FROM chart WHERE name = ? AND project_id = ?", key, _PROJECT)
+            chart = self.one("SELECT id FROM chart WHERE name = ? AND project_id = ?", key, _PROJECT)
             self._plot(tag, chart or self._chart("project_id", _PROJECT, key, kind, 0, place))
 
     def _chart(self, owner: str, owner_id: int, key: str, kind: str, status: int, place: int) -> int:
         hardware = key.startswith(metrics.SYSTEM_PREFIX)
         name = "npu" if hardware else section_of(key) or "default"
-        section = self._one(f"SELECT id FROM namespace WHERE name = ? AND {owner} = ?", name, owner_id)
+        section = self.one(f"SELECT id FROM namespace WHERE name = ? AND {owner} = ?", name, owner_id)
         if not section:
             sort = self._next_sort("namespace", owner, owner_id)
             section = self._insert("namespace", name=name, sort=sort, opened=int(not hardware), **{owner: owner_id})
