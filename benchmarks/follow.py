@@ -13,8 +13,8 @@ from backfill import Job, row, synthetic, write
 
 from swanlab_ext.following.options import FollowOptions
 from swanlab_ext.following.paths import PathFollower
-from swanlab_ext.importing.plan import make_placement, make_plan
 from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.store.plan import make_placement, make_plan
 from swanlab_ext.store.runfile.reader import read_run_file
 
 INTERVAL_S = 5

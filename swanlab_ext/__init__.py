@@ -8,7 +8,7 @@ from swanlab_ext.errors import SwanLabExtError
 
 if TYPE_CHECKING:
     from swanlab_ext.api import assess_runs, compare_runs, list_runs, read_runs
-    from swanlab_ext.importing.backfill import backfill_runs
+    from swanlab_ext.backfill import backfill_runs
     from swanlab_ext.integration.automatic.autolog import autolog
     from swanlab_ext.model.run import Run
     from swanlab_ext.model.series import Series
@@ -29,7 +29,7 @@ __all__ = [
 # Loaded on first use, so that `--help` pays for neither NumPy nor swanlab.
 _HOMES = {
     "autolog": "integration.automatic.autolog",
-    "backfill_runs": "importing.backfill",
+    "backfill_runs": "backfill",
     "assess_runs": "api",
     "compare_runs": "api",
     "list_runs": "api",

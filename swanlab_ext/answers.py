@@ -18,13 +18,13 @@ from swanlab_ext.errors import UsageError
 from swanlab_ext.language import COMMA, has_code, joined, say
 from swanlab_ext.loading import apply_named_facts, load_runs, only_run, parse_facts
 from swanlab_ext.model.facts import PREFIX
-from swanlab_ext.model.known_runs import KEPT_APART
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.job_reader import Reading
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.attachments import checkpoints_on_disk
 from swanlab_ext.reading.sources.jobs import PassedOver
 from swanlab_ext.reading.sources.source_text import OnRead
+from swanlab_ext.store.known_runs import KEPT_APART
 
 _AGE = re.compile(r"(\d{1,5}(?:\.\d+)?)([hdw])")
 _SECONDS_IN = {"h": 3600, "d": 86_400, "w": 7 * 86_400}

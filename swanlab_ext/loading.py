@@ -1,6 +1,7 @@
 """Load runs for a report, from logs and SwanLab run folders alike."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,19 @@ from swanlab_ext.language import COMMA, has_code, joined, say
 from swanlab_ext.model.facts import FLAGS, as_config
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP, some
 from swanlab_ext.model.run import Run
-from swanlab_ext.reading.all_jobs import DistinctRuns, read_paths, unreadable, why_no_run
-from swanlab_ext.reading.job_reader import Reading
+from swanlab_ext.reading.all_jobs import check_patterns_match, copy_of, unreadable, why_no_run
+from swanlab_ext.reading.job_reader import JobReader, Reading
+from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.sources.jobs import PassedOver
+from swanlab_ext.reading.sources.jobs import PassedOver, find_jobs
+from swanlab_ext.reading.sources.scratch import Scratch
 from swanlab_ext.reading.sources.source_text import OnRead
 from swanlab_ext.reading.sources.walk import refuse_address
 from swanlab_ext.reading.throughput import apply_flags
+from swanlab_ext.store import merge
 from swanlab_ext.store.followed import seen_as_running
+from swanlab_ext.store.identity import Known, Relation
+from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns
 from swanlab_ext.store.liveness import is_live_run_running, logged_lately
 from swanlab_ext.store.logdir import default_log_dir
 from swanlab_ext.store.runfile.reader import RunFileReader, find_run_files, is_tracked, join_resumed
@@ -58,11 +64,11 @@ def load_runs(
     log_dirs = {default_log_dir(), *(file.absolute().parent.parent for file in files)}
     followed = {name for log_dir in log_dirs for name in seen_as_running(log_dir)}
     stored = _read_run_folders(files, followed, console, texts)
-    distinct = DistinctRuns()
+    known = KnownRuns()
     for run in stored.trained:
         apply_flags(run, options.facts)
-        distinct.add_stored(run, is_tracked(run))
-    reading = read_paths([path for path in paths if run_files[path] != [path]], options, on_read, distinct)
+    _hold_stored(known, stored.trained)
+    reading = _read_logs([path for path in paths if run_files[path] != [path]], options, on_read, known)
     reading.passed_over += stored.passed_over
     if with_stepless:
         reading.runs += [run for run in stored.runs if not run.has_steps]
@@ -168,6 +174,63 @@ def _read_run_folders(files: list[Path], followed: set[str], console: bool, text
         else:
             reading.passed_over.append(PassedOver(run.files[0], say("it holds no metric"), serious=True))
     return reading
+
+
+def _hold_stored(known: KnownRuns, runs: list[Run]) -> None:
+    """Add the runs of run folders. Of two log folders' records of one run, the one that goes further is kept."""
+    by_log_dir: dict[Path, set[str]] = defaultdict(set)
+    for run in runs:
+        told_apart = by_log_dir[run.files[0].absolute().parent.parent]  # by the imports into that log folder
+        match = known.find(run, not_these=told_apart - {run.id}) if run.launches else None
+        if match is None or match.relation is Relation.ALIKE or match.known.is_tracked:
+            run.id = known.free_id(run)
+        elif match.relation is Relation.BEHIND:
+            continue
+        else:
+            run.id = match.known.run.id
+        told_apart.add(run.id)
+        known.hold(Known(run, is_read_alike=False, is_tracked=is_tracked(run)))
+
+
+def _read_logs(paths: list[Path], options: ReadOptions, on_read: OnRead, known: KnownRuns) -> Reading:
+    """Return each run in the logs at `paths` once, and then those that are `known` already and have no logs there."""
+    from_folders = {held.run for held in known.held.values()}
+    with Scratch() as scratch:
+        jobs, passed_over = find_jobs(paths, scratch)
+        check_patterns_match(jobs, options)
+        stepless = []
+        for job in jobs:
+            reading = JobReader(job, options, on_read).read()
+            passed_over += reading.passed_over
+            stepless += [run for run in reading.runs if not run.has_steps]
+            trained = reading.trained
+            passed_over += filter(None, [hold_from_logs(known, run, trained, from_folders) for run in trained])
+    runs = sorted((held.run for held in known.held.values()), key=from_folders.__contains__)
+    make_names_unique(runs)
+    return Reading(runs + stepless, passed_over)
+
+
+def hold_from_logs(
+    known: KnownRuns, run: Run, beside: Sequence[Run] = (), from_folders: Collection[Run] = ()
+) -> PassedOver | None:
+    """Add a run as an import would store it. Return the log that turned out to be a copy, if one did."""
+    match = known.find(run, beside)
+    if match is None or match.relation is Relation.ALIKE:
+        run.notices += [KEPT_APART.say(name=match.known.run.name)] if match else []
+        run.id = known.free_id(run)
+        known.hold(Known(run))
+        return None
+    other = match.known.run
+    if match.known.is_tracked:
+        if run.failure and not other.failure and other.state != "finished":  # as when its process was killed
+            other.state, other.error, other.failure = run.state, run.error, run.failure
+        return None
+    copy, original = run, other
+    if not merge.adds_nothing(match, run):
+        copy, original = other, run
+        known.hold(Known(replace(merge.merged(match, run), id=other.id)))
+    # A log's own experiment is no copy to warn of.
+    return None if other in from_folders else copy_of(copy.sources[0], original.sources[0])
 
 
 def _is_log_being_written(run: Run, followed: set[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import gettext
+import json
 import re
 from pathlib import Path
 from string import Formatter
@@ -12,7 +13,7 @@ from babel.messages.pofile import read_po
 from support.commands import CASES, FIXTURES, ROOT, cli
 
 from swanlab_ext.analysis.findings.finding import at_steps
-from swanlab_ext.language import COMMA, SPACE, Message, has_code, joined, recalled, say, translated
+from swanlab_ext.language import COMMA, SPACE, Message, as_json, from_json, has_code, joined, say, translated
 from swanlab_ext.model import notices
 
 CATALOG = ROOT / "swanlab_ext" / "locale" / "zh" / "LC_MESSAGES"
@@ -132,34 +133,16 @@ def death():
     ],
 )
 def test_a_stored_notice_is_shown_as_it_was_before_it_was_stored(notice):
-    stored = notices.recalled_notice(str(notice))
+    stored = from_json(json.loads(json.dumps(as_json(notice))))
     assert stored == notice
     assert stored.code is notice.code
     assert translated(stored, "zh") == translated(notice, "zh")
     assert has_code(stored, notices.LINE_CUT) == has_code(notice, notices.LINE_CUT)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "",
-        "failed",
-        "The job went away.",
-        "Error: no disk",
-        "rank and file",
-        "many lines",
-        "my data is gone",
-        "loss: too high",
-        "Give up",
-        "'it needs a password'",
-        "{count:,} lines",
-        "a: b (c). " * 150,
-    ],
-    ids=lambda text: text[:20],
-)
-def test_text_that_only_resembles_a_template_is_not_translated(text):
-    assert not isinstance(recalled(text), Message)
-    assert recalled(text) == text
+def test_a_stored_code_that_this_release_lacks_is_shown_as_its_text():
+    stored = from_json({"text": "3 rows", "code": "{count.__class__} rows", "values": {"count": 3}})
+    assert (stored, translated(stored, "zh"), isinstance(stored, Message)) == ("3 rows", "3 rows", False)
 
 
 def test_a_run_folders_warnings_are_shown_in_chinese():

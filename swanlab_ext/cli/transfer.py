@@ -15,7 +15,7 @@ from swanlab_ext.language import say
 from swanlab_ext.reading.options import ReadOptions
 
 if TYPE_CHECKING:
-    from swanlab_ext.importing.plan import ImportPlan
+    from swanlab_ext.store.plan import ImportPlan
 
 _destination_options = common.options(
     click.option("--project", "-p", metavar="P", help="SwanLab project. Default: backfill, or an uploaded run's own."),
@@ -54,7 +54,7 @@ def plan_from(
     **reading: Any,
 ) -> tuple["ImportPlan", str]:
     """Return the plan and the mode that the flags of `import_options` ask for."""
-    from swanlab_ext.importing.plan import choose_mode, make_placement, make_plan
+    from swanlab_ext.store.plan import choose_mode, make_placement, make_plan
 
     chosen = choose_mode(mode)
     placement = make_placement(project, workspace, group, tags)
@@ -71,7 +71,7 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
 
     With --mode local, run folders among the paths are shown in the dashboard too.
     """
-    from swanlab_ext.importing.backfill import run_backfill
+    from swanlab_ext.backfill import run_backfill
     from swanlab_ext.reading.all_jobs import why_no_run, worst_of
     from swanlab_ext.report.outcomes import print_outcomes
 

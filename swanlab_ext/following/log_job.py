@@ -9,11 +9,8 @@ from swanlab_ext.following.job import Discovery, FollowedJob
 from swanlab_ext.following.life_cycle import DEAD_AFTER_S, STOPPED, Absence, Observation, advance, new_state
 from swanlab_ext.following.snapshot import Snapshot, count_points, observe
 from swanlab_ext.following.watch import Place, Watch, Watchlist
-from swanlab_ext.importing.followed_store import Store, Stored
-from swanlab_ext.importing.outcome import TRACKED
 from swanlab_ext.language import has_code, say
 from swanlab_ext.model.failure import Failure
-from swanlab_ext.model.identity import TELLING_ROWS
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP, kind_of
 from swanlab_ext.model.run import Run
 from swanlab_ext.plain import encodable
@@ -21,7 +18,10 @@ from swanlab_ext.reading.job_reader import JobReader, Reading
 from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.sources.jobs import Job
 from swanlab_ext.reading.sources.source_text import stamps_of
+from swanlab_ext.store.identity import TELLING_ROWS
+from swanlab_ext.store.outcome import TRACKED
 from swanlab_ext.store.server.background import BackgroundUploader
+from swanlab_ext.store.store import Store, Stored
 
 _RETRY_S = 30  # of what has failed, or is costly and has given nothing
 _LONGEST_RETRY_S = 3600
@@ -96,7 +96,7 @@ class LogJob(FollowedJob):
 
     def _rested_before(self) -> bool:
         """Its runs must also be stored still, with these flags. Then its files are not even opened."""
-        known = super()._rested_before() and self._store.recall(self._job)
+        known = super()._rested_before() and self._store.inputs(self._job).recall()
         for outcome in known[0] if known else []:
             self._upload(Path(outcome.run_dir or "", f"run-{outcome.id}.swanlab"))
         return bool(known)
@@ -141,7 +141,6 @@ class LogJob(FollowedJob):
         runs = reading.trained
         for run in runs:
             run.name = plan.name or run.name
-            run.sources = [self._job.alias] if self._job.alias else run.sources
         make_names_unique(runs)
         self._trained = self._snapshots_of(runs, now, is_over)
         self._stepless = self._stepless_snapshots(is_over)
@@ -316,7 +315,7 @@ class LogJob(FollowedJob):
         outcomes = [snapshot.stored.outcome for snapshot in self._trained if snapshot.stored]
         is_whole = len(outcomes) == len(self._reading.trained) and stamps_of(self.files) == self._changes.stamps
         if is_whole and not self._store.plan.dry_run:
-            self._store.remember(self._job, outcomes, self._reading.passed_over)
+            self._store.inputs(self._job).keep(outcomes, self._reading.passed_over)
         self._forget_reading()
         return True
 

@@ -13,17 +13,16 @@ from swanlab_ext.following.job import Discovery, FollowedJob
 from swanlab_ext.following.log_job import LogJob
 from swanlab_ext.following.options import FollowOptions
 from swanlab_ext.following.watch import Place, Watchlist
-from swanlab_ext.importing.followed_store import Store
-from swanlab_ext.importing.importer import Importer
-from swanlab_ext.importing.plan import ImportPlan
 from swanlab_ext.language import plural
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.sources.jobs import Job, JobFinder, PassedOver
 from swanlab_ext.reading.sources.scratch import Scratch
 from swanlab_ext.store import followed
+from swanlab_ext.store.plan import ImportPlan
 from swanlab_ext.store.runfile.manifest import MANIFEST_FILE
 from swanlab_ext.store.server.background import BackgroundUploader
 from swanlab_ext.store.server.destination import Destination
+from swanlab_ext.store.store import Store
 
 
 class PathFollower(Follower):
@@ -41,7 +40,7 @@ class PathFollower(Follower):
         self._finder = JobFinder(paths, self.scratch)
         self._plan = plan
         self._warn = warn
-        self._store = Store(Importer(plan))
+        self._store = Store(plan)
         self._uploader = None
         if options.online and not plan.dry_run:
             destination = Destination(plan.placement.project, plan.placement.workspace)

@@ -3,7 +3,7 @@
 A message is also its English text, so JSON and stored runs never change with the language. Whoever shows it to a
 person calls `translated`. The program never looks at its words: it asks `has_code(message, LINE_CUT)`.
 
-`messages` makes them, `translation` writes them in Chinese, and `recall` finds the code of a stored text again.
+`messages` makes them, `translation` writes them in Chinese, and `stored` keeps their codes in our own files.
 """
 
 from swanlab_ext.language.messages import (
@@ -19,7 +19,7 @@ from swanlab_ext.language.messages import (
     plural,
     say,
 )
-from swanlab_ext.language.recall import recalled
+from swanlab_ext.language.stored import as_json, from_json
 from swanlab_ext.language.translation import LANGUAGES, language_of_locale, translated
 
 __all__ = [
@@ -30,12 +30,13 @@ __all__ = [
     "SPACE",
     "Code",
     "Message",
+    "as_json",
     "changed",
+    "from_json",
     "has_code",
     "joined",
     "language_of_locale",
     "plural",
-    "recalled",
     "say",
     "translated",
 ]

@@ -78,21 +78,5 @@ def changed(text: str, change: Callable[[str], str]) -> str:
         return change(text)
     if text.parts is not None:
         return joined(text.code.say(), (changed(part, change) for part in text.parts))
-    return text.code.say(**_each_text(text.values, lambda value: changed(value, change)))
-
-
-class AsStored(str):
-    """A value that is formatted already, such as `1,200` for `{count:,}`."""
-
-    def __format__(self, form: str) -> str:
-        return str(self)
-
-
-def _each_text(values: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    result = dict(values)
-    for name, value in values.items():
-        if isinstance(value, AsStored):
-            result[name] = AsStored(change(value))
-        elif isinstance(value, str):
-            result[name] = change(value)
-    return result
+    values = {name: changed(value, change) if isinstance(value, str) else value for name, value in text.values.items()}
+    return text.code.say(**values)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from swanlab_ext.language import COMMA, Code, Message, joined, recalled, say
+from swanlab_ext.language import COMMA, Code, Message, joined, say
 
 T = TypeVar("T")
 
@@ -48,14 +48,6 @@ def without_hint(notice: str) -> str:
     if isinstance(notice, Message) and notice.code is WITH_HINT:
         return notice.values["fact"]
     return notice
-
-
-def recalled_notice(text: str) -> str:
-    """Find the code and the values of a notice that a run folder holds as text. A hint is known by its flag."""
-    fact, _, last_sentence = text.rpartition(". ")
-    if fact and "--" in last_sentence:
-        return with_hint(recalled(fact), recalled(last_sentence))
-    return recalled(text)
 
 
 def some(names: Sequence[object], most: int = 3) -> str:

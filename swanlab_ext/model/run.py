@@ -1,8 +1,9 @@
 """The model that every reader makes and every writer and analysis takes. No I/O."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
-from itertools import accumulate
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,6 +14,7 @@ from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.failure import Failure
+from swanlab_ext.model.launch import LAUNCH_FACTS, LaunchRecord, kept_until
 from swanlab_ext.model.series import EMPTY, Ints, Series, merged_steps
 
 if TYPE_CHECKING:
@@ -21,9 +23,15 @@ if TYPE_CHECKING:
 State = Literal["finished", "crashed", "aborted", "running"]
 # Where times come from: the lines' own clock, durations added to a clock in the log, or the file's date.
 Clock = Literal["logged", "estimated", "file"]
+# The values of `run/times`, which are part of the stored format. A run's clock is the last here that a launch has.
+TIMES: dict[Clock, str] = {
+    "logged": "from the log's clock",
+    "estimated": "estimated: step durations added to a clock in the log's header",
+    "file": "estimated: step durations counted back from the file's modification time",
+}
 Texts = dict[str, dict[int, list[tuple[str, str]]]]  # key -> step -> each text's caption and words
 
-_NO_END = 2**62  # a step beyond any other
+CURVE_KEYS = (metrics.REWARD, metrics.LOSS, metrics.STEP_TIME)  # two runs are compared by the first that both have
 
 
 @dataclass(eq=False)
@@ -53,9 +61,7 @@ class Run:
     failure: Failure | None = None
     is_superseded: bool = False  # a fresh start follows it in its log
     has_unread_steps: bool = False  # it has no steps, but its log shows that it trained
-    # What tells a run from others. Both begin with the log whose steps the run begins with.
-    sources: list[str] = field(default_factory=list, repr=False)  # the logs that hold its steps
-    launch_ids: list[str] = field(default_factory=list, repr=False)  # of each launch's first row, in each of them
+    launches: list[LaunchRecord] = field(default_factory=list, repr=False)  # only a run from logs has any
 
     def get(self, key: str) -> Series:
         """Return the series of this key, or an empty one."""
@@ -89,6 +95,24 @@ class Run:
         return metrics.REWARD if metrics.REWARD in self.series else metrics.LOSS
 
     @property
+    def curve_key(self) -> str:
+        """The key of the series by which it is told from other runs."""
+        return next((key for key in CURVE_KEYS if key in self.series), metrics.STEP_TIME)
+
+    @property
+    def sources(self) -> list[str]:
+        """The logs that hold its steps, beginning with that of its first."""
+        return list(dict.fromkeys(source for launch in self.launches for source in launch.sources))
+
+    @property
+    def launch_ids(self) -> list[str]:
+        return list(dict.fromkeys(id for launch in self.launches for id in launch.ids))
+
+    @property
+    def point_count(self) -> int:
+        return sum(map(len, self.series.values()))
+
+    @property
     def training_steps(self) -> Ints:
         """The steps at which training logged a row."""
         return merged_steps(self._training_step_lists())
@@ -101,6 +125,52 @@ class Run:
     @property
     def has_steps(self) -> bool:
         return self.last_step >= 0
+
+    def copy(self) -> "Run":
+        """Return a run whose series, config and notices can be changed without changing these."""
+        return replace(self, series=dict(self.series), config=dict(self.config), notices=list(self.notices))
+
+    def shifted(self, seconds: float) -> "Run":
+        """Return the run with all its times moved, but for those of hardware samples."""
+        if not seconds:
+            return self
+        run = self.copy()
+        distinct = {id(points.times): points.times for points in self.series.values()}
+        moved = {identity: times + seconds for identity, times in distinct.items()}
+        for key, points in self.series.items():
+            if not key.startswith(metrics.SYSTEM_PREFIX):
+                run.series[key] = Series(points.steps, points.values, moved[id(points.times)])
+        run.console = [(number, time + seconds, text) for number, time, text in self.console]
+        run.started_at += seconds
+        run.finished_at += seconds
+        run.config |= run.dates()
+        return run
+
+    def split_by_launch(self, keys: Iterable[str] | None = None) -> list[LaunchRecord]:
+        """Return its launches, each with the points that it gave the run: of these keys, or of all but hardware."""
+        records = self.launches if len(self.launches) > len(self.get(metrics.RESTART)) else self._launches_by_marks()
+        keys = [key for key in keys or self.series if not key.startswith(metrics.SYSTEM_PREFIX)]
+        ends = kept_until([record.checkpoint for record in records[1:]])
+        launches = []
+        for record, (before, end) in zip(records, pairwise([-1, *ends]), strict=True):
+            series = {key: points for key in keys if len(points := self.get(key).since(before + 1).until(end))}
+            launches.append(replace(record, series=series))
+        # The config describes the last launch, which may also have gone on since its record was made.
+        last = launches[-1]
+        facts = {name: self.fact(name) for name in LAUNCH_FACTS if self.fact(name) is not None} | last.facts
+        last_step = max(last.last_step, self.last_step)
+        return [*launches[:-1], replace(last, facts=facts, last_step=last_step, is_finished=self.state == "finished")]
+
+    def _launches_by_marks(self) -> list[LaunchRecord]:
+        """Make up the records that a server or an older manifest lacks. Each gets all of the run's logs."""
+        steps = self.training_steps
+        whole = self.launches[0] if self.launches else LaunchRecord(0, 0, 0)
+        firsts = [int(steps[0]), *self.get(metrics.RESTART).since(int(steps[0]) + 1).steps.tolist()]
+        lasts = [*(int(steps[steps.searchsorted(first) - 1]) for first in firsts[1:]), whole.last_step]
+        return [
+            replace(whole, first_step=first, last_step=last, checkpoint=first - 1, resumed_from=first - 1 or None)
+            for first, last in zip(firsts, lasts, strict=True)
+        ]
 
     def _training_step_lists(self) -> list[Ints]:
         keys = (metrics.LOSS, metrics.REWARD, metrics.STEP_TIME, metrics.NONFINITE)
@@ -129,22 +199,3 @@ def set_nonfinite_aside(series: dict[str, Series]) -> list[str]:
     for key in [key for key, points in series.items() if not len(points)]:
         del series[key]
     return others
-
-
-def join_launches(launches: list[dict[str, Series]], checkpoints: list[int]) -> dict[str, Series]:
-    """Join the series of launches. Each but the first resumed from a checkpoint, and abandoned what lay beyond it."""
-    if len(launches) == 1:
-        return launches[0]
-    ends = list(accumulate([_NO_END, *checkpoints[::-1]], min))[::-1]
-    joined: dict[str, Series] = {}
-    by_rows: dict[tuple[tuple[int, int], ...], Series] = {}
-    for key in dict.fromkeys(key for launch in launches for key in launch):
-        parts = [(launch[key], end) for launch, end in zip(launches, ends, strict=True) if key in launch]
-        pieces = [points.until(end) for points, end in parts]
-        # Most series share their steps and times, which then take their memory once.
-        rows = tuple((id(points.steps), id(points.times)) for points, _ in parts)
-        if rows in by_rows and len(by_rows[rows]) == sum(map(len, pieces)):
-            joined[key] = by_rows[rows].with_values(np.concatenate([piece.values for piece in pieces]))
-        else:
-            joined[key] = by_rows[rows] = Series.join(pieces)
-    return {key: points for key, points in joined.items() if len(points)}

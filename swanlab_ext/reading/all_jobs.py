@@ -1,142 +1,22 @@
-"""Read every job at some paths into runs, each once, and word what was left out."""
+"""What all commands that read paths share: checks before reading, and the words for what was left out."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from swanlab_ext.errors import SwanLabExtError, UsageError, show_traceback, text_of
 from swanlab_ext.formats.common.patterns import compiled
 from swanlab_ext.language import COMMA, SPACE, joined, plural, say
-from swanlab_ext.model import merge
-from swanlab_ext.model.history import History, Lineage
-from swanlab_ext.model.identity import Relation
-from swanlab_ext.model.known_runs import KEPT_APART, KnownRuns
 from swanlab_ext.model.notices import by_kind
-from swanlab_ext.model.run import Run
-from swanlab_ext.reading.job_reader import JobReader, Reading
-from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.sources.jobs import Job, PassedOver, find_jobs
-from swanlab_ext.reading.sources.scratch import Scratch
-from swanlab_ext.reading.sources.source_text import OnRead, ReadAgain, SourceText
-from swanlab_ext.reading.throughput import add_lost_facts
+from swanlab_ext.reading.sources.jobs import Job, PassedOver
+from swanlab_ext.reading.sources.source_text import ReadAgain, SourceText
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
-
-
-def read_paths(
-    paths: list[Path], options: ReadOptions, on_read: OnRead = None, distinct: "DistinctRuns | None" = None
-) -> Reading:
-    """Return the runs in the logs at `paths`, and those that `distinct` holds already."""
-    distinct = distinct or DistinctRuns()
-    with Scratch() as scratch:
-        jobs, passed_over = find_jobs(paths, scratch)
-        check_patterns_match(jobs, options)
-        reading = Reading(passed_over=passed_over)
-        for job in jobs:
-            of_job = JobReader(job, options, on_read).read()
-            reading.passed_over += of_job.passed_over
-            reading.runs += [run for run in of_job.runs if not run.has_steps]
-            reading.passed_over += distinct.add_job(of_job.trained)
-    reading.runs = distinct.runs() + reading.runs
-    make_names_unique(reading.trained)
-    return reading
-
-
-class DistinctRuns:
-    """Keeps the most complete record of each run. Add the run folders first, and then the logs."""
-
-    def __init__(self) -> None:
-        self._known = KnownRuns()
-        self._runs: dict[str, Run] = {}
-        self._histories: dict[str, History] = {}
-        self._stored: set[str] = set()  # the ids whose kept record is a run folder
-        self._by_log_dir: dict[Path, set[str]] = defaultdict(set)
-
-    def runs(self) -> list[Run]:
-        """Return those from logs first."""
-        return sorted(self._runs.values(), key=lambda run: run.id in self._stored)
-
-    def add_stored(self, run: Run, is_tracked: bool) -> None:
-        """Add the run of a run folder. `is_tracked`: a callback stored it."""
-        history = History.of(run)
-        beside_it = self._by_log_dir[run.files[0].absolute().parent.parent]
-        told_apart = beside_it - {run.id}  # by the imports into that log folder
-        match = self._known.find(history, self._histories.get, told_apart) if run.sources else None
-        if match and match.relation is not Relation.ALIKE and not self._histories[match.id].is_tracked:
-            if match.relation is Relation.BEHIND:
-                return
-            run.id = match.id
-        else:
-            self._give_free_id(run)
-        self._stored.add(run.id)
-        beside_it.add(run.id)
-        if is_tracked:
-            self._runs[run.id] = run
-            self._histories[run.id] = replace(history, is_tracked=True, is_growing=run.state == "running")
-            self._known.add_tracked(run)
-        else:
-            self._keep(run, replace(history, is_read_alike=False))
-
-    def add_job(self, runs: list[Run]) -> list[PassedOver]:
-        """Add the runs of one job's logs. Return the logs that turned out to be copies."""
-        copies = []
-        for place, run in enumerate(runs):
-            told_apart = {other.id for other in runs[:place] if not set(run.sources).isdisjoint(other.sources)}
-            if copy := self._add_from_logs(run, told_apart):
-                copies.append(copy)
-        return copies
-
-    def _add_from_logs(self, run: Run, not_these: set[str]) -> PassedOver | None:
-        history = History.of(run)
-        match = self._known.find(history, self._histories.get, not_these)
-        if match is None or match.relation is Relation.ALIKE:
-            if match:
-                run.notices.append(KEPT_APART.say(name=self._runs[match.id].name))
-            self._give_free_id(run)
-            self._keep(run, history)
-            return None
-        run.id = match.id
-        other = self._runs[match.id]
-        if self._histories[match.id].is_tracked:
-            _take_ending(other, run)
-        elif match.id in self._stored:  # it is this log's experiment, which is no copy to warn of
-            if match.relation is not Relation.BEHIND:
-                self._stored.remove(match.id)
-                if match.relation is Relation.SAME and merge.has_lost_beginning(run, other):
-                    add_lost_facts(run, merge.lasting_facts(other))
-                    merge.keep_stored_points(run, other)
-                self._keep(run, History.of(run))
-        elif match.relation is Relation.BEHIND or run.last_step == other.last_step:
-            return copy_of(run.sources[0], other.sources[0])
-        else:
-            self._keep(run, history)
-            return copy_of(other.sources[0], run.sources[0])
-        return None
-
-    def _give_free_id(self, run: Run) -> None:
-        while run.id in self._runs:
-            run.id = Lineage.of(run).distinct_id(run.id)
-
-    def _keep(self, run: Run, history: History) -> None:
-        self._runs[run.id] = run
-        self._histories[run.id] = history
-        if run.sources:
-            self._known.add(run.id, run.sources, run.launch_ids, Lineage.of(run))
-
-
-def _take_ending(tracked: Run, logged: Run) -> None:
-    """Give a callback's run the failure that only its log shows, as when its process was killed."""
-    if logged.failure and not tracked.failure and tracked.state != "finished":
-        tracked.state = logged.state
-        tracked.error = logged.error
-        tracked.failure = logged.failure
 
 
 def check_patterns_match(jobs: list[Job], options: ReadOptions) -> None:

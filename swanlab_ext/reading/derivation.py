@@ -46,7 +46,7 @@ def derive_launches(
         if launch.main.source.is_process_log and not launch.main.source.rank_is_local:
             known["rank"] = launch.main.source.rank
         derivation = Derivation(
-            launch.logged, label, launch.continues, launch.series(), config, known | flags, flags, notices
+            launch.logged, label, launch.record().continues, launch.series(), config, known | flags, flags, notices
         )
         launch.main.format.derive(derivation)
         in_log = known | derivation.worked_out

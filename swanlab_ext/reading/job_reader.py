@@ -193,8 +193,10 @@ class JobReader:
             # Two fresh starts in one log without a clock can begin with the very same row.
             while (run.id, run.sources[0]) in ids_in_logs:
                 run.id = hashlib.sha256(run.id.encode()).hexdigest()[: len(run.id)]
-                run.launch_ids = [run.id]
+                run.launches[0] = replace(run.launches[0], ids=[run.id])
             ids_in_logs.add((run.id, run.sources[0]))
+            if alias := self.job.alias:
+                run.launches = [replace(one, sources=[alias], folder="", log_name=alias) for one in run.launches]
             reading.runs.append(run)
 
     def _account_for_the_rest(self, reading: Reading, spare: list[Source], strays: list[SourceLaunch]) -> None:
@@ -260,7 +262,7 @@ def _show_origin(reading: Reading, origin: Origin) -> None:
     """Name the places in the archive, and not their temporary copies."""
     for run in reading.runs:
         run.files = [Path(origin.shown(file)) for file in run.files]
-        run.sources = [origin.shown(source) for source in run.sources]
+        run.launches = [launch.renamed(origin.shown) for launch in run.launches]
         run.error = origin.shown(run.error)
         run.notices = [changed(notice, origin.shown) for notice in run.notices]
         if run.failure:

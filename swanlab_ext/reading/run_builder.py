@@ -1,36 +1,32 @@
 """Make one run of its launches."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
+from dataclasses import replace
 from datetime import timezone
 from typing import Any
 
 import numpy as np
 
-from swanlab_ext import limits
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.rl_keys import common_rl_keys
 from swanlab_ext.language import plural, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import as_config
+from swanlab_ext.model.launch import LaunchRecord, join_launches, kept_until
 from swanlab_ext.model.notices import NOT_FINITE, RESUMED, once_each, some
-from swanlab_ext.model.run import Clock, Run, join_launches, set_nonfinite_aside
+from swanlab_ext.model.run import TIMES, Run, set_nonfinite_aside
 from swanlab_ext.model.series import Series
 from swanlab_ext.plain import encodable, plain
 from swanlab_ext.reading.clock import zone_name
 from swanlab_ext.reading.console import RunConsole
 from swanlab_ext.reading.derivation import derive_launches
-from swanlab_ext.reading.joining.launch import Launch, id_of
+from swanlab_ext.reading.joining.launch import Launch
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.row_times import time_rows, with_times
 from swanlab_ext.reading.throughput import cannot_compute
 from swanlab_ext.redact import redact_config
 
-# From best to worst. A run's clock is the worst of its launches'.
-_CLOCKS: dict[Clock, str] = {
-    "logged": "from the log's clock",
-    "estimated": "estimated: step durations added to a clock in the log's header",
-    "file": "estimated: step durations counted back from the file's modification time",
-}
 _RESTARTS_NAMED = 8
 _PLACES_NAMED = 3
 
@@ -47,7 +43,7 @@ class RunBuilder:
 
     def build(self, launches: list[Launch], settings: dict[str, Any]) -> Run:
         """Return the run as it stands, without its name and its ending. `settings` are from the job's files."""
-        run = Run(name="", format=_label_of(launches), id=launches[0].id)
+        run = Run(name="", format=_label_of(launches), id=launches[0].id, launches=_records_of(launches))
         derivations = derive_launches(launches, run.format, settings, self._options.facts)
         rows = self._add_series(run, launches, derivations)
         keys_with_nan = set_nonfinite_aside(run.series)
@@ -55,9 +51,9 @@ class RunBuilder:
         facts = {"framework": run.format, **derivations[-1].facts}
         facts.pop("rank", None)
         facts["restarts"] = len(launches) - 1
-        facts["abandoned_steps"] = _abandoned_steps(launches)
+        facts["abandoned_steps"] = sum(record.abandoned_rows for record in run.launches)
         facts["resumed_from"] = launches[-1].resumed_from or None
-        facts["times"] = _CLOCKS[run.clock]
+        facts["times"] = TIMES[run.clock]
         if zone := self._options.zone():
             facts["time_zone"] = zone_name(zone)
         config = self._merge_configs([settings, *(launch.config for launch in launches)])
@@ -65,9 +61,6 @@ class RunBuilder:
 
         most_trusted_first = [seen for launch in launches for seen in reversed(launch.everyone)]
         run.files = list(dict.fromkeys(file for seen in most_trusted_first for file in seen.source.parts))
-        run.sources = list(dict.fromkeys(str(seen.source.path) for seen in most_trusted_first if seen.logged.steps))
-        first_rows = [id_of(seen) for launch in launches for seen in launch.everyone if seen.logged.steps]
-        run.launch_ids = list(dict.fromkeys([run.id, *first_rows]))
         if self._options.console:
             times = [timed.since(launch.logged.steps[0]).times for launch, timed in zip(launches, rows, strict=True)]
             run.console = self._console.lines(launches, times, self.secrets)
@@ -98,7 +91,7 @@ class RunBuilder:
                 series[metrics.RESTART] = rows.take(slice(1)).with_values([1.0])
             all_rows.insert(0, rows)
             all_series.insert(0, series)
-            run.clock = max(run.clock, clock, key=list(_CLOCKS).index)
+            run.clock = max(run.clock, clock, key=list(TIMES).index)
             ended_by = min(ended_by, float(rows.times[0]) - 1)
         run.series = join_launches(all_series, [launch.checkpoint for launch in launches[1:]])
         run.series |= common_rl_keys(run.series)
@@ -129,14 +122,14 @@ def _label_of(launches: list[Launch]) -> str:
     return next((label for label in labels if label != format.names[0]), format.names[0])
 
 
-def _abandoned_steps(launches: list[Launch]) -> int:
-    """Count the logged steps that lie beyond the checkpoint of a later launch."""
-    abandoned = 0
-    kept_until = limits.STEP
-    for launch in reversed(launches):
-        abandoned += int((np.array(launch.logged.steps) > kept_until).sum())
-        kept_until = min(kept_until, launch.checkpoint)
-    return abandoned
+def _records_of(launches: list[Launch]) -> list[LaunchRecord]:
+    """Return what the run keeps of each launch. A checkpoint folder's address may hold a secret."""
+    records = []
+    for launch, end in zip(launches, kept_until([launch.checkpoint for launch in launches[1:]]), strict=True):
+        record = launch.record()
+        abandoned = len(launch.logged.steps) - bisect_right(launch.logged.steps, end)
+        records.append(replace(record, facts=redact_config(plain(record.facts)), abandoned_rows=abandoned, series={}))
+    return records
 
 
 def _notices_of_joining(launches: list[Launch], abandoned_steps: int) -> list[str]:

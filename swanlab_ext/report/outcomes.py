@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from swanlab_ext.analysis.labels import STATES
-from swanlab_ext.importing.outcome import TRACKED, UP_TO_DATE, BackfillResult, RunOutcome
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model.notices import by_kind
 from swanlab_ext.report.document import Table, number
 from swanlab_ext.report.terminal import print_table, text
+from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, BackfillResult, RunOutcome
 
 if TYPE_CHECKING:
     from swanlab_ext.store.server.transfer import Uploaded

@@ -1,6 +1,5 @@
 """A SwanLab log folder as the place that imports go to. A run appears in it whole, or not at all."""
 
-import hashlib
 import os
 import shutil
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -11,15 +10,16 @@ from filelock import FileLock, Timeout
 
 from swanlab_ext import limits
 from swanlab_ext.model.run import Run
+from swanlab_ext.store import migrations
 from swanlab_ext.store.dashboard import index
 from swanlab_ext.store.dashboard.files import charts_of, write_dashboard_files
+from swanlab_ext.store.index import OUR_FOLDER, Index
 from swanlab_ext.store.runfile.config import config_file, config_text
-from swanlab_ext.store.runfile.manifest import Manifest, run_file_in, stem_of
+from swanlab_ext.store.runfile.manifest import Manifest, id_in, run_file_in, stem_of
 from swanlab_ext.store.runfile.reader import MediaPoint
 from swanlab_ext.store.runfile.writer import Placement, description_of, write_run
 from swanlab_ext.store.server.receipts import RECEIPTS_FILE
 
-_OUR_FOLDER = ".swanlab-ext"
 _ENVIRONMENT_FILES = ("swanlab-metadata.json", "requirements.txt")  # the dashboard has a page for them
 _ROOM_FOR_A_NUMBER = 8  # characters at the end of a name
 
@@ -28,22 +28,18 @@ def default_log_dir() -> Path:
     return Path(os.environ.get("SWANLAB_LOG_DIR") or "swanlog").expanduser()
 
 
-def id_in(folder_name: str) -> str:
-    """Return the id in a run folder's name, which is `run-DATE-ID`."""
-    return folder_name.split("-", 2)[-1]
-
-
 def view_of(folder_name: str) -> str:
     """Return where, below the log folder, the dashboard's files of a run folder go that must stay as it is."""
-    return f"{_OUR_FOLDER}/views/{folder_name}"
+    return f"{OUR_FOLDER}/views/{folder_name}"
 
 
 class LogDir:
     """Where runs are written. With `dashboard`, they are also listed for `swanlab watch`."""
 
-    def __init__(self, path: Path, placement: Placement, dashboard: bool) -> None:
+    def __init__(self, path: Path, placement: Placement, dashboard: bool, writable: bool) -> None:
         self.path = path
-        self.state = path / _OUR_FOLDER
+        self.index = Index(path, writable)
+        self.state = path / OUR_FOLDER
         self.placement = placement
         self.dashboard = dashboard
         self._last_numbers: dict[str, int] = {}  # that each wanted name got
@@ -61,7 +57,7 @@ class LogDir:
         if not self.path.exists():
             self.path.mkdir(parents=True, exist_ok=True)
             (self.path / ".gitignore").write_text("*")
-        for name in ("locks", "names", "staging", "replaced", "inputs", "views"):
+        for name in ("locks", "staging", "replaced", "views"):
             (self.state / name).mkdir(parents=True, exist_ok=True)
 
     def lock(self, id: str, timeout: float = -1) -> FileLock:
@@ -70,6 +66,7 @@ class LogDir:
 
     def sweep(self) -> None:
         """Remove what killed imports left half written, and put back what they had moved aside."""
+        migrations.remove_old_state(self.state)
         for staging in (self.state / "staging").glob("*"):
             with suppress(Timeout), self.lock(staging.name, timeout=0):
                 shutil.rmtree(staging, ignore_errors=True)
@@ -92,17 +89,13 @@ class LogDir:
         """Return the run's name, with a number if another run has it."""
         wanted = run.name[: limits.NAME_CHARS - _ROOM_FOR_A_NUMBER]
         number = self._last_numbers.get(wanted, 1) if is_new else 1
-        with FileLock(self.state / "names.lock"):
-            while True:
-                name = wanted if number == 1 else f"{wanted}-{number}"
-                claim = self.state / "names" / hashlib.sha256(name.encode()).hexdigest()[:24]
-                holder = claim.read_text() if claim.exists() else ""
-                listed_folder = index.folder_named(self.path, name)
-                if holder in ("", run.id) and listed_folder in (None, folder.name, view_of(folder.name)):
-                    claim.write_text(run.id)
-                    self._last_numbers[wanted] = number
-                    return name
-                number += 1
+        while True:
+            name = wanted if number == 1 else f"{wanted}-{number}"
+            is_free_in_dashboard = index.folder_named(self.path, name) in (None, folder.name, view_of(folder.name))
+            if is_free_in_dashboard and self.index.claim_name(name, run.id):
+                self._last_numbers[wanted] = number
+                return name
+            number += 1
 
     def write(self, run: Run, manifest: Manifest, folder: Path) -> None:
         """Write the run aside, and then put it in the place of `folder`."""

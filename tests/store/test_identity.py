@@ -40,7 +40,7 @@ def test_two_copies_that_resume_from_one_checkpoint_are_two_runs(server, origina
         write(Path("jobs", name, "train.log"), log.megatron(job), mode="a")
     backfill("jobs", "--mode", "online")
     on_server = set(server.experiments)
-    shutil.rmtree("swanlog/.swanlab-ext/inputs")
+    Path("swanlog/.swanlab-ext/index-1.sqlite").unlink()
     assert backfill("jobs", "--mode", "online") == {original: "up to date", "copy": "up to date"}
     assert {run.name: run.values["train/loss"] for run in stored_runs()} == {
         name: losses(cut, job) for name, job in resumed.items()
@@ -200,7 +200,7 @@ def test_a_run_that_a_kill_left_aside_is_put_back():
 
 
 def test_a_stored_run_is_not_read_back_for_losses_that_meet_by_chance(monkeypatch):
-    monkeypatch.setattr("swanlab_ext.importing.catalog.read_run_file", lambda *_, **__: pytest.fail("it was read"))
+    monkeypatch.setattr("swanlab_ext.store.store.read_run_file", lambda *_, **__: pytest.fail("it was read"))
     for name, losses in (("a", [3.0, 2.5, 2.0, 1.5, 1.0]), ("b", [3.1, 2.6, 2.0, 1.5, 1.0])):
         write(Path("jobs", name, "train.log"), (f"step:{n} - train/loss:{loss}" for n, loss in enumerate(losses, 1)))
     assert [run["status"] for run in cli_json("backfill", "jobs")["runs"]] == ["imported"] * 2

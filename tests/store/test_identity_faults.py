@@ -14,13 +14,12 @@ from support.stored import stored_run, stored_runs
 from synthetic import Job, write
 
 import swanlab_ext
-from swanlab_ext.importing.growing_run import GrowingRun
-from swanlab_ext.importing.importer import Importer
-from swanlab_ext.importing.plan import make_placement, make_plan
 from swanlab_ext.reading.job_reader import JobReader
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.jobs import find_jobs
 from swanlab_ext.reading.sources.scratch import Scratch
+from swanlab_ext.store.plan import make_placement, make_plan
+from swanlab_ext.store.store import Store
 
 LOG = Path("jobs/job/train.log")
 TOKENS = "perf/tokens_per_s_per_device"
@@ -154,10 +153,9 @@ def follow_once(final=False, **flags):
     with Scratch() as scratch:
         (job,), _ = find_jobs([Path("jobs")], scratch)
         (run,) = JobReader(job, plan.read).read().runs
-    growing = GrowingRun(Importer(plan))
-    (growing.finish if final else growing.store)(run)
+    stored = Store(plan).put(run if final else replace(run, state="running"), is_followed=True)
     cli("upload", "swanlog")
-    return growing.take_notices()
+    return stored.notices
 
 
 def test_a_wrong_flag_that_is_taken_back_leaves_no_wrong_values_under_the_right_config(server):
@@ -238,7 +236,7 @@ def test_an_experiment_whose_logs_are_gone_can_be_ended(server):
     follow_once()
     before = stored_run()
     plan = make_plan(ReadOptions(), make_placement(None, None, None, ()), "offline", None, None, None, False)
-    cli("upload", Importer(plan).abort(before.id))
+    cli("upload", Store(plan).abort(before.id))
     assert (stored_run().state, stored_run().values, server.experiment.state) == ("aborted", before.values, "ABORTED")
 
 

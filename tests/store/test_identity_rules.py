@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swanlab_ext.model.history import History
-from swanlab_ext.model.identity import Relation, relate
+from swanlab_ext.loading import hold_from_logs
+from swanlab_ext.model.launch import LaunchRecord
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
-from swanlab_ext.reading.all_jobs import DistinctRuns
+from swanlab_ext.store.identity import Known, Relation, relate
+from swanlab_ext.store.known_runs import KnownRuns
 
 OTHER, ALIKE, SAME, BEHIND, RENUMBERED = Relation
 START = 1.7e9
@@ -39,14 +40,20 @@ def run(
     times = (START if clock is None else clock) + durations.cumsum()
     rows = slice(first - 1, last)
     curve = Series.of(steps[rows] * every, losses[rows], times[rows])
-    made = Run(log, "", sources=[f"/{log}/train.log"], clock="file" if clock is None else "logged")
+    made = Run(log, "", clock="file" if clock is None else "logged")
     made.series = {"train/loss": curve, "train/learning_rate": curve.with_values(np.full(len(curve), rate))}
     if timing is not None:
         made.series["perf/step_time_s"] = curve.with_values(durations[rows])
-    made.launch_ids = [f"{first}:{losses[first - 1]}:{clock}"]
-    if resumed_at and first < resumed_at <= last:
+    starts = [first, resumed_at] if resumed_at and first < resumed_at <= last else [first]
+    for start, end in zip(starts, [*(start - 1 for start in starts[1:]), last], strict=True):
+        ids = [f"{start}:{losses[start - 1]}:{clock}"]
+        logs = [f"{__file__}/{log}/train.log"]  # which exists, as a log in an archive does
+        has_header = start in (1, resumed_at)
+        made.launches.append(
+            LaunchRecord(start * every, end * every, start - 1, ids, logs, every, has_header=has_header)
+        )
+    if len(starts) > 1:
         made.series["events/restart"] = Series.of([resumed_at], [1], [times[resumed_at - 1]])
-        made.launch_ids.append(f"{resumed_at}:{losses[resumed_at - 1]}")
     made.id = made.launch_ids[0]
     made.finished_at = float(curve.times[-1])
     made.config = {f"run/{name}": value for name, value in facts.items()}
@@ -54,18 +61,31 @@ def run(
 
 
 def known(logs_exist=True, is_read_alike=True, **options):
-    return replace(History.of(run(**options)), logs_exist=logs_exist, is_read_alike=is_read_alike)
+    made = run(**options)
+    return Known(made, {True: made.sources, False: [], None: None}[logs_exist], is_read_alike)
 
 
 def tracked(is_growing=False, **options):
-    history = History.of(run(**{"log": "callback", "timing": 5, "clock": START, **options}))
-    return replace(history, sources=[], launch_ids=[], is_tracked=True, is_growing=is_growing)
+    made = run(**{"log": "callback", "timing": 5, "clock": START, **options})
+    return Known(replace(made, launches=[], state="running" if is_growing else "aborted"), is_tracked=True)
+
+
+def relation(known, new):
+    match = relate(known, new)
+    return RENUMBERED if any(pair.relation is RENUMBERED for pair in match.pairs) else match.relation
+
+
+def distinct(runs):
+    """The runs that are left of these, and the logs that were called copies."""
+    known = KnownRuns()
+    copies = list(filter(None, (hold_from_logs(known, made) for made in runs)))
+    return [held.run for held in known.held.values()], copies
 
 
 def with_first_step(step, made):
     curve = made.get("train/loss")
     made.series = {"train/loss": Series.of([step, *curve.steps[1:]], curve.values, curve.times)}
-    made.launch_ids = ["another first row"]
+    made.launches = [replace(made.launches[0], ids=["another first row"], first_step=step)]
     return made
 
 
@@ -118,11 +138,11 @@ TABLE = {
     # A callback's run.
     "its log, by the clock": (tracked(), run(clock=START + 2), SAME),
     "its log, by the file's date": (tracked(), run(), SAME),
-    "its log, in its folder": (tracked(clock=START - 99 * HOUR, output_dir="/a"), run(), SAME),
+    "its log, in its folder": (tracked(clock=START - 99 * HOUR, output_dir="a"), run(), SAME),
     "its losses, at another time and place": (tracked(clock=START - 99 * HOUR), run(), ALIKE),
     "its losses at half its speed, ended with it": (tracked(), slowed(run()), ALIKE),
-    "a rerun's log": (tracked(output_dir="/a"), run(clock=START + 1234), OTHER),
-    "a log of its sweep": (tracked(output_dir="/a"), run(seed=1, parts_at=10), OTHER),
+    "a rerun's log": (tracked(output_dir="a"), run(clock=START + 1234), OTHER),
+    "a log of its sweep": (tracked(output_dir="a"), run(seed=1, parts_at=10), OTHER),
     "its log's first row": (tracked(), run(last=1, clock=START), ALIKE),
     "its log, ahead of what it has saved": (tracked(last=10, is_growing=True), run(clock=START), SAME),
     "its log, resumed without the callback": (tracked(last=10), run(clock=START), OTHER),
@@ -131,7 +151,7 @@ TABLE = {
 
 @pytest.mark.parametrize(("history", "new", "expected"), TABLE.values(), ids=TABLE)
 def test_what_a_run_is_to_a_known_one(history, new, expected):
-    assert relate(history, History.of(new)) is expected
+    assert relation(history, new) is expected
 
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
@@ -142,23 +162,19 @@ clocks = st.sampled_from([None, START])
 @quick
 @given(st.lists(lengths, min_size=2, max_size=12), st.integers(2, 3), st.booleans(), clocks)
 def test_a_sweep_is_never_merged(lasts, parts_at, is_timed, clock):
-    distinct = DistinctRuns()
-    for job, last in enumerate(lasts, 1):
-        timing = job if is_timed else None
-        assert (
-            distinct.add_job([run(last, log=str(job), seed=job, parts_at=parts_at, timing=timing, clock=clock)]) == []
-        )
-    assert sorted(kept.last_step for kept in distinct.runs()) == sorted(lasts)
-    assert len({kept.id for kept in distinct.runs()}) == len(lasts)
+    kept, copies = distinct(
+        run(last, log=str(job), seed=job, parts_at=parts_at, timing=job if is_timed else None, clock=clock)
+        for job, last in enumerate(lasts, 1)
+    )
+    assert (sorted(one.last_step for one in kept), copies) == (sorted(lasts), [])
+    assert len({one.id for one in kept}) == len(lasts)
 
 
 @quick
 @given(st.lists(st.integers(4, 200), min_size=2, max_size=6), clocks)
 def test_copies_are_one_run_in_any_order(lasts, clock):
-    distinct = DistinctRuns()
-    for copy, last in enumerate(lasts):
-        distinct.add_job([run(last, log=str(copy), clock=clock)])
-    assert [kept.last_step for kept in distinct.runs()] == [max(lasts)]
+    kept, _ = distinct(run(last, log=str(copy), clock=clock) for copy, last in enumerate(lasts))
+    assert [one.last_step for one in kept] == [max(lasts)]
 
 
 @quick
@@ -166,9 +182,9 @@ def test_copies_are_one_run_in_any_order(lasts, clock):
 def test_a_resume_is_the_later_state_of_its_run(data, timing, clock):
     last = data.draw(st.integers(2, 150))
     resumed_at = data.draw(st.integers(2, last))
-    before = History.of(run(last, timing=timing, clock=clock))
-    after = History.of(run(data.draw(st.integers(resumed_at, 200)), timing=timing, clock=clock, resumed_at=resumed_at))
-    assert (relate(before, after), relate(after, before)) == (SAME, BEHIND)
+    before = run(last, timing=timing, clock=clock)
+    after = run(data.draw(st.integers(resumed_at, 200)), timing=timing, clock=clock, resumed_at=resumed_at)
+    assert (relation(Known(before), after), relation(Known(after), before)) == (SAME, BEHIND)
 
 
 @quick
@@ -177,4 +193,4 @@ def test_a_rotated_log_is_its_run(data, timing, clock):
     last = data.draw(st.integers(2, 150))
     first = data.draw(st.integers(2, last + 1))
     rotated = run(data.draw(st.integers(last + 1, 200)), first, timing=timing, clock=clock)
-    assert relate(known(last=last, timing=timing, clock=clock), History.of(rotated)) is SAME
+    assert relation(known(last=last, timing=timing, clock=clock), rotated) is SAME

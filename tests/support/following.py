@@ -13,8 +13,8 @@ from support.commands import COMMAND, cli
 from support.stored import stored_runs
 from swanlab_ext.following.options import AlertOptions, FollowOptions
 from swanlab_ext.following.paths import PathFollower
-from swanlab_ext.importing.plan import make_placement, make_plan
 from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.store.plan import make_placement, make_plan
 
 LOG = Path("jobs/job/train.log")
 MINUTE = 60

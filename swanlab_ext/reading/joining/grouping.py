@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 
-import numpy as np
-
 from swanlab_ext.formats import FORMATS
 from swanlab_ext.formats.base import Role
 from swanlab_ext.formats.own_lines import OwnLines
+from swanlab_ext.model.curves import FOUR_DECIMALS, overlap_of
 from swanlab_ext.model.facts import contradict
 from swanlab_ext.model.series import EMPTY
 from swanlab_ext.reading.joining.headers import attach_headers
@@ -19,8 +18,6 @@ from swanlab_ext.reading.source_reader import SourceLaunch
 from swanlab_ext.reading.sources.source import natural
 
 Runs = list[list[Launch]]  # the launches of each
-
-_ROUNDING = 1e-4  # older Trainers round the loss to four decimals in some of their files
 
 
 def group_into_runs(all_seen: list[SourceLaunch]) -> tuple[Runs, list[SourceLaunch]]:
@@ -92,8 +89,8 @@ def _is_earlier_state(snapshot: SourceLaunch, later: SourceLaunch) -> bool:
     ours = snapshot.logged.series[key]
     if snapshot.source.path.parent.name.startswith("checkpoint-"):
         ours = ours.take(slice(2))  # the job may have gone back to an earlier checkpoint since
-    theirs = later.logged.series.get(key, EMPTY).at(ours.steps)
-    return not (np.abs(ours.values - theirs) > _ROUNDING).any()
+    theirs = later.logged.series.get(key, EMPTY)
+    return bool(overlap_of(ours.finite(), theirs.finite(), FOUR_DECIMALS).agrees.all())
 
 
 def _add_consoles(runs: Runs, consoles: list[SourceLaunch]) -> list[SourceLaunch]:

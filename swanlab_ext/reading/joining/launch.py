@@ -1,6 +1,7 @@
 """A launch is one start of the program, as all of its sources saw it."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
@@ -8,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from swanlab_ext.formats.base import Role
 from swanlab_ext.formats.common.logged_launch import CLOCK, LoggedLaunch
 from swanlab_ext.model import metrics
+from swanlab_ext.model.launch import LAUNCH_FACTS, LaunchRecord
 from swanlab_ext.model.series import Series, join_by_key
 from swanlab_ext.reading.source_reader import SourceLaunch
 from swanlab_ext.reading.sources.source import Source
@@ -22,7 +25,7 @@ def id_of(seen: SourceLaunch) -> str:
     return hashlib.sha256(f"{seen.format.names[0]}:{seen.logged.first_row}".encode()).hexdigest()[:_ID_LENGTH]
 
 
-def lead_key(series: dict[str, Series]) -> str:
+def lead_key(series: Mapping[str, Series]) -> str:
     """Return the key of the series that best tells one launch from another."""
 
     def worth(key: str) -> tuple[bool, ...]:
@@ -116,12 +119,6 @@ class Launch:
         return stated[-1] if stated else None
 
     @property
-    def continues(self) -> bool:
-        """Whether earlier steps were trained somewhere else."""
-        stated = self.resumed_from
-        return self.logged.steps[0] > self.logged.interval if stated is None else stated > 0
-
-    @property
     def checkpoint(self) -> int:
         """The last step that it took over."""
         stated = self.resumed_from
@@ -140,6 +137,31 @@ class Launch:
             return True
         no_line_is_due = len(steps) > 2 and steps[-1] + min(self.logged.interval, steps[-1] - steps[-2]) > total
         return no_line_is_due and not self.has_error
+
+    def record(self) -> LaunchRecord:
+        """Return what joins it to other launches, with its main source's values."""
+        logged = self.logged
+        source = self.main.source
+        with_steps = [seen for seen in reversed(self.everyone) if seen.logged.steps]
+        return LaunchRecord(
+            first_step=logged.steps[0],
+            last_step=logged.steps[-1],
+            checkpoint=self.checkpoint,
+            ids=list(dict.fromkeys([self.id, *map(id_of, with_steps)])),
+            sources=list(dict.fromkeys(str(seen.source.path) for seen in with_steps)),
+            interval=logged.interval,
+            resumed_from=self.resumed_from,
+            first_time=logged.times[0] if logged.clocked else None,
+            last_time=logged.times[-1] if logged.clocked else None,
+            is_finished=self.finished,
+            has_header=self.resumed_from is not None or any(copy.logged.config for copy in self.copies),
+            has_inferred_steps=self.main.format.role is Role.CONSOLE,
+            facts={name: value for name, value in self.facts.items() if name in LAUNCH_FACTS},
+            folder=str(source.job_folder),
+            platform_job=source.job,
+            log_name=source.run_name,
+            series=logged.series,
+        )
 
     def series(self) -> dict[str, Series]:
         """Return its values as logged. The other sources only add what the main one lacks."""

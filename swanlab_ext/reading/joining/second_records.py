@@ -10,27 +10,17 @@ import numpy as np
 from swanlab_ext import limits
 from swanlab_ext.formats.base import Role
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
-from swanlab_ext.model import metrics
-from swanlab_ext.model.run import join_launches
+from swanlab_ext.model import curves, metrics
+from swanlab_ext.model.launch import join_launches
 from swanlab_ext.model.series import Series
 from swanlab_ext.reading.joining.launch import Launch, lead_key
 
-
-class _Tolerance(NamedTuple):
-    """How closely a record must repeat a run's values, and at what share of the steps that both have."""
-
-    relative: float
-    absolute: float
-    share: float
-
-
-_TOLERANCES = {
+# How closely a record must repeat a run's values, and at what share of the steps that both have.
+_REQUIRED = {
     # Older Trainers round to four decimals. Where two jobs wrote one log, only some rows are those of the snapshot's.
-    Role.SNAPSHOT: _Tolerance(relative=0, absolute=1e-4, share=0.3),
-    # Some Trainers print four significant digits.
-    Role.CONSOLE: _Tolerance(relative=1e-3, absolute=1e-4, share=1),
-    # Some text logs have three decimals.
-    Role.COPY: _Tolerance(relative=1e-3, absolute=5.1e-4, share=0.9),
+    Role.SNAPSHOT: (curves.FOUR_DECIMALS, 0.3),
+    Role.CONSOLE: (curves.AS_PRINTED, 1.0),
+    Role.COPY: (curves.THREE_DECIMALS, 0.9),
 }
 # A text log may hold the mean loss since its last line, so an event file is known by these too.
 _TELLING_ENDINGS = ("/grad_norm", "/score/mean")
@@ -121,7 +111,7 @@ def _rows_in_order(console: LoggedLaunch, launch: LoggedLaunch) -> dict[str, Ser
 
 def _agreement(ours: dict[str, Series], theirs: dict[str, Series], role: Role) -> _Agreement | None:
     """Return the agreement of the series that agrees best, or None if none does."""
-    tolerance = _TOLERANCES[role]
+    tolerance, share = _REQUIRED[role]
     is_exact = role is Role.COPY  # the others round, so their errors tell nothing
     if is_exact:
         keys = [key for key in theirs if key == metrics.LOSS or key.endswith(_TELLING_ENDINGS)]
@@ -129,16 +119,12 @@ def _agreement(ours: dict[str, Series], theirs: dict[str, Series], role: Role) -
         keys = [lead_key(theirs)] if theirs else []
     found = []
     for key in (key for key in keys if key in ours):
-        _, in_ours, in_theirs = np.intersect1d(ours[key].steps, theirs[key].steps, True, return_indices=True)
-        left = ours[key].values[in_ours]
-        right = theirs[key].values[in_theirs]
+        shared = curves.overlap_of(ours[key], theirs[key], tolerance)
         if is_exact:  # a text log may print a NaN as 0
-            telling = np.isfinite(left) & np.isfinite(right) & (left != 0)
-            left = left[telling]
-            right = right[telling]
-        is_close = np.isclose(left, right, tolerance.relative, tolerance.absolute, equal_nan=True)
-        if len(left) and is_close.mean() >= tolerance.share:
-            found.append(_Agreement(len(left), float(np.abs(left - right).mean()) if is_exact else 0.0))
+            shared = shared.take(np.isfinite(shared.one + shared.other) & (shared.one != 0))
+        if len(shared.steps) and shared.agrees.mean() >= share:
+            error = float(np.abs(shared.one - shared.other).mean()) if is_exact else 0.0
+            found.append(_Agreement(len(shared.steps), error))
     return min(found, key=lambda agreement: (agreement.rows == 1, agreement.error), default=None)
 
 

@@ -47,7 +47,7 @@ def _starts_afresh(sources: list[Source], options: ReadOptions) -> bool:
     """Tell whether the job that wrote these logs resumes no other. The last log is the likeliest to have steps."""
     for source in reversed(sources):
         if first := _first_launch(_read_beginning(source, options)):
-            return not Launch([first]).continues
+            return not Launch([first]).record().continues
     return True
 
 
@@ -64,7 +64,7 @@ def _split_by_first_rows(job: Job, options: ReadOptions) -> list[Job]:
         if first is None:
             without_steps.append(source)
             has_header_alone |= bool(reader.formats)
-        elif Launch([first]).continues:
+        elif Launch([first]).record().continues:
             return [job]
         else:
             lacks_header |= not first.logged.config

@@ -4,22 +4,44 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from swanlab_ext.errors import SwanLabExtError
-from swanlab_ext.language import say
+from swanlab_ext.language import as_json, from_json, say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.history import Lineage
-from swanlab_ext.model.run import Run
+from swanlab_ext.model.launch import LaunchRecord
+from swanlab_ext.model.run import Clock, Run
 from swanlab_ext.model.series import Series
-from swanlab_ext.store import state_files
+from swanlab_ext.store import migrations, state_files
 from swanlab_ext.store.runfile.writer import Placement
 
 MANIFEST_FILE = "swanlab-ext.json"
-_VERSION = 3
+_VERSION = 4
+_SAMPLES = 100
 # They change when a log is only copied: a log without a clock is dated by its file.
 _INCIDENTAL = ("run/started_at", "run/finished_at", "run/notices", "run/failure_file", "run/source")
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """A few points of a run's curve, by which to look the run up."""
+
+    key: str
+    steps: list[int]
+    values: list[float]
+
+    @classmethod
+    def of(cls, run: Run) -> "Lineage":
+        curve = run.get(run.curve_key)
+        places = np.linspace(0, len(curve) - 1, min(len(curve), _SAMPLES)).astype(int)
+        sample = curve.take(np.unique(places))
+        return cls(run.curve_key, sample.steps.tolist(), sample.values.tolist())
+
+    def distinct_id(self, shared_id: str) -> str:
+        """Return an id for this run, where another run with the same first row has `shared_id`."""
+        return f"{shared_id}-{hashlib.sha256(repr(self.values).encode()).hexdigest()[:8]}"
 
 
 @dataclass
@@ -28,25 +50,22 @@ class Manifest:
 
     id: str
     name: str
-    source: str
     digest: str  # of everything that was stored
     history: dict[str, tuple[int, str]]  # key -> number of points, and their digest
     lineage: Lineage
+    launches: list[LaunchRecord]
+    notices: list[str]  # with their codes. The config has only their English text.
     started_at: float
-    clock: str
+    clock: Clock
     server_id: str  # changes with the history, since a server can't overwrite points
     superseded: list[str] = field(default_factory=list)  # earlier server ids, oldest first
     dashboard: bool = False
     size: int = 0  # of the run file
-    # Format 1 lacks these.
-    sources: list[str] = field(default_factory=list)
-    launch_ids: list[str] = field(default_factory=list)
-    placement: str = ""
     records: int = 0  # in the run file
+    placement: str = ""
     is_open: bool = False  # its job was running: the run file may have grown since, and has no final state
     is_followed: bool = False  # now or once
     rollbacks: list[int] = field(default_factory=list)  # of a followed run: the first step that each one changed
-    # Format 2 lacks this.
     read_by: str = ""  # the release and the flags that gave the run its values
 
     @classmethod
@@ -56,22 +75,31 @@ class Manifest:
         if not content:
             return None
         try:
-            history = {key: tuple(entry) for key, entry in content["history"].items()}
-            return cls(**{**content, "history": history, "lineage": Lineage(**content["lineage"])})
+            content = migrations.current_manifest(content)
+            content["history"] = {key: tuple(entry) for key, entry in content["history"].items()}
+            content["lineage"] = Lineage(**content["lineage"])
+            content["launches"] = [LaunchRecord(**launch) for launch in content["launches"]]
+            content["notices"] = list(map(from_json, content["notices"]))
+            return cls(**content)
         except (TypeError, KeyError, AttributeError):
             file = str(folder / MANIFEST_FILE)
             raise SwanLabExtError(say("{file} is damaged. Remove its folder and import again.", file=file)) from None
 
     def save(self, folder: Path) -> None:
-        state_files.save(folder / MANIFEST_FILE, {**vars(self), "lineage": vars(self.lineage)}, _VERSION)
+        state_files.save(folder / MANIFEST_FILE, self.as_json(), _VERSION)
 
-    def known_sources(self) -> list[str]:
-        """Return the run's logs. Format 1 names only one."""
-        return self.sources or [self.source]
+    def as_json(self) -> dict[str, Any]:
+        launches = [{name: value for name, value in vars(one).items() if name != "series"} for one in self.launches]
+        notices = list(map(as_json, self.notices))
+        return {**vars(self), "lineage": vars(self.lineage), "launches": launches, "notices": notices}
 
-    def known_launch_ids(self) -> list[str]:
-        """Return the ids of its launches' first rows. Format 1 has only the one that the run's id was made from."""
-        return self.launch_ids or [stem_of(self.id)]
+    @property
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys(source for launch in self.launches for source in launch.sources))
+
+    @property
+    def launch_ids(self) -> list[str]:
+        return list(dict.fromkeys(id for launch in self.launches for id in launch.ids))
 
     def superseding_id(self, superseded: list[str]) -> str:
         """Return the id on a server for these points, where the experiments `superseded` hold earlier values."""
@@ -97,6 +125,11 @@ class Manifest:
 
 def run_file_in(folder: Path, id: str) -> Path:
     return folder / f"run-{id}.swanlab"
+
+
+def id_in(folder_name: str) -> str:
+    """Return the id in a run folder's name, which is `run-DATE-ID`."""
+    return folder_name.split("-", 2)[-1]
 
 
 def stem_of(id: str) -> str:

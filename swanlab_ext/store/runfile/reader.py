@@ -14,10 +14,11 @@ from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import as_config, facts_in
 from swanlab_ext.model.failure import Failure
-from swanlab_ext.model.notices import recalled_notice
-from swanlab_ext.model.run import Run, State, Texts, join_launches, set_nonfinite_aside
+from swanlab_ext.model.launch import join_launches
+from swanlab_ext.model.run import TIMES, Run, State, Texts, set_nonfinite_aside
 from swanlab_ext.model.series import Series
 from swanlab_ext.plain import flatten
+from swanlab_ext.store import migrations
 from swanlab_ext.store.runfile.config import CONFIG_SAVE, config_bytes, stored_config
 from swanlab_ext.store.runfile.framing import RecordReader
 from swanlab_ext.store.runfile.manifest import Manifest
@@ -99,8 +100,7 @@ class RunFileReader:
             run.name = self.start.name or run.name
             run.started_at = _seconds(self.start.started_at)
         if manifest := Manifest.load(self.path.parent):
-            run.sources = manifest.known_sources()
-            run.launch_ids = manifest.known_launch_ids()
+            run.launches = manifest.launches
             run.state = "running" if manifest.is_open else run.state
         if self._finish is not None:
             run.state = STATES.get(self._finish.state, "aborted")
@@ -108,7 +108,7 @@ class RunFileReader:
         run.series = self._columns.series()
         set_nonfinite_aside(run.series)
         run.finished_at = max((float(points.times.max()) for points in run.series.values()), default=run.started_at)
-        self._describe(run)
+        self._describe(run, manifest.notices if manifest else [])
         return run
 
     def _take_new_records(self, rows: int | None) -> None:
@@ -142,7 +142,7 @@ class RunFileReader:
         elif kind == "save" and record.save.type == CONFIG_SAVE:
             self._config_payload = record.save.payload
 
-    def _describe(self, run: Run) -> None:
+    def _describe(self, run: Run, coded_notices: list[str]) -> None:
         """Give the run its config, and what that tells of it."""
         content = config_bytes(self.path, self._config_payload)
         if content != self._config_bytes:
@@ -151,12 +151,11 @@ class RunFileReader:
             self._config_bytes = content
         run.config = dict(self._config)
         run.format = str(run.fact("framework") or run.config.get("FRAMEWORK") or run.format)
-        # The wording of `run/times` is part of the stored format.
-        if "estimated" in str(run.fact("times")):
-            run.clock = "file" if "file" in run.fact("times") else "estimated"
+        run.clock = next((clock for clock, times in TIMES.items() if times == run.fact("times")), run.clock)
         run.failure = Failure.from_config(run.config)
         if isinstance(notices := run.fact("notices"), list):
-            run.notices = [recalled_notice(str(notice)) for notice in notices]
+            by_text = {str(notice): notice for notice in coded_notices}
+            run.notices = [by_text.get(text) or migrations.coded_notice(text) for text in map(str, notices)]
 
     def texts(self) -> Texts:
         """Return the texts that were read so far. One whose file is gone is left out."""

@@ -6,19 +6,17 @@ folder has not begun is added to only if its points show that it is this run.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from swanlab_ext.language import Code
 from swanlab_ext.model import metrics
-from swanlab_ext.model.history import COMPARED_KEYS, History, curve_key
-from swanlab_ext.model.identity import Relation, relate
+from swanlab_ext.model.curves import EXACT, overlap_of
+from swanlab_ext.model.launch import LaunchRecord
 from swanlab_ext.model.run import Run
+from swanlab_ext.store.identity import COMPARED_KEYS, Known, Relation, relate
 from swanlab_ext.store.runfile.manifest import Manifest, stem_of
 from swanlab_ext.store.runfile.reader import read_run_file
 from swanlab_ext.store.server.experiment import Experiment, Project
@@ -32,7 +30,6 @@ SERVER_HAS_MORE = Code("The server has this run already, and more of it. Nothing
 ABANDONED_KEY = "run/abandoned_on_server"
 _KEYS = (*COMPARED_KEYS, metrics.GRAD_NORM, metrics.TOKENS_PER_S, metrics.SAMPLES_PER_S)
 _REVISED_ROWS = 3  # at the end of a log that was still growing
-_SAME_VALUE = 1e-6  # as a share
 
 
 class Claim(NamedTuple):
@@ -120,11 +117,12 @@ def _ids_in_turn(id: str) -> Iterator[str]:
 def _relation(seen: Experiment, ours: Run, start: Any) -> Relation:
     """Return `SAME` only if the experiment can take the rest of the run, since a server cannot overwrite."""
     theirs = _run_on_server(seen)
-    key = curve_key(theirs)
+    key = theirs.curve_key
     relation = Relation.ALIKE
     if key in theirs.series:
-        known = replace(History.of(theirs), logs_exist=None, last_step=seen.latest["scalar", key])
-        relation = relate(known, replace(History.of(ours), last_step=int(ours.get(key).steps.max(initial=0))))
+        first_step = int(theirs.get(key).steps[0])
+        theirs.launches = [LaunchRecord(first_step, seen.latest["scalar", key], first_step - 1)]
+        relation = relate(Known(theirs), ours).relation
     # The description has the path and the dates of the logs: it is an upload of this very folder that was cut.
     if relation is Relation.ALIKE and (seen.name, seen.description) == (start.name, start.description):
         relation = Relation.SAME
@@ -143,8 +141,8 @@ def _run_on_server(seen: Experiment) -> Run:
 def _holds_other_values(theirs: Run, ours: Run) -> bool:
     """Tell whether the same run was sent with other values, as before a rollback or with other flags."""
     for key, points in theirs.series.items():
-        is_revisable = key != curve_key(theirs) and len(points) > 2 * _REVISED_ROWS
+        is_revisable = key != theirs.curve_key and len(points) > 2 * _REVISED_ROWS
         settled = points.take(slice(-_REVISED_ROWS)) if is_revisable else points
-        if (np.abs(ours.get(key).at(settled.steps) - settled.values) > _SAME_VALUE * np.abs(settled.values)).any():
+        if not overlap_of(ours.get(key), settled, EXACT).agrees.all():
             return True
     return False

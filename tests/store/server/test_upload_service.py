@@ -15,13 +15,12 @@ from support.stored import stored_runs
 from synthetic import Job, write
 
 from swanlab_ext import Run, Series
-from swanlab_ext.importing.growing_run import GrowingRun
-from swanlab_ext.importing.importer import Importer
-from swanlab_ext.importing.plan import make_placement, make_plan
 from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.store.plan import make_placement, make_plan
 from swanlab_ext.store.runfile.writer import Placement, write_run
 from swanlab_ext.store.server import background, experiment
 from swanlab_ext.store.server.destination import Destination
+from swanlab_ext.store.store import Store
 
 POINTS = "POST /api/house/metrics$"
 
@@ -32,13 +31,13 @@ class Service:
     def __init__(self, server):
         self.server, self.warnings, self.runs = server, [], {}
         plan = make_plan(ReadOptions(), make_placement(None, None, None, ()), "offline", None, None, None, False)
-        self.importer = Importer(plan)
+        self.store = Store(plan)
         self.uploader = background.BackgroundUploader(0.3, Destination("p"), self.warnings.append)
 
     def train(self, last, seed=0):
-        growing = self.runs.setdefault(seed, GrowingRun(self.importer))
-        growing.store(read_lines(log.megatron(Job(100, last=last, seed=seed)), name=f"job{seed}/train.log"))
-        self.uploader.wake(growing.run_file)
+        run = read_lines(log.megatron(Job(100, last=last, seed=seed)), name=f"job{seed}/train.log")
+        self.runs[seed] = self.store.put(replace(run, state="running"), is_followed=True)
+        self.uploader.wake(self.runs[seed].run_file)
 
     def experiment(self, seed=0):
         return self.server.experiments.get(self.runs[seed].outcome.id)

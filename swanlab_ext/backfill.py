@@ -15,19 +15,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from swanlab_ext.errors import SwanLabExtError, UsageError
-from swanlab_ext.importing.importer import Importer
-from swanlab_ext.importing.memory import Results
-from swanlab_ext.importing.outcome import TRACKED, UP_TO_DATE, BackfillResult, RunOutcome
-from swanlab_ext.importing.plan import ImportPlan, choose_mode, make_placement, make_plan
-from swanlab_ext.importing.run_folders import point_out_run_folders, show_run_folders
 from swanlab_ext.language import say
 from swanlab_ext.reading.all_jobs import Paths, as_paths, check_patterns_match, copy_of, why_no_run
+from swanlab_ext.reading.job_reader import JobReader
+from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.flat_folders import split_job
 from swanlab_ext.reading.sources.jobs import Job, find_jobs
 from swanlab_ext.reading.sources.scratch import Scratch
+from swanlab_ext.reading.sources.source_text import OnRead
+from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, BackfillResult, Results, RunOutcome
+from swanlab_ext.store.plan import ImportPlan, choose_mode, make_placement, make_plan
 from swanlab_ext.store.runfile.manifest import run_file_in
-from swanlab_ext.store.schema import record_class
+from swanlab_ext.store.store import Store
+from swanlab_ext.store.views import point_out_run_folders, show_run_folders
 
 if TYPE_CHECKING:
     from swanlab_ext.store.server.upload import Uploader
@@ -72,18 +73,19 @@ def run_backfill(
     if jobs < 1 or not timeout > 0:
         raise UsageError(say("--jobs and --timeout must be positive."))
     progress = progress or (lambda *_: None)
+    store = Store(plan)
     with Scratch() as scratch:
         found, passed_over = find_jobs(paths, scratch)
         check_patterns_match(found, plan.read)
         result = BackfillResult(mode, str(plan.log_dir), passed_over=passed_over)
         # Made first, so that a missing key shows before an hour of reading.
         uploader = _connect(timeout) if mode == "online" and found and not plan.dry_run else None
-        for runs, passed in _import_all(found, plan, jobs, progress):
+        for runs, passed in _import_all(found, store, jobs, progress):
             result.runs += runs
             result.passed_over += passed
     _list_each_experiment_once(result)
     if plan.dashboard:
-        show_run_folders(paths, plan, result)
+        show_run_folders(paths, store, result)
     elif not result.runs:
         point_out_run_folders(paths, result)
     if uploader:
@@ -92,7 +94,7 @@ def run_backfill(
 
 
 def _list_each_experiment_once(result: BackfillResult) -> None:
-    """Where the catalog has found several jobs to be one experiment, list the job that goes furthest."""
+    """Where the Store has found several jobs to be one experiment, list the job that goes furthest."""
     listed: dict[object, RunOutcome] = {}
     for run in result.runs:
         first = listed.setdefault(id(run) if run.error else run.id, run)
@@ -108,26 +110,40 @@ def _list_each_experiment_once(result: BackfillResult) -> None:
     result.runs = list(listed.values())
 
 
-def _import_all(found: list[Job], plan: ImportPlan, processes: int, progress: Progress) -> Iterator[Results]:
+def _import_all(found: list[Job], store: Store, processes: int, progress: Progress) -> Iterator[Results]:
     """Yield each job's results in order. A folder of many unrelated logs is imported in pieces."""
-    memories = [plan.memory(job) for job in found]
-    known = [None if plan.dry_run else memory.recall() for memory in memories]
+    plan = store.plan
+    if not plan.dry_run:
+        store.log_dir.sweep()
+    all_inputs = [store.inputs(job) for job in found]
+    known = [inputs.recall() for inputs in all_inputs]
     pieces = [[] if results else split_job(job, plan.read) for job, results in zip(found, known, strict=True)]
     pending = [piece for job_pieces in pieces for piece in job_pieces]
-    if not plan.dry_run:
-        plan.target.sweep()
-        if pending:
-            record_class()
     in_parallel = processes > 1 and len(pending) > 1 and not plan.dry_run
-    imported = _in_processes(pending, plan, processes, progress) if in_parallel else _in_turn(pending, plan, progress)
-    for memory, results, job_pieces in zip(memories, known, pieces, strict=True):
+    imported = _in_processes(pending, plan, processes, progress) if in_parallel else _in_turn(pending, store, progress)
+    for inputs, results, job_pieces in zip(all_inputs, known, pieces, strict=True):
         if results is None:
             parts = [next(imported) for _ in job_pieces]
             results = [run for runs, _ in parts for run in runs], [entry for _, passed in parts for entry in passed]
-            if len(parts) > 1 and not plan.dry_run:
-                memory.keep(*results)
+            if len(parts) > 1:
+                inputs.keep(*results)
         yield results
     next(imported, None)  # lets the pool close
+
+
+def _import_job(job: Job, store: Store, on_read: OnRead = None) -> Results:
+    """Read a job to its end, and store each of its runs. This is the work that `--jobs` spreads over processes."""
+    inputs = store.inputs(job)
+    if known := inputs.recall():
+        return known
+    reading = JobReader(job, store.plan.read, on_read).read()
+    runs = reading.trained
+    for run in runs:
+        run.name = store.plan.name or run.name
+    make_names_unique(runs)
+    outcomes = [store.put(run, runs).outcome for run in runs]
+    inputs.keep(outcomes, reading.passed_over)
+    return outcomes, reading.passed_over
 
 
 def _size(job: Job) -> int:
@@ -136,7 +152,7 @@ def _size(job: Job) -> int:
     return 0
 
 
-def _in_turn(pending: list[Job], plan: ImportPlan, progress: Progress) -> Iterator[Results]:
+def _in_turn(pending: list[Job], store: Store, progress: Progress) -> Iterator[Results]:
     sizes = [_size(job) for job in pending]
     total = sum(sizes)
     done = 0
@@ -146,10 +162,9 @@ def _in_turn(pending: list[Job], plan: ImportPlan, progress: Progress) -> Iterat
         done += count
         progress(say("Importing"), done, total)
 
-    importer = Importer(plan)
     for job, size in zip(pending, sizes, strict=True):
         after = done + size
-        results = importer.import_job(job, on_read)
+        results = _import_job(job, store, on_read)
         on_read(after - done)
         yield results
 
@@ -174,10 +189,10 @@ def _in_processes(pending: list[Job], plan: ImportPlan, processes: int, progress
 
 
 def _import_in_worker(job: Job, plan: ImportPlan) -> Results:
-    return _importer_for(plan).import_job(job)
+    return _import_job(job, _store_for(plan))
 
 
-_importer_for = cache(Importer)  # so that a worker reads the catalog once
+_store_for = cache(Store)  # so that a worker reads the index once
 
 
 def _follow_parent(parent: int) -> None:

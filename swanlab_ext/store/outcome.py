@@ -51,13 +51,16 @@ class RunOutcome:
             samples_per_s=figures["samples_per_s"],
             files=[str(file) for file in run.files],
             warnings=run.notices,
-            points=sum(map(len, run.series.values())),
+            points=run.point_count,
         )
 
     def figures(self) -> dict[str, float | None]:
         """Return the run's `summary_figures`."""
         names = ("tokens_per_s_per_device", "samples_per_s", "last_loss", "last_reward")
         return {name: getattr(self, name) for name in names}
+
+
+Results = tuple[list[RunOutcome], list[PassedOver]]  # of one job
 
 
 @dataclass

@@ -6,12 +6,12 @@ import numpy as np
 
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
+from swanlab_ext.model.curves import FOUR_DIGITS, are_close
 from swanlab_ext.model.notices import some
 from swanlab_ext.model.run import Run
 from swanlab_ext.store.runfile.manifest import Manifest
 
 _REVISED_ROWS = 3  # at the end of a running job's log, which may read otherwise once it has gone on
-_SAME_AS_PRINTED = 1e-3  # as a share. A second record of a run may only have more digits.
 _SAME_START_S = 600  # another --tz moves a start by more
 
 
@@ -59,7 +59,7 @@ def _first_change(run: Run, stored: Run) -> _Change | None:
         if key.startswith(metrics.SYSTEM_PREFIX):
             continue
         now = run.get(key).at(before.steps)
-        has_changed = ~np.isclose(now, before.values, rtol=_SAME_AS_PRINTED, atol=0)
+        has_changed = ~are_close(now, before.values, FOUR_DIGITS)  # a second record may only have more digits
         if run.fact("thinned_to"):
             has_changed &= ~np.isnan(now) | (before.steps > run.last_step)
         if has_changed.any():
@@ -73,8 +73,9 @@ def _first_change(run: Run, stored: Run) -> _Change | None:
 
 def _is_correction(change: _Change, run: Run, stored: Run, manifest: Manifest, earlier: Manifest) -> bool:
     """Tell whether the change is more than a rollback, or than another reading of the last rows."""
-    new_launch_ids = set(manifest.launch_ids) - set(earlier.launch_ids)
-    has_new_launch = manifest.lineage.restarts > earlier.lineage.restarts or bool(new_launch_ids)
+    has_new_launch = run.fact("restarts") != stored.fact("restarts") or set(manifest.launch_ids) - set(
+        earlier.launch_ids
+    )
     next_rows = run.training_steps[run.training_steps >= change.first_step]
     restarts = run.get(metrics.RESTART).steps
     if has_new_launch and len(restarts) and len(next_rows) and restarts[0] <= next_rows[0]:

@@ -6,9 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from swanlab_ext.errors import SwanLabExtError, show_traceback
-from swanlab_ext.importing.importer import WRITE_ERRORS, why_not_written
-from swanlab_ext.importing.outcome import TRACKED, UP_TO_DATE, BackfillResult, RunOutcome
-from swanlab_ext.importing.plan import ImportPlan
 from swanlab_ext.language import plural, say
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.all_jobs import unreadable
@@ -16,15 +13,18 @@ from swanlab_ext.reading.sources.jobs import PassedOver
 from swanlab_ext.store.dashboard import index
 from swanlab_ext.store.dashboard.files import DRAWN_MEDIA, charts_of
 from swanlab_ext.store.liveness import is_live_run_running
-from swanlab_ext.store.logdir import LogDir, id_in, view_of
+from swanlab_ext.store.logdir import LogDir, view_of
+from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, BackfillResult, RunOutcome
+from swanlab_ext.store.plan import ImportPlan
 from swanlab_ext.store.runfile.config import config_file
-from swanlab_ext.store.runfile.manifest import MANIFEST_FILE
+from swanlab_ext.store.runfile.manifest import MANIFEST_FILE, id_in
 from swanlab_ext.store.runfile.reader import MediaPoint, RunFileReader, find_run_files, join_resumed
+from swanlab_ext.store.store import WRITE_ERRORS, Store, why_not_written
 
 
-def show_run_folders(paths: list[Path], plan: ImportPlan, result: BackfillResult) -> None:
-    """List the run folders at `paths` in the plan's dashboard, and add their outcomes to `result`."""
-    log_dir = plan.target
+def show_run_folders(paths: list[Path], store: Store, result: BackfillResult) -> None:
+    """List the run folders at `paths` in the store's dashboard, and add their outcomes to `result`."""
+    log_dir = store.log_dir
     files = [file.absolute() for path in paths for file in find_run_files(path)]
     folders = {file.parent.resolve() for file in files}
     files += [file for run in result.runs if run.status == TRACKED for file in _launches_in(log_dir, run.id)]
@@ -39,7 +39,7 @@ def show_run_folders(paths: list[Path], plan: ImportPlan, result: BackfillResult
         if is_listed and from_logs:
             continue
         try:
-            outcome = _show(launches, plan, log_dir, is_listed)
+            outcome = _show(launches, store.plan, log_dir, is_listed)
         except (OSError, SwanLabExtError) as error:
             show_traceback(error)
             result.passed_over.append(unreadable(launches[0].parent, error))

@@ -9,13 +9,11 @@ from pathlib import Path
 from swanlab_ext import limits
 from swanlab_ext._version import __version__
 from swanlab_ext.errors import UsageError
-from swanlab_ext.importing.memory import Memory
 from swanlab_ext.language import say
 from swanlab_ext.model.facts import FLAGS
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.sources.jobs import Job
-from swanlab_ext.store.logdir import LogDir, default_log_dir
+from swanlab_ext.store.logdir import default_log_dir
 from swanlab_ext.store.runfile.writer import Placement
 from swanlab_ext.store.sdk import has_dashboard, require_current
 from swanlab_ext.store.server.destination import check_destination
@@ -34,10 +32,6 @@ class ImportPlan:
     dry_run: bool
 
     @property
-    def target(self) -> LogDir:
-        return LogDir(self.log_dir, self.placement, self.dashboard)
-
-    @property
     def read_by(self) -> str:
         """Changes with all that can give the same logs other values: the release, and the flags for reading.
 
@@ -47,11 +41,6 @@ class ImportPlan:
         given = {name: value for name, value in flags.items() if value and name not in ("console", *FLAGS)}
         parsing = hashlib.sha256(repr((__version__, given, self.read.local_zone)).encode()).hexdigest()[:16]
         return f"{parsing} {self.read.facts}"
-
-    def memory(self, job: Job) -> Memory:
-        """Return what is remembered of importing this job under this plan."""
-        flags = self.read, self.read.local_zone, self.placement, self.name, self.max_points
-        return Memory(self.target, job, repr(flags))
 
 
 def choose_mode(mode: str | None) -> str:

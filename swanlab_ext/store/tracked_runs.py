@@ -1,13 +1,13 @@
 """The runs that our callbacks have stored in a log folder. Their logs must not become a second experiment."""
 
-import os
 import time
 from collections import defaultdict
 from pathlib import Path
 
 from swanlab_ext.errors import SwanLabExtError, show_traceback
-from swanlab_ext.model.known_runs import FIRST_ROWS, KnownRuns
 from swanlab_ext.model.run import Run
+from swanlab_ext.store.index import run_folder_names
+from swanlab_ext.store.known_runs import FIRST_ROWS, KnownRuns
 from swanlab_ext.store.liveness import is_live_run_running
 from swanlab_ext.store.runfile.manifest import MANIFEST_FILE
 from swanlab_ext.store.runfile.reader import RunFileReader, is_tracked, join_resumed
@@ -31,10 +31,9 @@ class TrackedRuns:
     def look(self) -> None:
         """Take in the runs that have begun since the last look, and those that had only just begun then."""
         self.is_any_starting = False
-        names = os.listdir(self._log_dir) if self._log_dir.is_dir() else []
-        for name in set(names) - self._settled:
+        for name in set(run_folder_names(self._log_dir)) - self._settled:
             try:
-                if not name.startswith("run-") or self._take_in(self._log_dir / name):
+                if self._take_in(self._log_dir / name):
                     self._settled.add(name)
             except (OSError, SwanLabExtError) as error:  # it is not ours to import, so it fails nothing
                 show_traceback(error)

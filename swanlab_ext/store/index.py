@@ -1,0 +1,179 @@
+"""A store's index: one SQLite file that tells what its run folders hold, so that they need not be opened.
+
+The run folders are the record. People copy and remove them by hand, so an entry counts only while its folder's files
+are unchanged, and an index that is lost or damaged is made again. Imports that run at once learn of each other here.
+"""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from swanlab_ext.errors import SwanLabExtError, show_traceback
+from swanlab_ext.store.known_runs import RunKeys
+from swanlab_ext.store.runfile.manifest import MANIFEST_FILE, Lineage, Manifest, id_in, run_file_in
+
+OUR_FOLDER = ".swanlab-ext"
+_FILE = "index-1.sqlite"  # another layout gets another name, and is made from the folders
+_BUSY_S = 60
+_TABLES = """
+CREATE TABLE IF NOT EXISTS runs (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, folder BLOB UNIQUE, stamp TEXT, keys TEXT, digest TEXT, summary TEXT
+);
+CREATE TABLE IF NOT EXISTS names (name TEXT PRIMARY KEY, id TEXT);
+CREATE TABLE IF NOT EXISTS inputs (job TEXT PRIMARY KEY, stamp TEXT, results TEXT);
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run folder that came from logs."""
+
+    folder: Path
+    keys: RunKeys
+
+
+class Index:
+    """The index of the store at `path`. One that is not `writable` changes no file."""
+
+    def __init__(self, path: Path, writable: bool) -> None:
+        self._path = path
+        self._file = path / OUR_FOLDER / _FILE
+        self._writable = writable
+        self._last_number = 0  # of the entries that this process has seen
+
+    def all_entries(self) -> list[Entry]:
+        """Return an entry for each run folder that has a manifest, and bring the index up to date with them."""
+        rows = self._read("SELECT number, folder, stamp, keys FROM runs ORDER BY number")
+        self._last_number = rows[-1][0] if rows else 0
+        indexed = {os.fsdecode(row[1]): row for row in rows}
+        present = set(run_folder_names(self._path))
+        entries = []
+        for name in [*sorted(present - indexed.keys()), *indexed]:
+            _, _, stamp, keys = indexed.get(name, [None] * 4)
+            folder = self._path / name
+            if stamp and stamp == _stamp_of(folder):
+                entries.append(Entry(folder, _keys_from(keys)))
+            elif manifest := _manifest_in(folder):
+                entries.append(Entry(folder, RunKeys.of(manifest)))
+                with suppress(OSError, sqlite3.Error):  # storing a run will report it
+                    self.note(folder, manifest)
+            elif name in indexed:
+                with suppress(OSError, sqlite3.Error):
+                    self._write("DELETE FROM runs WHERE folder = ?", os.fsencode(name))
+        return entries
+
+    def new_entries(self) -> list[Entry]:
+        """Return the entries that any process has noted since the last call."""
+        rows = self._read("SELECT number, folder, keys FROM runs WHERE number > ? ORDER BY number", self._last_number)
+        self._last_number = rows[-1][0] if rows else self._last_number
+        return [Entry(self._path / os.fsdecode(folder), _keys_from(keys)) for _, folder, keys in rows]
+
+    def note(self, folder: Path, manifest: Manifest, summary: Any = None) -> None:
+        """Say what a folder holds now. Without a new `summary`, the old one stays if the run is the same."""
+        if not self._writable:
+            return
+        keys = RunKeys.of(manifest)
+        name = os.fsencode(folder.name)
+        with self._connected() as database:
+            query = "SELECT summary FROM runs WHERE folder = ? AND digest = ?"
+            kept = database.execute(query, (name, manifest.digest)).fetchone() if manifest.is_whole(folder) else None
+            database.execute("INSERT OR IGNORE INTO names VALUES (?, ?)", (manifest.name, manifest.id))
+            database.execute(
+                "REPLACE INTO runs (folder, stamp, keys, digest, summary) VALUES (?, ?, ?, ?, ?)",
+                (
+                    name,
+                    _stamp_of(folder),
+                    json.dumps({**vars(keys), "lineage": vars(keys.lineage)}),
+                    manifest.digest,
+                    json.dumps(summary) if summary else kept and kept[0],
+                ),
+            )
+
+    def summaries(self) -> dict[Path, Any]:
+        """Return the summaries that were noted, of the folders that have not changed since."""
+        rows = self._read("SELECT folder, stamp, summary FROM runs WHERE summary IS NOT NULL")
+        folders = ((self._path / os.fsdecode(name), stamp, summary) for name, stamp, summary in rows)
+        return {folder: json.loads(summary) for folder, stamp, summary in folders if stamp == _stamp_of(folder)}
+
+    def claim_name(self, name: str, id: str) -> bool:
+        """Give the name to this experiment, unless another has it."""
+        with self._connected() as database:
+            database.execute("INSERT OR IGNORE INTO names VALUES (?, ?)", (name, id))
+            return database.execute("SELECT id FROM names WHERE name = ?", (name,)).fetchone() == (id,)
+
+    def results_of(self, job: str, stamp: str) -> Any:
+        """Return what `keep_results` was given for the job with this stamp, or None."""
+        rows = self._read("SELECT results FROM inputs WHERE job = ? AND stamp = ?", job, stamp)
+        return json.loads(rows[0][0]) if rows else None
+
+    def keep_results(self, job: str, stamp: str, results: Any) -> None:
+        with suppress(OSError, sqlite3.Error):  # only a short cut is lost
+            if self._file.parent.is_dir():
+                self._write("REPLACE INTO inputs VALUES (?, ?, ?)", job, stamp, json.dumps(results))
+
+    def _read(self, query: str, *values: Any) -> list[Any]:
+        if not self._file.exists():
+            return []
+        try:
+            with self._connected() as database:
+                return database.execute(query, values).fetchall()
+        except (OSError, sqlite3.Error) as error:
+            show_traceback(error)
+            return []
+
+    def _write(self, statement: str, *values: Any) -> None:
+        if self._writable:
+            with self._connected() as database:
+                database.execute(statement, values)
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        """Yield a connection of its own, which suits any thread and any forked process. Changes are kept at the end."""
+        if self._writable:
+            self._file.parent.mkdir(exist_ok=True)
+        address = f"{self._file.absolute().as_uri()}?mode={'rwc' if self._writable else 'ro'}"
+        try:
+            with (
+                closing(sqlite3.connect(address, _BUSY_S, uri=True, isolation_level="IMMEDIATE")) as database,
+                database,
+            ):
+                if self._writable:
+                    database.executescript(f"PRAGMA synchronous = OFF; {_TABLES}")
+                yield database
+        except sqlite3.DatabaseError as error:
+            if self._writable and type(error) is sqlite3.DatabaseError:  # and not one of its kinds: the file is damaged
+                self._file.unlink(missing_ok=True)
+                self._last_number = 0
+            raise
+
+
+def run_folder_names(path: Path) -> list[str]:
+    """Return the names of all run folders in a store, whoever wrote them."""
+    return [name for name in os.listdir(path) if name.startswith("run-")] if path.is_dir() else []
+
+
+def _stamp_of(folder: Path) -> str:
+    """Return what changes when a run is written anew, or its run file is cut or grows."""
+    try:
+        manifest = (folder / MANIFEST_FILE).stat()
+        return f"{manifest.st_size} {manifest.st_mtime_ns} {run_file_in(folder, id_in(folder.name)).stat().st_size}"
+    except OSError:
+        return ""
+
+
+def _keys_from(text: str) -> RunKeys:
+    fields = json.loads(text)
+    return RunKeys(**{**fields, "lineage": Lineage(**fields["lineage"])})
+
+
+def _manifest_in(folder: Path) -> Manifest | None:
+    try:
+        return Manifest.load(folder)
+    except SwanLabExtError as error:  # it is reported if it concerns a run that is imported
+        show_traceback(error)
+        return None

@@ -1,0 +1,165 @@
+"""Find a run among those that are known. This is the one detector of copies, for reports and for imports alike."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from swanlab_ext.language import Code
+from swanlab_ext.model import metrics
+from swanlab_ext.model.curves import AS_PRINTED, are_close
+from swanlab_ext.model.run import Run
+from swanlab_ext.reading.sources.source import Source
+from swanlab_ext.store.identity import Known, Match, Relation, distance_from_callbacks_run, relate
+from swanlab_ext.store.runfile.manifest import Lineage, Manifest, stem_of
+
+KEPT_APART = Code("It resembles the run '{name}', but too little shows that they are one, so both are kept")
+FIRST_ROWS = 20  # of each launch of a callback's run, among which a log of it must begin
+_COMMON_FROM = 9  # runs that share a point or a first row. It then points to none of them.
+_LIKELIEST = 3
+_LATEST_TRIED = 50  # of a job folder's runs, which a resume may go on from
+_LONGEST_ID_TO_EXTEND = 40  # characters. With one more suffix it still fits a server's limit.
+
+
+@dataclass(frozen=True)
+class RunKeys:
+    """What a run that came from logs is looked up by."""
+
+    id: str
+    sources: list[str]
+    launch_ids: list[str]
+    folder: str  # of its last launch's job
+    lineage: Lineage
+    is_open: bool  # it is stored without an end
+
+    @classmethod
+    def of(cls, run: Run | Manifest) -> "RunKeys":
+        lineage, is_open = (Lineage.of(run), False) if isinstance(run, Run) else (run.lineage, run.is_open)
+        return cls(run.id, run.sources, run.launch_ids, run.launches[-1].folder, lineage, is_open)
+
+
+class KnownRuns:
+    """Finds the few runs that a run may be, however many there are, and compares it with them."""
+
+    def __init__(self, load: Callable[[str, Run], Known | None] = lambda id, run: None) -> None:
+        """`load` reads a run that is not held, by its id, to compare it with another. None passes it over."""
+        self.held: dict[str, Known] = {}  # the runs that are in memory
+        self._load = load
+        self._keys: dict[str, RunKeys] = {}
+        # The inner dicts are ordered sets of ids.
+        self._by_key: dict[object, dict[str, None]] = defaultdict(dict)  # a source, a first row, a folder or a point
+        self._steps: set[int] = set()  # of those points
+        self._tracked: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)  # key and step -> id -> value
+
+    def add(self, keys: RunKeys) -> None:
+        """Add a run that was read from logs."""
+        points = zip(keys.lineage.steps, keys.lineage.values, strict=True)
+        for key in (*keys.sources, *keys.launch_ids, ("folder", keys.folder), *points):
+            self._by_key[key][keys.id] = None
+        self._steps.update(keys.lineage.steps)
+        self._keys[keys.id] = keys
+
+    def add_tracked(self, run: Run) -> None:
+        """Add a run that a callback stored. Its first rows are enough."""
+        for key in (metrics.LOSS, metrics.REWARD):
+            for start in [0, *run.get(metrics.RESTART).steps.tolist()]:
+                rows = run.get(key).since(start).take(slice(FIRST_ROWS))
+                for step, value in zip(rows.steps.tolist(), rows.values.tolist(), strict=True):
+                    self._tracked[key, step][run.id] = value
+
+    def hold(self, known: Known) -> None:
+        """Add a run, and keep it in memory. It takes the place of any other with its id."""
+        self.held[known.run.id] = known
+        if known.is_tracked:
+            self.add_tracked(known.run)
+        elif known.run.launches:
+            self.add(RunKeys.of(known.run))
+
+    def free_id(self, run: Run, is_taken: Callable[[str], bool] = lambda id: False) -> str:
+        """Return the id for a new run. Another run may have its first row, and so its own id."""
+        id = run.id
+        while id in self.held or is_taken(id):
+            id = Lineage.of(run).distinct_id(id if len(id) < _LONGEST_ID_TO_EXTEND else stem_of(id) + id[-4:])
+        return id
+
+    def find(self, run: Run, beside: Iterable[Run] = (), not_these: Collection[str] = ()) -> Match | None:
+        """Return the known run that this one is, else one that it is only `ALIKE`, else None.
+
+        `beside` are the runs that were read with it. The reader has told them apart, so their launches are not its own.
+        """
+        own = {key for launch in run.launches for key in launch.keys}
+        taken = {key for other in beside for launch in other.launches for key in launch.keys} - own
+        read = own | taken
+        logs_read = {source for _, source in read}
+        best = None
+        alike = None
+        for id in self._candidates(run):
+            known = None if id in not_these else self.held.get(id) or self._load(id, run)
+            if known is None:
+                continue
+            # A log that was just read, and no longer holds the known launch, was written over.
+            keys = [key for launch in known.run.launches for key in launch.keys]
+            logs = {source for id, source in keys if (id, source) in read or source not in logs_read}
+            match = relate(replace(known, existing_logs=set(filter(_exists, logs))), run, taken)
+            if match.relation is Relation.ALIKE:
+                alike = alike or match
+            elif match.relation is not Relation.OTHER and (best is None or match.strength > best.strength):
+                best = match
+                if not match.is_copy and all(None not in pair for pair in match.pairs):
+                    break
+        if best:
+            return best
+        tracked = filter(None, (self.held.get(id) or self._load(id, run) for id in self._tracked_candidates(run)))
+        for known in sorted(tracked, key=lambda known: distance_from_callbacks_run(known.run, run)):
+            match = relate(known, run)
+            if match.relation is Relation.SAME:
+                return match
+            alike = alike or (match if match.relation is Relation.ALIKE else None)
+        return alike
+
+    def _candidates(self, run: Run) -> list[str]:
+        """Return those that share a log, a first row or the most points, and those that it may resume."""
+        # Several runs may have had one log in turn. A part without a known first row goes on from the latest.
+        found = [id for source in run.sources for id in reversed(self._by_key.get(source, {}))][:_LATEST_TRIED]
+        same_launch = [self._by_key.get(launch_id, {}) for launch_id in run.launch_ids]
+        found = [
+            id for ids in same_launch for id in ids if not set(self._keys[id].sources).isdisjoint(run.sources)
+        ] + found
+        found += [id for ids in same_launch if len(ids) < _COMMON_FROM for id in ids]
+        curve = run.get(run.curve_key)
+        shared_points: Counter[str] = Counter()
+        for point in zip(curve.steps.tolist(), curve.values.tolist(), strict=True) if self._steps else ():
+            if point[0] in self._steps and len(ids := self._by_key.get(point, {})) < _COMMON_FROM:
+                shared_points.update(ids.keys())
+        for id, _ in shared_points.most_common(_LIKELIEST):
+            # Two states of one run agree where their overlap begins. Rounded losses of other runs meet by chance.
+            lineage = self._keys[id].lineage
+            values = curve.at(np.array(lineage.steps, np.int64))
+            overlap = np.flatnonzero(~np.isnan(values))
+            if len(overlap) and values[overlap[0]] == lineage.values[overlap[0]]:
+                found.append(id)
+        if run.launches[0].continues:
+            latest = list(self._by_key.get(("folder", run.launches[0].folder), {}))[::-1][:_LATEST_TRIED]
+            found += [id for id in latest if not all(map(_exists, self._keys[id].sources))]
+        return list(dict.fromkeys(found))
+
+    def _tracked_candidates(self, run: Run) -> list[str]:
+        """Return the callbacks' runs whose exact values are the first few that the log prints."""
+        key = metrics.LOSS if metrics.LOSS in run.series else metrics.REWARD
+        rows = run.get(key).take(slice(_LIKELIEST))
+        ids = list(self._tracked.get((key, int(rows.steps[0])), {})) if len(rows) else []
+        for step, printed in zip(rows.steps.tolist(), rows.values.tolist(), strict=True) if ids else ():
+            by_id = self._tracked.get((key, step), {})
+            fits = are_close(np.array([by_id.get(id, printed) for id in ids]), printed, AS_PRINTED)
+            ids = [ids[place] for place in np.flatnonzero(fits)]
+        return ids
+
+
+def _exists(source: str) -> bool:
+    """Tell whether a part of the log is still there, or the archive that it was in."""
+    path = Path(source)
+    parts = Source(path, (path, Path(f"{source}.gz"))).possible_files
+    return any(map(os.path.exists, parts)) or any(map(os.path.isfile, path.parents))

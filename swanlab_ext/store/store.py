@@ -1,0 +1,402 @@
+"""The Store finds the experiment that a run is, joins the run with what is stored of it, and writes the result."""
+
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from swanlab_ext import limits
+from swanlab_ext.analysis.figures.summary_columns import summary_config
+from swanlab_ext.errors import SwanLabExtError, show_traceback, text_of
+from swanlab_ext.language import say
+from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import PREFIX
+from swanlab_ext.model.notices import with_hint
+from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
+from swanlab_ext.reading.sources.jobs import Job
+from swanlab_ext.store import merge
+from swanlab_ext.store.appender import Appender
+from swanlab_ext.store.changes import carry_over
+from swanlab_ext.store.followed import seen_as_running
+from swanlab_ext.store.identity import COMPARED_KEYS, Known, Match, Relation
+from swanlab_ext.store.index import run_folder_names
+from swanlab_ext.store.inputs import Inputs
+from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns
+from swanlab_ext.store.logdir import LogDir
+from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, RunOutcome
+from swanlab_ext.store.plan import ImportPlan
+from swanlab_ext.store.runfile.manifest import Lineage, Manifest, digest_of, id_in, point_digests, run_file_in, stem_of
+from swanlab_ext.store.runfile.reader import read_run_file
+from swanlab_ext.store.tracked_runs import TrackedRuns
+
+WRITE_ERRORS = (OSError, sqlite3.Error, NotImplementedError)  # the last is of a file system without locks
+_KNOWN_AT_THE_END = (f"{PREFIX}failure", f"{PREFIX}finished_at")
+
+
+@dataclass
+class Stored:
+    """What became of a run that was given to `Store.put`."""
+
+    outcome: RunOutcome  # of the last time that it was written whole
+    is_behind: bool = False  # it adds nothing to its experiment, which was kept
+    notices: list[str] = field(default_factory=list)  # what storing has to say, beyond the run's own notices
+    appender: Appender | None = None  # while it is followed and goes on
+
+    @property
+    def run_file(self) -> Path | None:
+        """What is to be uploaded. A callback's run is not ours to send."""
+        if self.outcome.run_dir is None or self.outcome.status == TRACKED:
+            return None
+        return run_file_in(Path(self.outcome.run_dir), self.outcome.id)
+
+
+@dataclass
+class _InFolder(Known):
+    """A known run that an import stored."""
+
+    manifest: Manifest | None = None
+    has_points: bool = True  # False if they are damaged, or were not read since the new run plainly has them all
+
+
+class Store:
+    """The experiments of the plan's log folder. In a dry run it writes nothing, but answers as if it had."""
+
+    def __init__(self, plan: ImportPlan) -> None:
+        self.plan = plan
+        self.log_dir = LogDir(plan.log_dir, plan.placement, plan.dashboard, writable=not plan.dry_run)
+        self._known = KnownRuns(self._load)
+        self._tracked = TrackedRuns(plan.log_dir, self._known)
+        self._folders: dict[str, Path] | None = None  # by id. None until the index is first read.
+        self._going_on: dict[object, Stored] = {}  # the followed runs that need no new look, by their launches
+
+    def put(self, run: Run, beside: Sequence[Run] = (), is_followed: bool = False) -> Stored:
+        """Store the run, which is not changed. `beside` are the runs read with it. An error is given in the outcome.
+
+        A followed run whose state is `running` is stored without an end, and by appending where that is enough.
+        """
+        launches = (*run.launch_ids, *run.sources)
+        earlier = self._going_on.pop(launches, None)
+        goes_on = is_followed and run.state == "running"
+        if goes_on:
+            config = {key: value for key, value in run.config.items() if not key.startswith(_KNOWN_AT_THE_END)}
+            run = replace(run, error="", failure=None, config=config)
+        if goes_on and earlier and self._append(earlier, run):
+            stored = replace(earlier, notices=[])
+        else:
+            stored = self._put_whole(run, beside, is_followed)
+            stored.notices = [notice for notice in stored.outcome.warnings if notice not in run.notices]
+        if goes_on and (stored.appender or stored.outcome.status == TRACKED):
+            self._going_on[launches] = stored
+        return stored
+
+    def id_of(self, run: Run, beside: Sequence[Run] = ()) -> str:
+        """Return the id that `put` would give the run now. Nothing is written, but a stored run may be read."""
+        try:
+            return self._find(run, beside, looks_for_callbacks=True)[0]
+        except (OSError, SwanLabExtError) as error:  # storing the run will report it
+            show_traceback(error)
+            return run.id
+
+    def may_be_tracked(self, run: Run, beside: Sequence[Run] = ()) -> bool:
+        """Tell whether the run has no experiment, and a callback's run may still turn out to be this training."""
+        try:
+            _, match = self._find(run, beside, looks_for_callbacks=True)
+        except (OSError, SwanLabExtError) as error:
+            show_traceback(error)
+            return False
+        if match and match.relation is not Relation.ALIKE:
+            return False
+        return self._tracked.is_any_starting or bool(match and match.known.is_tracked)
+
+    def inputs(self, job: Job) -> Inputs:
+        """Return the job's files as they are now, to recall or to keep what importing them gives."""
+        return Inputs(self.log_dir, self.plan, job)
+
+    def running(self) -> list[Manifest]:
+        """Return the experiments that a follower has stored without an end."""
+        entries = [entry for entry in self.log_dir.index.all_entries() if entry.keys.is_open]
+        return list(filter(None, (Manifest.load(entry.folder) for entry in entries)))
+
+    def abort(self, id: str) -> Path | None:
+        """End an experiment that is stored as running, when its logs are gone. Return its run file if it was."""
+        try:
+            folder = self._catch_up().get(id)
+            if folder is None or self.plan.dry_run:
+                return None
+            with self.log_dir.lock(id):
+                earlier = Manifest.load(folder)
+                if earlier is None or not earlier.is_open:
+                    return None
+                run = read_run_file(run_file_in(folder, id), everything=True)
+                run.state = "aborted"
+                run.config |= {**summary_config(run), **run.dates()}
+                earlier.history = point_digests(run)
+                self._write(run, folder, _InFolder(run, manifest=earlier), RunOutcome.of(run), True, is_kept=True)
+            return run_file_in(folder, id)
+        except (*WRITE_ERRORS, SwanLabExtError) as error:
+            show_traceback(error)
+            return None
+
+    # Finding the experiment
+
+    def _catch_up(self) -> dict[str, Path]:
+        """Take in what any process has stored since the last call. Return the run folders by their ids."""
+        if self._folders is None:
+            self._folders = {id_in(name): self.log_dir.path / name for name in run_folder_names(self.log_dir.path)}
+            entries = self.log_dir.index.all_entries()
+            self._tracked.look()
+        else:
+            entries = self.log_dir.index.new_entries()
+        for entry in entries:
+            self._folders[entry.keys.id] = entry.folder
+            self._known.add(entry.keys)
+        return self._folders
+
+    def _find(self, run: Run, beside: Sequence[Run], looks_for_callbacks: bool) -> tuple[str, Match | None]:
+        """Return the id of the run's experiment, or a new one. The match may be one that is only `ALIKE`."""
+        folders = self._catch_up()
+        if looks_for_callbacks:
+            self._tracked.look()
+        match = self._known.find(run, beside)
+        if match and match.relation is not Relation.ALIKE:
+            return match.known.run.id, match
+        return self._known.free_id(run, lambda id: id in folders and Manifest.load(folders[id]) is not None), match
+
+    def _load(self, id: str, new: Run) -> Known | None:
+        """Read an experiment that the new run may be."""
+        if id in self._tracked:
+            run = self._tracked.whole_run(id)
+            return Known(run, is_tracked=True) if run else None
+        folder = (self._folders or {})[id]
+        manifest = Manifest.load(folder)
+        if manifest is None:
+            return None
+        # The sizes, such as --devices, stand after a space. They change no loss and no time.
+        is_read_alike = manifest.read_by.partition(" ")[0] == self.plan.read_by.partition(" ")[0]
+        known = _InFolder(replace(new, id=id, name=manifest.name), None, is_read_alike, False, manifest, False)
+        has_same_logs = set(manifest.sources) <= set(new.sources) and set(manifest.launch_ids) <= set(new.launch_ids)
+        if has_same_logs and not manifest.is_open and manifest.is_whole(folder) and manifest.is_extended_by(new):
+            return known
+        if run := _whole_run(folder, manifest):
+            if manifest.is_open:  # points were appended since the manifest was written
+                manifest.history = point_digests(run)
+            return replace(known, run=run, has_points=True)
+        sample = manifest.lineage
+        series = {sample.key: Series.of(sample.steps or [0], sample.values or [np.nan], sample.steps or [0])}
+        return replace(known, run=Run(manifest.name, new.format, id, series, clock="file", launches=manifest.launches))
+
+    @cached_property
+    def _followed_elsewhere(self) -> set[str]:
+        return seen_as_running(self.log_dir.path)
+
+    # Storing
+
+    def _append(self, stored: Stored, run: Run) -> bool:
+        """Return whether appending was enough."""
+        if stored.appender is None:
+            return True  # a callback stores it
+        try:
+            with self.log_dir.lock(stored.outcome.id):
+                return stored.appender.append(run)
+        except WRITE_ERRORS as error:  # writing it whole will report that
+            show_traceback(error)
+            return False
+
+    def _put_whole(self, run: Run, beside: Sequence[Run], is_followed: bool) -> Stored:
+        try:
+            if self.plan.dry_run:
+                return self._take(run, *self._find(run, beside, is_followed), is_followed)
+            self.log_dir.create()
+            stem = run.id
+            while True:
+                with self.log_dir.lock(stem):
+                    id, match = self._find(run, beside, is_followed)
+                    if id in self._tracked or stem_of(id) == stem:
+                        return self._take(run, id, match, is_followed)
+                stem = stem_of(id)  # it is an experiment that began with another row: that one's lock counts
+        except (*WRITE_ERRORS, SwanLabExtError) as error:
+            show_traceback(error)
+            return Stored(replace(RunOutcome.of(run), status="failed", error=why_not_written(error, self.plan.log_dir)))
+
+    def _take(self, read: Run, id: str, match: Match | None, is_followed: bool) -> Stored:
+        """Make the run the experiment with this id. `match` is as `_find` gives it."""
+        run = replace(read.copy(), id=id)
+        resembled = match.known.run if match and match.relation is Relation.ALIKE else None
+        match = None if resembled else match
+        known = match.known if match and isinstance(match.known, _InFolder) else None
+        earlier = known.manifest if known else None
+        folder = self._catch_up().get(id) or self.log_dir.new_folder(run)
+        if match and match.known.is_tracked:
+            fact = say("A callback has stored this training already, so its logs are not stored again")
+            notice = with_hint(fact, say("To store them all the same, give another --log-dir"))
+            return _left_as_it_is(run, match.known.run.name, match.known.run.files[-1].parent, TRACKED, notice)
+        if earlier and earlier.is_open and not is_followed and id in self._followed_elsewhere:
+            notice = say("A follower is storing this run, so it is left to the follower")
+            return _left_as_it_is(replace(run, state="running"), earlier.name, folder, UP_TO_DATE, notice)
+
+        is_kept = False
+        if match and known and known.has_points:
+            is_kept = merge.adds_nothing(match, run)
+            if is_kept:
+                run.notices += _why_kept(match, run, earlier)
+            else:
+                run = merge.merged(match, run, keeps_dates=_has_settled_dates(earlier, run))
+        elif earlier and _has_settled_dates(earlier, run):
+            run = run.shifted(earlier.started_at - run.started_at)
+        if earlier and not self.plan.name:
+            run.name = earlier.name
+        outcome = RunOutcome.of(run)
+        self._describe(run, outcome)
+        if resembled and run.state != "running":  # a running job's first rows say little, and soon tell it apart
+            outcome.warnings = [*run.notices, KEPT_APART.say(name=resembled.name)]
+
+        if self.plan.dry_run:
+            if not is_kept:
+                compared = {key: points for key, points in run.series.items() if key in COMPARED_KEYS}
+                self._known.hold(_InFolder(replace(run, series=compared, console=[], images={})))
+            return Stored(outcome, is_kept)
+        if known and is_kept:  # it may still need another name, or a place in the dashboard
+            run = replace(known.run, name=run.name)
+        manifest = self._write(run, folder, known, outcome, is_followed, is_kept)
+        can_append = manifest and manifest.is_open and not is_kept
+        return Stored(
+            outcome, is_kept, appender=Appender(read, run, folder, manifest) if manifest and can_append else None
+        )
+
+    def _describe(self, run: Run, outcome: RunOutcome) -> None:
+        """Complete the run's notices and its config."""
+        most = self.plan.max_points
+        longest = max(map(len, run.series.values()))
+        if most and longest > most and run.state != "running":
+            run.notices.append(say("Series were thinned to about {count:,} points", count=most))
+            run.config[f"{PREFIX}thinned_to"] = most
+        elif longest > limits.ADVISED_POINTS:
+            fact = say(
+                "A metric has {count:,} points; SwanLab advises under {most:,}",
+                count=longest,
+                most=limits.ADVISED_POINTS,
+            )
+            run.notices.append(with_hint(fact, say("To store fewer, give --max-points")))
+        facts_first = sorted(run.config, key=lambda key: not key.startswith(PREFIX))
+        run.config = {**summary_config(run, outcome.figures()), **{key: run.config[key] for key in facts_first}}
+        run.config[f"{PREFIX}notices"] = list(map(str, run.notices))
+
+    def _write(
+        self, run: Run, folder: Path, known: _InFolder | None, outcome: RunOutcome, is_followed: bool, is_kept: bool
+    ) -> Manifest | None:
+        """Bring the folder up to date, and fill in `outcome`. Return the manifest if the run was written.
+
+        `is_kept` says that the run is the stored one, and not what was just read.
+        """
+        earlier = known.manifest if known else None
+        if earlier is None or run.name != earlier.name:
+            run.name = self.log_dir.reserve_name(run, folder, is_new=earlier is None)
+        lineage = earlier.lineage if earlier and is_kept else Lineage.of(run)
+        if not is_kept:
+            _thin(run, run.fact("thinned_to"))
+        history = point_digests(run)
+        manifest = Manifest(
+            id=run.id,
+            name=run.name,
+            digest=digest_of(run, history, self.plan.placement),
+            history=history,
+            lineage=lineage,
+            launches=run.launches,
+            notices=run.notices,
+            started_at=run.started_at,
+            clock=run.clock,
+            server_id=run.id,
+            dashboard=self.log_dir.dashboard or bool(earlier and earlier.dashboard),
+            placement=repr(astuple(self.plan.placement)),
+            is_open=run.state == "running",
+            is_followed=is_followed or bool(earlier and earlier.is_followed),
+            read_by=earlier.read_by if earlier and is_kept else self.plan.read_by,
+        )
+        outcome.name = run.name
+        outcome.run_dir = str(folder)
+        outcome.points = run.point_count
+        if earlier and self._holds(folder, manifest, earlier, is_kept):
+            outcome.status = UP_TO_DATE
+            # The same run may now come from logs that have moved, or by another release.
+            renewed = replace(earlier, launches=manifest.launches, notices=manifest.notices, read_by=manifest.read_by)
+            if not is_kept and renewed.as_json() != earlier.as_json():
+                renewed.save(folder)
+                self.log_dir.index.note(folder, renewed)
+            return None
+        outcome.status = _status_of(manifest, earlier, run)
+        stored = known.run if known and known.has_points else None
+        if earlier and (correction := carry_over(manifest, earlier, run, stored, is_followed)):
+            outcome.warnings = [*outcome.warnings, correction]
+        self.log_dir.write(run, manifest, folder)
+        self.log_dir.index.note(folder, manifest)
+        self._going_on = {key: other for key, other in self._going_on.items() if other.outcome.id != run.id}
+        return manifest
+
+    def _holds(self, folder: Path, manifest: Manifest, earlier: Manifest, is_kept: bool) -> bool:
+        """Tell whether the folder need not be written."""
+        if manifest.is_open and not is_kept:
+            return False  # whoever follows it needs a file of its own making to append to
+        is_in_place = manifest.name == earlier.name and earlier.placement in ("", manifest.placement)
+        is_as_it_was = is_kept and is_in_place and manifest.is_open == earlier.is_open
+        return self.log_dir.holds(folder, earlier.digest if is_as_it_was else manifest.digest)
+
+
+def why_not_written(error: Exception, log_dir: Path) -> str:
+    """Return the message for an error that kept a run out of the log folder."""
+    if isinstance(error, SwanLabExtError):
+        return text_of(error)
+    cause = getattr(error, "strerror", None) or str(error)
+    return say("Cannot write to {path} ({cause}). Fix that, and run the command again.", path=str(log_dir), cause=cause)
+
+
+def _whole_run(folder: Path, manifest: Manifest) -> Run | None:
+    """Return None if it is damaged: it is then written again from the logs, even from older ones."""
+    try:
+        run = read_run_file(run_file_in(folder, manifest.id), everything=True) if manifest.is_whole(folder) else None
+    except SwanLabExtError as error:
+        show_traceback(error)
+        return None
+    return run if run and run.has_steps else None
+
+
+def _left_as_it_is(run: Run, name: str, folder: Path, status: str, notice: str) -> Stored:
+    return Stored(replace(RunOutcome.of(run), name=name, status=status, run_dir=str(folder), warnings=[notice]))
+
+
+def _why_kept(match: Match, run: Run, earlier: Manifest | None) -> list[str]:
+    stored = match.known.run
+    if not match.is_copy or run.last_step != stored.last_step:
+        last = stored.last_step
+        return [say("These logs are older than the experiment, which goes to step {step:,} and is kept", step=last)]
+    if earlier and not earlier.is_extended_by(run):
+        return [say("These logs are a copy of {original}, whose values are kept", original=stored.sources[0])]
+    return []
+
+
+def _has_settled_dates(earlier: Manifest | None, run: Run) -> bool:
+    """Tell whether the dates that a file's own date once gave must stay. Those of a followed run settle at its end."""
+    if earlier is None or not earlier.clock == run.clock == "file":
+        return False
+    return not earlier.is_open or run.state == "running"
+
+
+def _status_of(manifest: Manifest, earlier: Manifest | None, run: Run) -> str:
+    if earlier is None:
+        return "imported"
+    if manifest.history == earlier.history:
+        return "updated"
+    return "extended" if earlier.is_extended_by(run) else "replaced"
+
+
+def _thin(run: Run, points: int | None) -> None:
+    """Keep about so many points of each series."""
+    if points:
+        marks = run.get(metrics.NONFINITE).steps
+        # The first and last step of each non-finite stretch: a run that stays NaN must still be thinned.
+        breaks = np.flatnonzero(np.diff(np.searchsorted(run.training_steps, marks)) > 1)
+        edges = marks[np.concatenate([[0, -1], breaks, breaks + 1])] if len(marks) else marks
+        run.series = {key: s if key in merge.MARKS else s.thinned(points, edges) for key, s in run.series.items()}
