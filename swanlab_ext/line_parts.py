@@ -40,7 +40,7 @@ _STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+")
 
 
 def number(text: str) -> float | None:
-    """The whole of `text` as a number: bare, `[1.5]`, `np.float64(1.5)`, `tensor(1.5, device=...)` or a boolean."""
+    """Read all of `text` as a number: bare, `[1.5]`, `np.float64(1.5)`, `tensor(1.5, device=...)` or a boolean."""
     text = text.strip()
     if _BARE.fullmatch(text):
         return float(text)
@@ -49,7 +49,7 @@ def number(text: str) -> float | None:
 
 
 def last_number(text: str) -> float | None:
-    """The number that ends a line, to which other output may be glued. None if it may be incomplete."""
+    """Read the number that ends a line, to which other output may be glued. None if it may be incomplete."""
     text = text.lstrip()
     if found := _WRAPPED.match(text):
         return float(found[1])
@@ -65,7 +65,7 @@ def last_number(text: str) -> float | None:
 
 
 def clock_in(text: str) -> float | None:
-    """The last date and time in `text`, in seconds, as if it were UTC. The log's zone is applied later."""
+    """Read the last date and time in `text`, in seconds, as if it were UTC. The log's zone is applied later."""
     found = _CLOCK.findall(text)
     if not found:
         return None
@@ -139,6 +139,6 @@ class Process:
         self._pattern = re.compile(_STAMP.pattern.join(map(re.escape, _STAMP.split(prefix))))
 
     def own_text(self, line: str) -> str | None:
-        """The line's text if this process printed it, without another's line that is glued to its end."""
+        """Return the line's text if this process printed it, without another's line that is glued to its end."""
         found = self._pattern.match(line)
         return without_glued_line(line[found.end() :]) if found else None

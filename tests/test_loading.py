@@ -75,3 +75,17 @@ def test_a_backfill_that_finds_no_run_gives_each_reason_once():
     Path("empty.log").touch()
     errors = cli("backfill", "bad.zip", "empty.log", status=1).stderr
     assert (errors.count("bad.zip"), errors.count("empty.log")) == (1, 1)
+
+
+def test_a_job_without_steps_is_listed_and_reported_like_a_run_but_is_not_read_as_one():
+    write(Path("jobs/dead/train.log"), log.megatron_header(Job()), log.traceback("RuntimeError: NPU out of memory."))
+    write(Path("jobs/good/train.log"), log.megatron_header(Job()), log.megatron_steps(Job()))
+    dead, good = swanlab_ext.list_runs("jobs", sort="name")["runs"]
+    assert (dead["state"], dead["failure"], dead["last_step"]) == ("crashed", "device_memory", None)
+    assert good["devices"] and (dead["framework"], dead["devices"]) == (good["framework"], good["devices"])
+    report = swanlab_ext.assess_runs("jobs")
+    ((run,), (job,)) = report["runs"], report["failed_jobs"]
+    assert list(job) == ["name", "failure", "has_unread_steps", "time_zone", "basic", "objectives", "scenarios"]
+    assert (run["name"], job["name"], "has_unread_steps" in run) == ("good", "dead", False)
+    with pytest.warns(UserWarning, match="its job died"):
+        assert [run.name for run in swanlab_ext.read_runs("jobs")] == ["good"]

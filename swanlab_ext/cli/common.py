@@ -136,7 +136,7 @@ def clear_errors(status: int = 1) -> Iterator[None]:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar in a terminal, and a line now and then in a log. It starts no thread: `--jobs` forks."""
+    """Show a bar in a terminal, and a line now and then in a log. It starts no thread, since `--jobs` forks."""
     from rich.progress import Progress
 
     errors = console(stderr=True)

@@ -153,7 +153,7 @@ class LogFormat(Generic[L]):
                     self.add_found(found, line)
         for number in lines.overlong:
             self.problem(say("had over {count:,} characters, and could not be read", count=limits.LINE_CHARS), number)
-        if not self._is_displaced:
+        if not self._is_after_foreign_step:
             self.launch.end_line = lines.first + len(lines.texts)
         return others
 
@@ -169,20 +169,20 @@ class LogFormat(Generic[L]):
             self.problem(say("gave a pattern's metric a second value at one step, and the first was kept"))
 
     @property
-    def _is_displaced(self) -> bool:
+    def _is_after_foreign_step(self) -> bool:
         """Whether another framework has trained since this launch's last step: what follows is not about it."""
         return self._rows_at_foreign_step == len(self.launch.steps)
 
     def read_context(self, line: str) -> None:
         """Read a line that holds no step: its settings and markers, its errors, and its clock."""
         if self._foreign_marks and any(mark.search(line) for mark in self._foreign_marks):
-            self._give_way()
+            self._end_at_foreign_step()
             return
         if self._dump and self._dump.open:
             self._dump.feed(line)
         self.read_other(line)
         launch = self.launch
-        if not self._is_displaced:
+        if not self._is_after_foreign_step:
             self.read_errors(line)
         if not self.has_trained and not launch.finished and not self._errors.has_open_errors:
             if not launch.training_began and (self.in_time_order or not launch.started):
@@ -198,15 +198,15 @@ class LogFormat(Generic[L]):
         if self._errors.has_open_errors:
             self._errors.goes_on()
 
-    def _give_way(self) -> None:
-        """Another framework logs a step here, so the lines from here on are not about this launch."""
+    def _end_at_foreign_step(self) -> None:
+        """End this launch's lines here, since another framework logs a step on the present line."""
         launch = self.launch
         if not launch.steps:
             launch.first_line = self._line + 1
             launch.started = None
             launch.finished = False
             self.training_goes_on()
-        elif not self._is_displaced:
+        elif not self._is_after_foreign_step:
             launch.end_line = self._line
             self._rows_at_foreign_step = len(launch.steps)
 
@@ -231,7 +231,7 @@ class LogFormat(Generic[L]):
         self.launch.training_began = True
 
     def training_ends(self) -> None:
-        if not self._is_displaced:
+        if not self._is_after_foreign_step:
             self.launch.finished = True
 
     def resumes(self, step: int) -> None:
@@ -253,7 +253,7 @@ class LogFormat(Generic[L]):
             )
         if self._dump:
             self._dump.abandon()
-        if not self._is_displaced:
+        if not self._is_after_foreign_step:
             self.launch.end_line = self._line
         self.launch = self.launch_type(self.launch.label, self._lines.path, self._line)
         self.launches.append(self.launch)

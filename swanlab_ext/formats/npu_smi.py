@@ -53,7 +53,7 @@ class NpuTables:
                 self._card = _CARD.search(line)
 
     def take_chips(self) -> Chips:
-        """What was read since the last call."""
+        """Return what was read since the last call."""
         chips = self._chips
         self._chips = {}
         return chips

@@ -167,7 +167,7 @@ class Verl(LogFormat[VerlLaunch]):
 
 
 def _drop_rounded_rates(run: Derivation[VerlLaunch]) -> None:
-    """With three decimals a learning rate reads 0.000, which is not its value."""
+    """Leave out a learning rate that three decimals show as 0.000."""
     for key in [key for key in run.series if key.endswith("/lr")]:
         zero = run.series[key].values == 0
         if zero.any():

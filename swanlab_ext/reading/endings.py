@@ -1,9 +1,11 @@
 """How each of a job's runs ended, and which of its launches died without a step that we could read.
 
-This file decides which logs belong to which launch. `failures/` judges their errors.
+`Endings` decides which logs belong to which launch, and `failures/` judges their errors. `LogTails` finds the errors in
+the logs that are not parsed: the ends of other ranks' logs, and CANN's own.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import tzinfo
 from pathlib import Path
@@ -11,28 +13,34 @@ from typing import Any
 
 import numpy as np
 
+from swanlab_ext import limits
+from swanlab_ext.errors import cause_of, show_traceback
+from swanlab_ext.failures import plog
+from swanlab_ext.failures.evidence import MAY_MATTER, ErrorReader
 from swanlab_ext.failures.explanation import error_text, explained, failure_of
 from swanlab_ext.failures.judgement import Judgement, judge, since, with_set_up_errors_outlived
 from swanlab_ext.failures.wording import headline
 from swanlab_ext.formats import FORMATS, Format
-from swanlab_ext.language import say
+from swanlab_ext.language import SEMICOLON, joined, plural, say
 from swanlab_ext.model.facts import as_config
 from swanlab_ext.model.failure import Failure, LogEnding
 from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.clock import to_utc
 from swanlab_ext.reading.joining.launch import Launch
-from swanlab_ext.reading.log_tails import LogTails
-from swanlab_ext.reading.names import name_after_source
+from swanlab_ext.reading.names import name_without_steps
 from swanlab_ext.reading.source_reader import SourceReader
 from swanlab_ext.reading.sources import layouts
-from swanlab_ext.reading.sources.jobs import Job, PassedOver
-from swanlab_ext.reading.sources.source import Source, natural
+from swanlab_ext.reading.sources.jobs import Job
+from swanlab_ext.reading.sources.source import PassedOver, Source, natural
+from swanlab_ext.reading.sources.source_text import Stamp, stamps_of
+from swanlab_ext.reading.sources.text import DAMAGED_ARCHIVE, GLANCE_BYTES, last_lines, lines_before_last
 from swanlab_ext.redact import redact_config
 
 _CLOCK_SKEW_S = 120
 _START_UP_S = 3600
 _LONGEST_WAIT_S = 6 * 3600  # from one rank's death to the last of its consequences
+_LINES_BEFORE_ERROR = 3  # they may show that it was caught
 
 
 class Endings:
@@ -41,27 +49,12 @@ class Endings:
     def __init__(self, readers: dict[Path, SourceReader], zone: tzinfo | None, encoding: str | None = None) -> None:
         self._readers = readers
         self._zone = zone
-        self._tails = LogTails(encoding)
-
-    @property
-    def problems(self) -> list[PassedOver]:
-        """The logs that could not be searched for errors."""
-        return [
-            PassedOver(
-                path, say("it cannot be read ({cause}), so an error in it would be missed", cause=cause), True, True
-            )
-            for path, cause in self._tails.unreadable.items()
-        ]
-
-    @property
-    def notice(self) -> str:
-        """What was left unread of the plog files that were read last, if anything."""
-        return self._tails.notice
+        self.tails = LogTails(encoding)
 
     def settle(self, run: Run, last: Launch, others: list[Source], device_logs: list[Path], secrets: set[str]) -> None:
         """Set the run's state, error and failure. `others` are the logs of its last launch that gave it no steps."""
         consoles = self._consoles_after_last_step(last, others)
-        devices = self._tails.of_devices(device_logs)
+        devices = self.tails.of_devices(device_logs)
         logged = last.logged
         if earliest := (logged.times[-1] - _CLOCK_SKEW_S if logged.clocked else logged.started):
             devices = [since(ending, earliest, earliest) for ending in devices]
@@ -70,8 +63,8 @@ class Endings:
         judgement = judge(consoles + devices, run.fact("devices")) if may_have_died else None
 
         run.files += [file for source in others for file in source.parts]
-        if self.notice and not last.finished:
-            run.notices.append(self.notice)
+        if self.tails.notice and not last.finished:
+            run.notices.append(self.tails.notice)
         if judgement and (judgement.spoils_finished_run or not last.finished):
             run.error = error_text(judgement.evidence, secrets)
             run.failure = self._failure(judgement, secrets, run.config, has_trained=True)
@@ -85,18 +78,19 @@ class Endings:
 
     def dead_launches(self, job: Job, sources: list[Source], device_logs: list[Path]) -> list[tuple[Run, list[Source]]]:
         """Return a run without steps, and its sources, for each launch in these sources that died."""
-        groups = _by_launch(sources)
+        groups: dict[str, list[Source]] = defaultdict(list)
+        has_processes = any(source.is_process_log and not source.launch_is_certain for source in sources)
+        for source in sorted(sources, key=lambda source: natural(source.path)):
+            groups["" if has_processes and _is_beside_processes(source) else source.launch].append(source)
         trained = {reader.source.launch for reader in self._readers.values() if reader.has_steps}
         dead = []
-        for group in groups or [[]]:
+        for group in groups.values() or [[]]:
             is_of_earlier_launch = any(source.launch in trained for source in group)
             if is_of_earlier_launch and not any(reader.has_steps for reader in self._readers_of(group)):
                 continue  # these are the other logs of a launch that trained, and that a later one resumed
-            if not group:
-                files = device_logs
-            else:
-                files = device_logs_of(job, group, takes_unnamed=bool(device_logs) and len(groups) == 1)
-            if run := self._run_without_steps(_name_of(job, group), group, files):
+            takes_unnamed = bool(device_logs) and len(groups) == 1
+            files = device_logs_of(job, group, takes_unnamed) if group else device_logs
+            if run := self._run_without_steps(name_without_steps(job, group), group, files):
                 dead.append((run, group))
         return dead
 
@@ -121,7 +115,7 @@ class Endings:
         headers = [reader.logged[-1] for reader in self._readers_of(sources) if reader.logged]
         started = min((header.started for header in headers if header.started), default=None)
         consoles = _with_ranks(sources, [self._ending_of(source, list(FORMATS), len(sources)) for source in sources])
-        devices = self._tails.of_devices(device_logs)
+        devices = self.tails.of_devices(device_logs)
         # Each launch adds to a rank's error log and to plog, so only their latest errors are this launch's.
         latest = max((error.time or 0 for ending in consoles + devices for error in ending.evidence), default=0)
         earliest = max(latest - _LONGEST_WAIT_S, (started or 0) - _START_UP_S)
@@ -158,7 +152,7 @@ class Endings:
 
     def _ending_of(self, source: Source, formats: list[Format], crowd: int) -> LogEnding:
         reader = self._readers.get(source.path)
-        return reader.ending if reader else self._tails.of_source(source, formats, crowd)
+        return reader.ending if reader else self.tails.of_source(source, formats, crowd)
 
     def _failure(self, judgement: Judgement, secrets: set[str], config: dict[str, Any], has_trained: bool) -> Failure:
         """Return the judged failure, with its advice and its place in its log."""
@@ -166,7 +160,7 @@ class Endings:
         time = self._in_utc(evidence.time)
         failure = explained(failure_of(judgement, secrets), error_text(evidence, secrets), config, has_trained)
         failure.file = encodable(str(evidence.file))
-        failure.line = self._tails.line_in_file(evidence.file, evidence.line) if evidence.line > 0 else None
+        failure.line = self.tails.line_in_file(evidence.file, evidence.line) if evidence.line > 0 else None
         failure.time = iso_date(time) if time else None
         failure.is_confirmed = judgement.is_confirmed
         return failure
@@ -176,10 +170,7 @@ class Endings:
 
 
 def other_logs_of(last_launches: list[Launch], spare: list[Source]) -> list[list[Source]]:
-    """For each run's last launch, return its logs that gave it nothing.
-
-    A log ends as the last run that wrote to it did.
-    """
+    """Return the logs without steps of each run's last launch. A log belongs to the last run that wrote to it."""
     run_of_launch: dict[str, int] = {}
     run_with_processes = None
     for place, launch in enumerate(last_launches):
@@ -209,14 +200,6 @@ def device_logs_of(job: Job, sources: list[Source], takes_unnamed: bool) -> list
     return [file for launch, files in job.device_logs_by_launch().items() if launch in launches for file in files]
 
 
-def _by_launch(sources: list[Source]) -> list[list[Source]]:
-    groups: dict[str, list[Source]] = defaultdict(list)
-    has_processes = any(source.is_process_log and not source.launch_is_certain for source in sources)
-    for source in sorted(sources, key=lambda source: natural(source.path)):
-        groups["" if has_processes and _is_beside_processes(source) else source.launch].append(source)
-    return list(groups.values())
-
-
 def _is_beside_processes(source: Source) -> bool:
     """Tell whether its name is that of a rank's or a launcher's log, and names no job or launch."""
     if source.launch_is_certain:
@@ -235,14 +218,106 @@ def _with_ranks(sources: list[Source], endings: list[LogEnding]) -> list[LogEndi
     ]
 
 
-def _name_of(job: Job, sources: list[Source]) -> str:
-    """Name a launch without steps after its folder if it is alone there, and else after its log."""
-    if not sources:
-        return job.name
-    first = sources[0]
-    is_alone = len(sources) == len(job.sources) and not job.shares_folder
-    if first.launch_is_certain and not is_alone:
-        return name_after_source(job, first)
-    if first.is_process_log or (is_alone and not first.named):
-        return job.name
-    return first.title or job.name
+class LogTails:
+    """Reads the errors at the end of each file, and keeps them until the file changes."""
+
+    def __init__(self, encoding: str | None) -> None:
+        self._encoding = encoding  # that the user gave
+        self.problems: dict[Path, PassedOver] = {}  # the logs that could not be read
+        self.notice = ""  # about the plog files that were read last
+        self._of_logs: dict[Path, tuple[Stamp, LogEnding]] = {}
+        self._of_devices: dict[Path, tuple[dict[Path, Stamp], list[LogEnding], str]] = {}  # by the first of the files
+        self._read_bytes: dict[Path, int] = {}  # of the end of a file
+
+    def of_source(self, source: Source, formats: Sequence[Format], crowd: int) -> LogEnding:
+        """Return what follows the last step line in this log. `crowd` logs share the bytes that may be read."""
+        path = source.parts[-1]
+        try:
+            stamp = Stamp.of(path.stat())
+            if path not in self._of_logs or self._of_logs[path][0] != stamp:
+                self._of_logs[path] = stamp, self._read_end(path, formats, _bytes_for_each(crowd))
+        except (OSError, *DAMAGED_ARCHIVE) as error:
+            show_traceback(error)
+            reason = say("it cannot be read ({cause}), so an error in it would be missed", cause=cause_of(error))
+            self.problems[path] = PassedOver(path, reason, serious=True, failure=True)
+            return LogEnding()
+        self.problems.pop(path, None)
+        return self._of_logs[path][1]
+
+    def of_devices(self, files: list[Path]) -> list[LogEnding]:
+        """Return each process's errors in these plog files."""
+        if not files:
+            self.notice = ""
+            return []
+        stamps = stamps_of(files)
+        if files[0] not in self._of_devices or self._of_devices[files[0]][0] != stamps:
+            self._of_devices[files[0]] = stamps, *_read_plog(stamps)
+        _, endings, self.notice = self._of_devices[files[0]]
+        return endings
+
+    def line_in_file(self, path: Path, line: int) -> int:
+        """Return a line's true number, if it was counted from where the file's end was read."""
+        return line + lines_before_last(path, self._read_bytes[path]) if path in self._read_bytes else line
+
+    def _read_end(self, path: Path, formats: Sequence[Format], most_bytes: int) -> LogEnding:
+        marks = [format.step_mark for format in formats if format.step_mark]
+        ending = LogEnding()
+        for size in (GLANCE_BYTES, most_bytes):
+            lines = last_lines(path, size, self._encoding)
+            self._read_bytes[path] = size
+            text = "\n".join(lines.texts)
+            last_step = max((found.end() for mark in marks for found in mark.finditer(text)), default=None)
+            error = MAY_MATTER.search(text, last_step or 0)
+            if error is None:
+                return ending
+            if last_step is not None or path.stat().st_size <= size:
+                break
+        assert error
+        first = max(text.count("\n", 0, error.start()) - _LINES_BEFORE_ERROR, 0)
+        ending.ordinary_lines = first
+        errors = ErrorReader(ending)
+        for line, number in zip(lines.texts[first:], lines.numbers[first:], strict=True):
+            errors.feed_unknown(line, path, number)
+        return ending
+
+
+def _bytes_for_each(crowd: int) -> int:
+    return max(min(limits.EVIDENCE_BYTES // max(crowd, 1), limits.EVIDENCE_BYTES_PER_LOG), GLANCE_BYTES)
+
+
+def _read_plog(stamps: dict[Path, Stamp]) -> tuple[list[LogEnding], str]:
+    """Return each process's errors, and a notice of what was not read.
+
+    Of a long file only the beginning is read, which has the rank, and the end, which has the errors.
+    """
+    logs = plog.DeviceLogs()
+    size = _bytes_for_each(2 * len(stamps))
+    unreadable = []
+    long_files = 0
+    for path, stamp in stamps.items():
+        try:
+            with path.open("rb") as file:
+                logs.add(path, file.read(size).decode(errors="replace"), first_line=1)
+            if stamp.size > size:
+                logs.add(path, "\n".join(last_lines(path, size).texts), first_line=0)
+        except OSError as error:
+            show_traceback(error)
+            unreadable.append(path)
+            continue
+        if stamp.size > 2 * size:
+            long_files += 1
+    parts = []
+    if unreadable:
+        parts.append(
+            plural(
+                len(unreadable),
+                "1 plog file cannot be read: {file}",
+                "{count:,} plog files cannot be read, such as {file}",
+                file=str(unreadable[0]),
+            )
+        )
+    if long_files:
+        files = plural(long_files, "1 long plog file", "{count:,} long plog files")
+        parts.append(say("only the first and last {size:,} bytes of {files} were read", size=size, files=files))
+    notice = say("The cause of a failure may be missed: {why}", why=joined(SEMICOLON, parts)) if parts else ""
+    return logs.endings(), notice

@@ -98,7 +98,7 @@ def _owner(runs: list[Run], log: HardwareLog) -> Run | None:
 
 
 def _add_node(run: Run, logs: list[HardwareLog], first_npu: int) -> None:
-    """NPU ids run on from node to node, and samples from one launch's file to the next."""
+    """Add one node's samples. NPU ids run on from node to node, and samples from one file to the next."""
     pieces: dict[str, list[Series]] = defaultdict(list)
     count = 0
     for log in logs:

@@ -238,9 +238,10 @@ class JobReader:
                 logged = strays_in[source.path][-1]
                 if not (logged.steps or logged.has_unread_steps or logged.problem_counts or logged.finished):
                     reading.starting.append(source.parts[-1])
-        if device_logs and self._endings.notice:
-            reading.passed_over.append(PassedOver(self.job.folder, self._endings.notice, serious=True))
-        reading.passed_over += [why(source) for source in unused if source not in dead] + self._endings.problems
+        if device_logs and self._endings.tails.notice:
+            reading.passed_over.append(PassedOver(self.job.folder, self._endings.tails.notice, serious=True))
+        reading.passed_over += [why(source) for source in unused if source not in dead]
+        reading.passed_over += self._endings.tails.problems.values()
 
 
 def _share_a_launch(one: SourceReader, other: SourceReader) -> bool:

@@ -15,7 +15,7 @@ def name_of(job: Job, run: Run, source: Source, alone: bool) -> str:
     if alone and (not source.named or source.is_event_file):
         return job.name
     if source.title or alone:
-        return name_after_source(job, source)
+        return _name_after_source(job, source)
     if layouts.TRACKER_RUN.fullmatch(source.job_folder.name) and source.job_folder != job.folder:
         return f"{job.name}-{encodable(source.job_folder.name)}"  # wandb's console was not of the run beside it
     only_looks_like_a_rank = source.rank_is_in_folder_name and not source.launch_is_certain and len(run.sources) == 1
@@ -26,8 +26,21 @@ def name_of(job: Job, run: Run, source: Source, alone: bool) -> str:
     return (run.fact("job_name") or job.name) + date
 
 
-def name_after_source(job: Job, source: Source) -> str:
-    """Return the name that a log gives to a run or a failed launch. One that says little gets the job's before it."""
+def name_without_steps(job: Job, sources: list[Source]) -> str:
+    """Name a launch without steps after its folder if it is alone there, and else after its log."""
+    if not sources:
+        return job.name
+    first = sources[0]
+    is_alone = len(sources) == len(job.sources) and not job.shares_folder
+    if first.launch_is_certain and not is_alone:
+        return _name_after_source(job, first)
+    if first.is_process_log or (is_alone and not first.named):
+        return job.name
+    return first.title or job.name
+
+
+def _name_after_source(job: Job, source: Source) -> str:
+    """Return the name that a log gives to a run. One that says little gets the job's before it."""
     if source.title and layouts.GENERIC_FOLDER.fullmatch(source.title):
         return f"{job.name}-{source.title}"
     return source.title or job.name

@@ -20,10 +20,9 @@ from swanlab_ext.model.series import Series
 from swanlab_ext.plain import encodable, plain
 from swanlab_ext.reading.clock import zone_name
 from swanlab_ext.reading.console import RunConsole
-from swanlab_ext.reading.derivation import derive_launches
+from swanlab_ext.reading.derivation import derive_launches, time_rows, with_times
 from swanlab_ext.reading.joining.launch import Launch
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.row_times import time_rows, with_times
 from swanlab_ext.reading.throughput import cannot_compute
 from swanlab_ext.redact import redact_config
 

@@ -159,7 +159,7 @@ class SourceReader:
             self._start_parsers()
             text = whole_text(path, limits.JSON_DOCUMENT_BYTES, self._options.encoding)
             self._parsers[0].feed(Lines(path, [text], [1]))
-        self.text.skip()
+        self.text.mark_read()
         yield
 
     def _start_parsers(self) -> None:

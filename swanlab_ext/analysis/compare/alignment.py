@@ -299,7 +299,7 @@ def _norm_checks(baseline: Run, candidate: Run, errors: Errors | None, limit: fl
 
 
 def _parting_step(difference: Difference, limits: dict[str, float]) -> int | None:
-    """The first of several steps in a row that are off by more than the rule allows on average, or at any step."""
+    """Return the first of several steps in a row that are off by more than the rule allows."""
     off = difference.rel > limits.get("step_rel", limits.get("mean_rel", 0)) * _ROUNDING
     if "step_rel" not in limits:
         off &= np.abs(difference.signed) > limits.get("mean_abs", 0) * _ROUNDING
@@ -324,7 +324,7 @@ def _needs_windows(baseline: Run, candidate: Run, key: str) -> bool:
 
 
 def comparable(baseline: Run, candidate: Run, key: str) -> tuple[Series, Series]:
-    """As logged, or else as means over the windows between the steps that both log."""
+    """Return both series as logged, or else as means over the windows between the steps that both log."""
     one, other = baseline.get(key), candidate.get(key)
     if not _needs_windows(baseline, candidate, key):
         return one, other
@@ -334,7 +334,7 @@ def comparable(baseline: Run, candidate: Run, key: str) -> tuple[Series, Series]
 
 
 def _start(points: Series) -> int:
-    """The last step before those that its first value stands for."""
+    """Return the last step before those that the first value stands for."""
     return max(int(points.steps[0]) - _interval_of(points), 0)
 
 

@@ -51,7 +51,7 @@ def basic_information(run: Run) -> dict[str, Any]:
 
 
 def _mean_length(run: Run) -> int | None:
-    """Of a sample with its padding, from what a callback counted."""
+    """Return the mean length of a sample with its padding, from what a callback counted."""
     padding, devices = run.get(metrics.PADDING_SHARE), run.fact("devices")
     rates, samples, times = (
         run.get(key).at(padding.steps) for key in (metrics.TOKENS_PER_S, metrics.SAMPLES_PER_S, metrics.STEP_TIME)

@@ -61,7 +61,7 @@ def _same_configuration(one: Run, other: Run) -> bool:
 
 
 def per_device(*measured: tuple[Run, Throughput]) -> tuple[str, list[float]] | None:
-    """The runs' throughput per device, in the best measure that all of them have."""
+    """Return the best measure of throughput per device that all runs have, and each run's value."""
     tokens = [speed.tokens_per_s_per_device or 0 for _, speed in measured]
     if all(tokens):
         return "tokens/s/device", tokens
@@ -91,7 +91,7 @@ def fastest_alike(measured: list[tuple[Run, Throughput]]) -> dict[Run, list[tupl
 
 
 def _by_model(measured: list[tuple[Run, Throughput]]) -> list[list[tuple[Run, Throughput]]]:
-    """Each model's runs, from the fewest devices to the most."""
+    """Return each model's runs, from the fewest devices to the most."""
     kinds: dict[object, list[tuple[Run, Throughput]]] = {}
     usable = (entry for entry in measured if entry[0].fact("devices") and per_device(entry))
     for entry in sorted((entry for entry in usable if _same_model(entry[0], entry[0])), key=_devices):

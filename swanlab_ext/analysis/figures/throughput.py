@@ -32,20 +32,20 @@ class Throughput:
 
 
 def spans(points: Series) -> Floats:
-    """How many steps each row stands for. A gap in the log is no long step."""
+    """Return how many steps each row stands for. A gap in the log does not count as steps."""
     gaps = np.diff(points.steps).astype(float)
     usual = robust.median(gaps) if len(gaps) else 1.0
     return np.append(usual, np.where(gaps > 4 * usual, usual, gaps))[: len(points)]
 
 
 def steady_rows(timeline: Timeline) -> NDArray[np.bool_]:
-    """The rows whose step times are neither warm-up nor a stall; all of them, if that leaves none."""
+    """Flag the rows that are neither warm-up nor a stall, or all rows if that leaves none."""
     steady = ~timeline.is_warm_up & ~_stalled(timeline)
     return steady if steady.any() else ~steady
 
 
 def _stalled(timeline: Timeline) -> NDArray[np.bool_]:
-    """A stall between two steps is in no step's time."""
+    """Flag the rows whose own step time holds a stall. One between two steps is in no step's time."""
     return timeline.is_stall & (timeline.step_times.values > 2 * timeline.usual)
 
 
@@ -93,7 +93,7 @@ def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
 
 
 def rates_at_same_steps(baseline: Run, candidate: Run) -> tuple[str, float, float] | None:
-    """Each run's throughput per device over the steps that both trained, outside either's warm-up and stalls."""
+    """Return a measure and each run's throughput per device, over the steady steps that both trained."""
     runs, timelines = (baseline, candidate), [timeline_of(baseline), timeline_of(candidate)]
     if timelines[0] is None or timelines[1] is None:
         return None

@@ -59,19 +59,19 @@ class NotChecked:
 
 
 def step_range(first: int, last: int) -> str:
-    """`5`, or `1,200-1,300`."""
+    """Return a text like `5` or `1,200-1,300`."""
     return f"{first:,}" if first == last else f"{first:,}-{last:,}"
 
 
 def at_steps(first: int, last: int) -> str:
-    """`at step 5`, or `at steps 1,200-1,300`."""
+    """Return a text like `at step 5` or `at steps 1,200-1,300`."""
     if first == last:
         return say("at step {step:,}", step=first)
     return say("at steps {steps}", steps=step_range(first, last))
 
 
 def during(stretch: Series, is_going_on: bool) -> str:
-    """`from step 5 on`, or `at steps 5-90`."""
+    """Return a text like `from step 5 on` or `at steps 5-90`."""
     if is_going_on:
         return say("from step {step:,} on", step=stretch.steps[0])
     return at_steps(stretch.steps[0], stretch.steps[-1])

@@ -41,7 +41,7 @@ _DEVICE = re.compile(
 
 
 def setting(text: str) -> Any:
-    """One value of an argument dump, as Python's `str` printed it."""
+    """Read one value of an argument dump, as Python's `str` printed it."""
     text = text.strip()
     if text in _WORDS:
         return _WORDS[text]
@@ -54,7 +54,7 @@ def setting(text: str) -> Any:
 
 
 def python_literal(text: str) -> Any:
-    """The data in a `repr` or `pprint`, with objects as their class names. None if it can't be read."""
+    """Return the data in a `repr` or `pprint`, with objects as their class names. None if it can't be read."""
     if len(text) > limits.CONFIG_CHARS:
         return None
     text = _OBJECT.sub(lambda found: found[1] or repr(found[2] or found[3]), text.strip())
@@ -73,7 +73,7 @@ def python_literal(text: str) -> Any:
 
 
 def _quote_value(lines: list[str], place: int) -> bool:
-    """One object with a `repr` of its own, like `Cell<>`, must not cost the whole dump: keep it as text."""
+    """Put a value like `Cell<>` in quotes, so that the rest of the dump can be read."""
     if len(lines) < 2 or not 0 <= place < len(lines):
         return False
     key, colon, rest = lines[place].rpartition("': ")
@@ -105,7 +105,7 @@ def _data(node: ast.expr) -> Any:
 
 
 def json_object(line: str, start: int) -> dict[str, Any] | None:
-    """The JSON object that begins at `start`, whatever follows it."""
+    """Return the JSON object that begins at `start`, whatever follows it."""
     try:
         found = _DECODER.raw_decode(line, start)[0]
     except (ValueError, RecursionError):
@@ -117,12 +117,12 @@ _DECODER = json.JSONDecoder()
 
 
 def whole_number(value: Any) -> int | None:
-    """A step, also as the `12.0` that a pass through a data frame makes of it."""
+    """Return a step, also from the `12.0` that a data frame makes of it."""
     return int(value) if type(value) is int or (type(value) is float and value.is_integer()) else None
 
 
 def json_numbers(row: dict[str, Any]) -> dict[str, float]:
-    """The entries that are numbers, or numbers in quotes."""
+    """Return the entries that are numbers, or numbers in quotes."""
     numbers = {}
     for name, value in row.items():
         try:

@@ -130,7 +130,7 @@ class Megatron(LogFormat[MegatronLaunch]):
         return bool(pieces)
 
     def _is_whole(self, cells: Cells, tail: str) -> bool:
-        """Half a line is worse than none here, since a missing loss cell has a meaning."""
+        """Tell whether no cell of a step line is cut off. A missing loss cell would be taken for a NaN."""
         if any(name in _KEYS for name in cells.unread):
             return False
         last = cells.keys[-1:]
@@ -224,12 +224,12 @@ class Megatron(LogFormat[MegatronLaunch]):
 
 
 def add_peak_memory_of_events(run: Derivation[Any]) -> None:
-    """Megatron writes this to its event file only, which may be read alone or beside the text log."""
+    """Add the peak memory that only Megatron's event file has. That is read alone, or beside the text log."""
     run.alias(metrics.PEAK_MEMORY, "perf/mem_max_allocated_bytes", scale=2**-30)
 
 
 def _unmask_zeros(run: Derivation[MegatronLaunch]) -> None:
-    """MindSpeed-LLM's FSDP2 trainer prints a NaN or infinite loss or gradient norm as 0."""
+    """Turn a loss or gradient norm of 0 into NaN, which MindSpeed-LLM's FSDP2 trainer prints so."""
     for key in (metrics.LOSS, metrics.GRAD_NORM):
         points = run.get(key)
         if (points.values == 0).any():
@@ -240,7 +240,7 @@ def _unmask_zeros(run: Derivation[MegatronLaunch]) -> None:
 
 
 def _devices_from_batches(run: Derivation[MegatronLaunch]) -> None:
-    """Without tensor parallelism, each group of context-parallel devices takes its own share of the global batch."""
+    """Work out the devices, if there is no tensor parallelism: each context-parallel group has a share of the batch."""
     facts = run.facts
     steps = run.config.get("gradient_accumulation_steps")
     if facts.get("tensor_parallel") == 1 and "context_parallel" in facts and isinstance(steps, int):
@@ -251,7 +251,7 @@ def _devices_from_batches(run: Derivation[MegatronLaunch]) -> None:
 
 
 def _mark_missing_losses(run: Derivation[MegatronLaunch]) -> None:
-    """The classic trainer prints only a loss above 0. The rest of the line tells a NaN from a zero or negative one."""
+    """Mark the steps whose loss was NaN. The classic trainer prints only a loss above 0, so other cells must tell."""
     counts = run.get(_NAN_COUNT)
     if not counts:
         return
@@ -291,7 +291,7 @@ def _derive_tokens(run: Derivation[MegatronLaunch]) -> None:
 
 
 def _counted_tokens(run: Derivation[MegatronLaunch]) -> Series:
-    """Tokens per step. A resumed launch's first row has no difference, but its own cells may tell."""
+    """Return the tokens per step. A resumed launch's first row has no difference, but its own cells may tell."""
     consumed = run.series[_CONSUMED_TOKENS]
     time = run.step_time
     sources = [run.per_step(consumed)]

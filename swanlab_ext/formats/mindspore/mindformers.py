@@ -232,7 +232,7 @@ def _drop_what_a_stage_lacks(run: Derivation[MindFormersLaunch]) -> None:
 
 
 def evaluation_scores(scores: dict[str, object]) -> dict[str, float]:
-    """MindSpore nests a metric's values under its name: `{'PerplexityMetric': {'loss': 2.1, 'PPL': 8.2}}`."""
+    """Return the scores in an evaluation's result, such as `{'PerplexityMetric': {'loss': 2.1, 'PPL': 8.2}}`."""
     values: dict[str, float] = {}
     for name, score in scores.items():
         for inner, value in json_numbers(score if isinstance(score, dict) else {name: score}).items():

@@ -61,7 +61,7 @@ class EventFile:
 
 
 def number_in(tensor: Any) -> float | None:
-    """Newer writers store a scalar as a tensor without dimensions."""
+    """Return the number in a tensor without dimensions, as which newer writers store a scalar."""
     if tensor.tensor_shape.dim:
         return None
     for values in (tensor.float_val, tensor.double_val, tensor.int64_val, tensor.int_val):

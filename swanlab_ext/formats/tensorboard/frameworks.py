@@ -53,7 +53,7 @@ def _usual_key(tag: str) -> str:
 
 
 def _key_of_unknown_writer(tag: str) -> str:
-    """Only Megatron's `throughput` is known to be TFLOP/s."""
+    """Return the usual key, but keep `throughput` as it is: only Megatron's is known to be TFLOP/s."""
     key = _usual_key(tag)
     return metrics.key_for(tag) if tag.endswith("throughput") and key == metrics.TFLOPS else key
 

@@ -135,7 +135,7 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
         launch.finished |= "single_value/train_loss" in scores
 
     def _final_key(self, key: str, step: int) -> str:
-        """After its last step Megatron evaluates once more, and then tests. All of it is tagged `validation`."""
+        """Return the key of a score at the last step. There Megatron tags its test as `validation` too."""
         interval = self.launch.config.get("eval_interval")
         was_due = isinstance(interval, int) and interval > 0 and step % interval == 0
         self._final_evaluations[key] += 1
@@ -188,7 +188,7 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
 
 
 def _time_steps_by_clock(run: Derivation[TensorBoardLaunch]) -> None:
-    """Megatron writes `iteration-time` only with --log-timers-to-tensorboard. Leave out the gaps with evaluations."""
+    """Add step times from the events' clock, for a Megatron that wrote none. Gaps with evaluations are left out."""
     loss = run.get(metrics.LOSS)
     later = loss.take(slice(1, None))
     seconds = later.with_values(np.diff(loss.times) / np.diff(loss.steps))

@@ -121,13 +121,13 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
         return True
 
     def _is_printed_by_script(self, values: dict[str, float]) -> bool:
-        """A script may print a loss of its own between the Trainer's rows. That has no learning rate."""
+        """Tell a loss that a script prints itself from the Trainer's rows, which have a learning rate."""
         launch = self.launch
         has_had_rates = bool(launch.rows) and metrics.LEARNING_RATE in launch.rows[0].values
         return has_had_rates and not launch.finished and metrics.LEARNING_RATE not in values
 
     def _merge_with_last_row(self, values: dict[str, float]) -> bool:
-        """Several ranks may print one row, and LLaMA-Factory prints a short form of it as well."""
+        """Merge a line that repeats the last row, as other ranks and LLaMA-Factory's short form do."""
         launch = self.launch
         last = launch.rows[-1].values if launch.rows else {}
         if values == last and values[metrics.LOSS] != 0:
@@ -147,7 +147,7 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
         return bool(transcript.final_epoch) or epoch.value + epoch.error < transcript.epochs[-1]
 
     def _relaunch_with_its_bars(self) -> None:
-        """Only its first row shows that a launch has begun. The bars from its step 0 on are its own."""
+        """Begin a launch at this row, and give it the bars from its step 0 on."""
         earlier = self.launch.transcript
         table = earlier.bar_table()
         steps, totals, _, rows_before, _ = table.T
@@ -184,7 +184,7 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
                 self._read_settings(line)
 
     def _read_settings(self, line: str) -> None:
-        """Many scripts print their TrainingArguments, in the order of the alphabet."""
+        """Read the TrainingArguments, which many scripts print in the order of the alphabet."""
         header = self.launch.transcript.header
         for name, value in _INTERVAL_SETTING.findall(line):
             header[f"{name}_steps"] = float(value)
@@ -239,7 +239,7 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
 
 
 def _printed_dict(text: str) -> Any:
-    """Most lines are JSON but for their quotes, and JSON is read ten times faster."""
+    """Read a printed dict. Most are JSON but for their quotes, and JSON is read ten times faster."""
     return json_object(text.replace("'", '"'), 0) or python_literal(text)
 
 

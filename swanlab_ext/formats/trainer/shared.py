@@ -115,7 +115,7 @@ def _devices_from_banner(run: Derivation[Any]) -> None:
 
 
 def _unmask_filtered_losses(run: Derivation[Any]) -> None:
-    """The Trainer's default filter logs a NaN loss as 0.0. The gradient norm gives it away."""
+    """Turn a loss of 0.0 into NaN where the gradient norm is not finite. The Trainer's filter logs a NaN so."""
     loss = run.get(metrics.LOSS)
     norm = run.get(metrics.GRAD_NORM)
     hidden = (loss.values == 0) & np.isin(loss.steps, norm.steps[~np.isfinite(norm.values)])

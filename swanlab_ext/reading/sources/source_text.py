@@ -162,17 +162,17 @@ class SourceText:
         return any(part.place.has_stray_bytes or b"\0" in part.first_bytes for part in self._parts)
 
     def has_changed(self) -> bool:
-        """For a file that is read as a whole: whether that is due again. Call `skip` once it is done."""
+        """Tell whether a file that is read as a whole must be read again. Call `mark_read` once that is done."""
         self._seen = stamps_of(list(self.source.parts))
         return self._seen != self._stamps
 
-    def skip(self) -> None:
+    def mark_read(self) -> None:
         """Take the files for read, as `has_changed` saw them."""
         self._stamps = self._seen
         self.modified = max((stamp.modified_ns / 1e9 for stamp in self._seen.values()), default=self.modified)
 
     def new_lines(self, final: bool) -> Iterator[Lines]:
-        """The lines that were added since the last call. With `final`, also a last one whose end is missing."""
+        """Yield the lines that were added since the last call. With `final`, also a last one whose end is missing."""
         stamps = stamps_of(self.source.possible_files)
         if stamps == self._stamps and not final:
             return
@@ -219,7 +219,7 @@ class SourceText:
         return kept
 
     def _match(self, files: list[_OpenFile]) -> list[tuple[_OpenFile, _Part | None]]:
-        """Each file, oldest first, with what was read of it before."""
+        """Return each file, oldest first, with what was read of it before."""
         unchanged = {part.stamp: part for part in self._parts}
         known = {file: unchanged[file.stamp] for file in files if file.stamp in unchanged}
         for file in (file for file in files if file not in known):
@@ -276,7 +276,7 @@ class SourceText:
         return lines
 
     def lines_again(self, first: int, end: int) -> Iterator[tuple[int, str]]:
-        """Lines that were read before, with their indexes. Those of files that are gone are left out."""
+        """Yield lines that were read before, with their indexes. Those of files that are gone are left out."""
         for part in self._parts:
             if first < part.end_line and part.first_line < end and first < end:
                 with suppress(OSError, *DAMAGED_ARCHIVE):
