@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 from collections import defaultdict
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -254,3 +255,27 @@ def test_a_follower_goes_on_from_the_state_of_format_3_and_delivers_its_waiting_
     assert set(server.experiments) == on_server
     assert server.experiments[format_3["open"].id].state == "RUNNING"
     assert_the_server_has_each_point_once(server)
+
+
+@pytest.mark.parametrize(
+    ("folder", "made_of", "job", "checkpoint"),
+    [
+        ("whole-folder", "/synthetic/jobs/c/train.log", Job(), 9),
+        ("format-2/log-folder", "/synthetic/jobs/rollback/train.log", Job(seed=1), 6),
+        ("format-3/log-folder", "/tmp/frozen/jobs/relaunched/launch-3.log", Job(14, seed=1), 9),
+    ],
+)
+def test_a_run_of_any_format_keeps_its_steps_when_a_resume_writes_over_its_last_log(folder, made_of, job, checkpoint):
+    shutil.copytree(FROZEN / folder, "swanlog")
+    file = Path.cwd().joinpath(*Path(made_of).parts[-3:])
+    for manifest in Path("swanlog").glob("*/swanlab-ext.json"):
+        manifest.write_text(manifest.read_text().replace(Path(made_of).parent.as_posix(), file.parent.as_posix()))
+    before = by_name()
+    resumed = replace(job, first=checkpoint + 1, seed=7, start=log.START + timedelta(days=1))
+    write(file, log.megatron(resumed, save="/ckpt", load="/ckpt"))
+    cli("backfill", "jobs", "--tz", "UTC")
+    after = by_name()
+    assert {run.id for run in after.values()} == {run.id for run in before.values()}
+    kept = {step: loss for step, loss in before[file.parent.name].values["train/loss"].items() if step <= checkpoint}
+    assert after[file.parent.name].values["train/loss"] == kept | {step.number: step.loss for step in resumed.steps()}
+    assert list(kept) == list(range(1, checkpoint + 1))
