@@ -192,7 +192,8 @@ class FollowedJob(ABC):
             state = new_state(seen)
             sent = SentAlerts()
             if self.is_archived or self._has_history or seen.written_at < self._discovery.since:
-                state = old_state(seen, now + CLOCK_SKEW_S if self.is_archived else self._discovery.since)
+                since = 0 if snapshot.id in self._watchlist.left_running else self._discovery.since
+                state = old_state(seen, now + CLOCK_SKEW_S if self.is_archived else since)
                 sent.old_until = -1 if seen.step is None else seen.step
             watch = Watch(snapshot.id, self.key, StoredWatch(state, snapshot.status(), sent, [], None))
             self._watchlist.add(watch)

@@ -145,6 +145,8 @@ class Watchlist:
         self.state = FollowerState(state_folder, warn)
         self.outbox = Outbox(self._routes.channels, self.state, options, warn)
         self.present_jobs: set[str] = set()  # the keys of those that this follower has, and that are listed now
+        # The runs that a follower stored as running. Their end is to be told, even if their state is lost.
+        self.left_running: set[str] = set()
         self.active_jobs = 0  # they share the time for findings
         self.by_id: dict[str, Watch] = {}
         self._by_job: dict[str, dict[str, Watch]] = defaultdict(dict)

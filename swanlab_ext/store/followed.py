@@ -48,6 +48,7 @@ def seen_as_running(log_dir: Path) -> set[str]:
             return names
         with closing(sqlite3.connect(f"{(folder / STATE_FILE).as_uri()}?mode=ro", _BUSY_S, uri=True)) as database:
             _check_version(database, folder)
+            database.text_factory = _decoded
             rows = database.execute(query).fetchall()
         alive = _live_followers(folder, (row[1] for row in rows))
         for run_id, follower, content in rows:
@@ -171,7 +172,7 @@ class FollowerState:
                 (log_dir / ".gitignore").write_text("*")  # as SwanLab does in a log folder that it makes
         file = self._file if folder else ":memory:"
         self._database = sqlite3.connect(file, _BUSY_S, isolation_level=None, check_same_thread=False)
-        self._database.text_factory = lambda data: data.decode(errors="replace")  # else a damaged row fails its query
+        self._database.text_factory = _decoded
         _check_version(self._database, self._file.parent)
         self._database.executescript(_TABLES)
         if folder:
@@ -258,6 +259,11 @@ def _check_version(database: sqlite3.Connection, folder: Path) -> None:
                 version=version,
             )
         )
+
+
+def _decoded(data: bytes) -> str:
+    """SQLite's own decoding would fail a whole query for one damaged row."""
+    return data.decode(errors="replace")
 
 
 def _text(name: str) -> str:

@@ -401,6 +401,46 @@ def test_alerts_go_on_when_the_state_is_damaged():
     assert following.kinds == ["failure"] and ["state.sqlite" in warning for warning in following.warnings] == [True]
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE lives SET content = substr(content, 1, 40)",
+        "UPDATE lives SET content = replace(content, '\"moved_at\": ', '\"moved_at\": \"soon\", \"x\": ')",
+        "UPDATE lives SET content = CAST(x'ff00fe' AS TEXT)",
+        "UPDATE notes SET value = '[]'",
+        "INSERT INTO outbox VALUES ('1', 'an address', NULL, NULL)",
+    ],
+)
+def test_a_damaged_row_is_dropped_and_a_death_meanwhile_is_told(damage):
+    first = running()
+    with sqlite3.connect(STATE) as database:
+        database.execute(damage)
+    assert stored_run().id in seen_as_running(Path("swanlog"))
+    first.kill()
+    first.clock.write(OUT_OF_MEMORY + VERDICT)
+    first.clock.now += HOUR
+    for told, warnings in ([("failure", 30)], [True]), ([], []):
+        following = first.again()
+        following.settle()
+        assert (following.told, ["damaged entry" in warning for warning in following.warnings]) == (told, warnings)
+        following.kill()
+
+
+@pytest.mark.parametrize(
+    ("lines", "told"),
+    [(OUT_OF_MEMORY + VERDICT, ("failure", 150)), ([], ("failure", 150)), (STEPS[150:] + END, ("finished", 200))],
+)
+def test_an_end_is_told_also_if_the_state_was_lost_meanwhile(lines, told):
+    first = running(150)
+    first.kill()
+    STATE.unlink()
+    first.clock.write(lines)
+    first.clock.now += 7 * HOUR
+    following = first.again()
+    following.settle()
+    assert following.told == [told] and stored_run().state is not None
+
+
 def test_a_state_of_format_1_opens_with_what_it_has_told_and_not_yet_sent():
     following = running()
     following.kill()
