@@ -227,6 +227,7 @@ def _follow_spool(folder: Path, flags: dict[str, Any], news: Any, telling: Any) 
     telling.close()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # standard output is the job's
+    sys.stdout = sys.stderr  # the old object remembers what kind of file it was
     warn = partial(_warn_plainly, language=flags["language"])
     stop = threading.Event()
     ended = threading.Event()

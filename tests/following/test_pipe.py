@@ -39,6 +39,25 @@ def test_the_output_is_passed_on_and_the_run_stored():
     assert [alert["kind"] for alert in alerts_in(alerts)] == ["finished"]
 
 
+@pytest.mark.parametrize("errors", ["file", "pipe", "terminal"])
+@pytest.mark.parametrize("output", ["file", "pipe", "terminal"])
+def test_the_run_is_stored_and_told_wherever_the_two_streams_lead(output, errors):
+    lines = b"step:1 - train/loss:2.5\nstep:2 - train/loss:2.4\n"
+    ends = []  # to read from, and to write to
+    for name, kind in (("out", output), ("err", errors)):
+        if kind == "file":
+            writing = os.open(name, os.O_WRONLY | os.O_CREAT)
+            ends.append((os.open(name, os.O_RDONLY), writing))
+        else:
+            ends.append(os.pipe() if kind == "pipe" else os.openpty())
+    done = subprocess.run([*COMMAND, "follow", "-"], input=lines, stdout=ends[0][1], stderr=ends[1][1], timeout=120)
+    passed_on, said = (os.read(reading, 4096) for reading, _ in ends)
+    for descriptor in (*ends[0], *ends[1]):
+        os.close(descriptor)
+    assert (done.returncode, passed_on.replace(b"\r", b""), last_stored_step()) == (0, lines, 2)
+    assert b"after step 2" in said and b"Traceback" not in said
+
+
 def test_each_byte_is_passed_on_at_once_and_steps_are_stored_while_the_job_runs():
     with follow_command("-", stdin=subprocess.PIPE, bufsize=0) as process:
         for piece in (output_of(Job(100, last=30)), b"no end of line"):
