@@ -24,7 +24,7 @@ from swanlab_ext.cli.transfer import import_options, plan_from
 from swanlab_ext.errors import UsageError, show_traceback, text_of
 from swanlab_ext.following.options import AlertOptions, FollowOptions
 from swanlab_ext.following.pipe import Spool, copy_through
-from swanlab_ext.language import say, translated
+from swanlab_ext.language import say
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_S = 3  # a signal to a pipeline ends the job too, whose last words are worth waiting for
@@ -168,9 +168,8 @@ def _follow(
     del flags["jobs"]  # following takes one process
 
     def warn(message: str) -> None:
-        """Threads call it too, and they do not see the command's flags."""
         with suppress(OSError):
-            common.warn(translated(message, alerts.language))
+            view.warn(message, common.console(stderr=True))
 
     with common.clear_errors():
         plan, mode = plan_from(**flags)

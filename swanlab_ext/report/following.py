@@ -1,6 +1,7 @@
 """What `follow` shows: a table that keeps itself up to date, and alerts."""
 
 import json
+import sys
 import time
 
 from rich.console import Console, RenderableType
@@ -31,14 +32,14 @@ _FEWEST_ROWS = 3
 
 
 class FollowView:
-    """Standard output of `follow`. Only a terminal gets the table."""
+    """What `follow` prints. Only a terminal gets the table. Any thread may call `warn`."""
 
     def __init__(self, console: Console, as_json: bool, with_table: bool, language: str = "en") -> None:
         self._console = console
         self._as_json = as_json
         self._language = language
         self.has_table = with_table and console.is_terminal and not as_json
-        self._live = Live(console=console, auto_refresh=False)
+        self._live = Live(console=console, auto_refresh=False, redirect_stderr=sys.stderr.isatty())
 
     def show(self, statuses: list[Status]) -> None:
         waiting = text(say("Waiting for a log with training steps."), "", self._language)
@@ -51,6 +52,11 @@ class FollowView:
         else:
             style = "bold green" if alert.kind in _GOOD_NEWS else _STYLES[alert.severity]
             self._console.print(text(alert_line(alert), style, self._language), soft_wrap=True)
+
+    def warn(self, message: str, errors: Console) -> None:
+        """On the table's terminal, a line must go through the table's console, or old rows stay behind."""
+        console = self._console if self._live.is_started and errors.is_terminal else errors
+        console.print(text(message, "yellow", self._language), soft_wrap=True)
 
     def close(self) -> None:
         self._live.stop()

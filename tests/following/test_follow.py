@@ -1,6 +1,7 @@
 """Following logs into run folders, the dashboard and a server."""
 
 import os
+import re
 import random
 import shutil
 import signal
@@ -272,6 +273,33 @@ def test_a_path_that_does_not_exist_yet_is_named_and_awaited():
         assert b"does not exist" in process.stderr.readline()
         append(log.megatron(JOB))
         assert process.wait(60) == 0
+
+
+@pytest.mark.slow
+def test_a_terminal_keeps_one_table_below_alerts_warnings_and_a_commands_output():
+    append(HEADER + STEPS[:30])
+    ours, theirs = os.openpty()
+    flags = ["--until-done", "--alert", "train/loss > 0", "--on-alert", "echo resubmitted; exit 3"]
+    printed = b""
+    with follow_command("jobs", *flags, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}):
+        for awaited, lines in ((b"running", STEPS[30:40]), (b"status 3", STEPS[40:] + END), (b"\x1b[?25h", [])):
+            while awaited not in printed:
+                printed += os.read(ours, 2**16)
+            append(lines)
+    os.close(ours)
+    os.close(theirs)
+    screen = [""]
+    for piece in re.split(r"(\n|\x1b\[[\d;?]*\w)", printed.decode().replace("\r", "")):
+        if piece == "\n":
+            screen.append("")
+        elif piece == "\x1b[1A":  # up
+            screen.pop()
+        elif piece == "\x1b[2K":  # erase the line
+            screen[-1] = ""
+        elif not piece.startswith("\x1b"):
+            screen[-1] += piece
+    counts = [sum(word in line for line in screen) for word in ("Throughput", "job: rule.", "resubmitted", "status 3")]
+    assert counts == [1, 1, 2, 2], "\n".join(screen)
 
 
 @pytest.mark.slow

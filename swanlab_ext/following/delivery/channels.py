@@ -5,12 +5,14 @@ import logging
 import os
 import signal
 import subprocess
+import sys
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import IO, Any
 
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import say
@@ -107,9 +109,19 @@ class CommandChannel(Channel):
 
     def send(self, message: Message) -> str:
         """A command that fails is not run again: it may have resubmitted a job already."""
+        # A terminal may show the live table, above which only `sys.stderr` can print.
+        with tempfile.TemporaryFile("w+", errors="replace") if os.isatty(_STANDARD_ERROR) else nullcontext() as output:
+            status = self._run(message, output or _STANDARD_ERROR)
+            if output:
+                with suppress(OSError):
+                    output.seek(0)
+                    sys.stderr.writelines(line.rstrip("\n") + "\n" for line in output)
+        return str(status)
+
+    def _run(self, message: Message, output: IO[str] | int) -> int:
         try:
             process = subprocess.Popen(
-                self._command, shell=True, stdin=subprocess.PIPE, stdout=_STANDARD_ERROR, start_new_session=True
+                self._command, shell=True, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
             )
         except OSError as error:
             raise NotDelivered(say("it cannot be started ({cause})", cause=error.strerror)) from None
@@ -135,4 +147,4 @@ class CommandChannel(Channel):
                         title=message.title,
                     )
                 )
-        return str(process.returncode)
+        return process.returncode
