@@ -405,7 +405,7 @@ def test_alerts_go_on_when_the_state_is_damaged():
     "damage",
     [
         "UPDATE lives SET content = substr(content, 1, 40)",
-        "UPDATE lives SET content = replace(content, '\"moved_at\": ', '\"moved_at\": \"soon\", \"x\": ')",
+        'UPDATE lives SET content = replace(content, \'"moved_at": \', \'"moved_at": "soon", "x": \')',
         "UPDATE lives SET content = CAST(x'ff00fe' AS TEXT)",
         "UPDATE notes SET value = '[]'",
         "INSERT INTO outbox VALUES ('1', 'an address', NULL, NULL)",

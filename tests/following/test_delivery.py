@@ -86,7 +86,7 @@ def test_the_test_alert_says_what_came_back_from_each_address(chats):
 )
 def test_apprises_forms_of_the_three_become_their_webhooks(given, webhook, is_signed):
     bot = chat_bot(given, Clock())
-    query, body = bot.request("text")  # nothing is sent
+    query, body = bot.request("text", [])  # nothing is sent
     assert (bot.url, "sign" in query, "13800000000" in str(body)) == (webhook, is_signed, is_signed)
 
 
@@ -143,7 +143,9 @@ def test_one_text_that_the_service_never_takes_holds_up_no_other(chats):
         following.poll(5 * MINUTE)
     die(following, "b")
     following.poll(MINUTE)
-    assert [text.splitlines()[0] for text in chats.texts] == ["[swanlab-ext] a: failure", "[swanlab-ext] b: failure"]
+    assert [text.splitlines()[0] for text in chats.texts] == [
+        f"[swanlab-ext] {run}: failure (critical)" for run in "ab"
+    ]
 
 
 @pytest.mark.slow
@@ -168,7 +170,12 @@ def test_a_group_begins_with_the_worst_news_and_keeps_the_order_of_each_run(chat
     chats.status = 200
     following.poll(10 * MINUTE)
     (text,) = chats.texts
-    assert re.findall(r"(?m)^\w+: \w+$", text) == ["job: stall", "job: recovered", "job: stall", "done: finished"]
+    assert re.findall(r"(?m)^(\w+: \w+) \(\w+\)$", text) == [
+        "job: stall",
+        "job: recovered",
+        "job: stall",
+        "done: finished",
+    ]
 
 
 @pytest.fixture
@@ -235,6 +242,37 @@ def test_the_file_routes_jobs_to_their_owners_with_their_rules(chats):
     assert [text.splitlines()[0].split()[1] for text in chats.texts] == ["a:", "b:", "b:"]
 
 
+def test_a_critical_alert_calls_its_owner_in_each_services_own_way(chats):
+    Path("alerts.yaml").write_text(f"""
+- {{jobs: "a", notify: "{chats.url("dingtalk")}", mention: ["13800000000", "lilei", "all"], rules: "train/loss > 0"}}
+- {{jobs: "a", notify: "{chats.url("wecom")}", mention: ["13800000000", "all"]}}
+- {{jobs: "a", mention: "ou_1"}}
+- {{jobs: "b", mention: "ou_2"}}
+""")
+    following = paging(chats, "feishu", alerts_file="alerts.yaml")
+    following.add(HEADER + STEPS[:30], Path("jobs/a/train.log"))
+    assert following.kinds == ["rule"] and len(chats.bodies) == 3 and not re.search("1380000|ou_", str(chats.bodies))
+    following.add(DEATH, Path("jobs/a/train.log"))
+    following.settle()
+    feishu, dingtalk, wecom = chats.bodies[3:]
+    assert feishu["content"]["text"].endswith('\n<at user_id="ou_1"></at>') and "ou_2" not in str(chats.bodies)
+    assert dingtalk["at"] == {"atMobiles": ["13800000000"], "atUserIds": ["lilei", "ou_1"], "isAtAll": True}
+    assert (wecom["text"]["mentioned_list"], wecom["text"]["mentioned_mobile_list"]) == (
+        ["@all", "ou_1"],
+        ["13800000000"],
+    )
+
+
+@pytest.mark.parametrize("service", [*PATHS, "apprise"])
+def test_no_text_of_a_log_or_a_folders_name_mentions_anyone(chats, service):
+    mentions = ["<@all>", '<at user_id="all">', "<!channel>", "@everyone"]
+    following = paging(chats, service)
+    following.add([*HEADER, *log.traceback(f"ValueError: {' '.join(mentions)}"), DEATH[-1]], Path("jobs/<@all>/a.log"))
+    following.settle()
+    (text,) = chats.texts
+    assert "everyone" in text and not any(mention in text for mention in mentions)
+
+
 def test_a_rule_is_told_when_it_has_held_long_enough_and_again_after_it_has_let_up():
     following = Following(rules=["train/loss_scale<0.5 for 3", "train/rewrad < 0.1"])
     following.add(HEADER)
@@ -264,6 +302,7 @@ def test_a_bad_rule_is_refused_at_the_start(rule):
         ("- jobs: a\n- notify: []", "entry 2: `jobs`"),
         ("- {jobs: a, level: loud}", "`level`"),
         ("- {jobs: a, rules: [1]}", "`rules`"),
+        ("- {jobs: a, mention: ['Li Lei']}", "`mention`"),
         ("- {jobs: a, rules: [x = 1]}", "is no rule"),
         ("- {jobs: a, notify: ['nothing://made-up-token']}", "nothing://..."),
         ("- {jobs: a, notify: ['https://[made-up-token']}", "https://..."),

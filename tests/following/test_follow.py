@@ -1,8 +1,8 @@
 """Following logs into run folders, the dashboard and a server."""
 
 import os
-import re
 import random
+import re
 import shutil
 import signal
 import time

@@ -31,6 +31,7 @@ class Chats:
     def __init__(self, clock=time.time):
         self.clock = clock
         self.texts = []  # that were taken
+        self.bodies = []  # of all requests
         self.refusals = []
         self.status = 200
         self.forbidden_word = None
@@ -40,6 +41,7 @@ class Chats:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                chats.bodies.append(body)
                 answer = chats._answer(self.path, body) if chats.status == 200 else {}
                 self.send_response(chats.status)
                 self.end_headers()

@@ -38,6 +38,7 @@ class Message:
     title: str
     body: str
     kind: str = ""  # of its worst alert
+    mentions: tuple[str, ...] = ()  # whom it calls, as the service names them, or `all`
 
 
 class Channel(ABC):
@@ -91,7 +92,8 @@ class AppriseChannel(Channel):
 
     def send(self, message: Message) -> str:
         kind = _APPRISE_TYPES.get(message.kind, "warning")
-        if not self._service.notify(message.body, message.title, notify_type=kind, body_format="text"):
+        body = "\n".join([message.body, *message.mentions])
+        if not self._service.notify(body, message.title, notify_type=kind, body_format="text"):
             raise NotDelivered(say("it cannot be reached, or it refused the message"))
         return say("it took the message")
 

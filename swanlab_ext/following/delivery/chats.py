@@ -4,7 +4,7 @@ import base64
 import hmac
 import re
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -18,6 +18,8 @@ from swanlab_ext.redact import redact_text
 _TIMEOUT_S = 10
 _LONGEST_ANSWER = 200
 _SHORTEST_TOKEN = 8
+_ALL = "all"
+_PHONE = re.compile(r"1\d{10}|\+\d[\d-]{6,18}")  # a user's id may be digits too
 _KEYWORD = "swanlab-ext"  # in each message, for bots that ask for a keyword
 
 
@@ -43,11 +45,11 @@ class ChatBot(Channel):
         super().__init__(self.service, self.url)
 
     @abstractmethod
-    def request(self, text: str) -> tuple[dict[str, str], dict[str, Any]]:
+    def request(self, text: str, mentions: Sequence[str]) -> tuple[dict[str, str], dict[str, Any]]:
         """Return what to add to the query, and the body."""
 
     def send(self, message: Message) -> str:
-        query, body = self.request(f"[{_KEYWORD}] {message.title}\n{message.body}")
+        query, body = self.request(f"[{_KEYWORD}] {message.title}\n{message.body}", message.mentions)
         try:
             response = requests.post(self.url, params=query, json=body, timeout=_TIMEOUT_S, allow_redirects=False)
         except (requests.RequestException, ValueError) as error:
@@ -75,12 +77,17 @@ class DingTalk(ChatBot):
     service = "DingTalk"
     most_bytes = 16_000
 
-    def request(self, text: str) -> tuple[dict[str, str], dict[str, Any]]:
+    def request(self, text: str, mentions: Sequence[str]) -> tuple[dict[str, str], dict[str, Any]]:
         query = {}
         if self._secret:
             timestamp = str(round(self._clock() * 1000))
             query = {"timestamp": timestamp, "sign": _signature(self._secret, f"{timestamp}\n{self._secret}")}
-        return query, {"msgtype": "text", "text": {"content": text}, "at": {"atMobiles": list(self._phones)}}
+        called = {
+            "atMobiles": [*self._phones, *filter(_PHONE.fullmatch, mentions)],
+            "atUserIds": [name for name in mentions if name != _ALL and not _PHONE.fullmatch(name)],
+            "isAtAll": _ALL in mentions,
+        }
+        return query, {"msgtype": "text", "text": {"content": text}, "at": called}
 
 
 class Feishu(ChatBot):
@@ -90,9 +97,9 @@ class Feishu(ChatBot):
     gap_s = 1  # for 100 messages a minute
     most_bytes = 8000  # a request may have 20 KB, and JSON doubles the bytes of Chinese text
 
-    def request(self, text: str) -> tuple[dict[str, str], dict[str, Any]]:
-        # Feishu reads <at ...> in a text as a mention, and a log's text must stay text.
-        body: dict[str, Any] = {"msg_type": "text", "content": {"text": text.replace("<at", "< at")}}
+    def request(self, text: str, mentions: Sequence[str]) -> tuple[dict[str, str], dict[str, Any]]:
+        text += "".join(f'\n<at user_id="{name}"></at>' for name in mentions)
+        body: dict[str, Any] = {"msg_type": "text", "content": {"text": text}}
         if self._secret:
             timestamp = str(int(self._clock()))
             body |= {"timestamp": timestamp, "sign": _signature(f"{timestamp}\n{self._secret}", "")}
@@ -103,8 +110,13 @@ class WeCom(ChatBot):
     service = "WeCom"
     most_bytes = 1700  # of 2,048 with the title
 
-    def request(self, text: str) -> tuple[dict[str, str], dict[str, Any]]:
-        return {}, {"msgtype": "text", "text": {"content": text}}
+    def request(self, text: str, mentions: Sequence[str]) -> tuple[dict[str, str], dict[str, Any]]:
+        content = {
+            "content": text,
+            "mentioned_list": ["@all" if name == _ALL else name for name in mentions if not _PHONE.fullmatch(name)],
+            "mentioned_mobile_list": list(filter(_PHONE.fullmatch, mentions)),
+        }
+        return {}, {"msgtype": "text", "text": content}
 
 
 # By path and not by host: each service has several hosts, and a cluster may reach it through a relay.

@@ -1,13 +1,15 @@
 """Keep each alert until its channel has taken it, across restarts. Sending never holds up following."""
 
 import json
+import re
 import threading
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
+from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.findings.finding import SEVERITIES, Severity
 from swanlab_ext.errors import show_traceback, text_of
 from swanlab_ext.following.alert import Alert
@@ -25,6 +27,8 @@ _KEPT_WITHOUT_ADDRESS_S = 30 * 86_400
 _ADOPT_EVERY_S = 60
 _TICK_S = 0.25
 _LONGEST_TITLE_BYTES = 200
+# The start of <@all>, <at ...>, <!channel> or @name, by which the services mention someone. A link has /@workspace.
+_MENTION = re.compile(r"<(?=[@!]|at\b)|(?<![\w/])@(?=\w)", re.ASCII)
 
 
 @dataclass(eq=False)
@@ -38,6 +42,7 @@ class WaitingAlert:
     severity: Severity
     posted_at: float
     refusals: int = 0
+    mentions: list[str] = field(default_factory=list)
 
     @property
     def run(self) -> str:
@@ -87,13 +92,15 @@ class Outbox:
             )
         self._hand_over()
 
-    def add(self, alert: Alert, channels: list[Channel]) -> None:
+    def add(self, alert: Alert, mentions_by_channel: dict[Channel, list[str]]) -> None:
         """Word the alert for each channel. It is stored by the state's next `commit`, and goes out after `send`."""
         language = self._options.alerts.language
-        title = _cut(encodable(f"{alert.run}: {translated(alert.label, language)}"), _LONGEST_TITLE_BYTES)
-        for channel in channels:
+        what = say("{kind} ({severity})", kind=alert.label, severity=labels.SEVERITIES[alert.severity])
+        title = f"{_cut(_as_text(alert.run), _LONGEST_TITLE_BYTES)}: {translated(what, language)}"
+        for channel, mentions in mentions_by_channel.items():
             body = _text(alert, language, channel.most_bytes) if channel.is_for_people else json.dumps(alert.as_json())
             waiting = WaitingAlert(uuid.uuid4().hex, title, body, alert.kind, alert.severity, self._options.clock())
+            waiting.mentions = mentions
             self._state.set_alert(waiting.id, channel.digest, waiting)
             self._new.append((channel.digest, waiting))
 
@@ -257,21 +264,28 @@ class _Queue:
 
 def _message(group: list[WaitingAlert], language: str) -> Message:
     """Make one message of these alerts. The run with the worst one comes first, and each run's keep their order."""
+    mentions = tuple(dict.fromkeys(name for alert in group for name in alert.mentions))
     if len(group) == 1:
-        return Message(group[0].title, group[0].body, group[0].kind)
+        return Message(group[0].title, group[0].body, group[0].kind, mentions)
     worst_first = sorted(group, key=lambda alert: SEVERITIES.index(alert.severity))
     runs = dict.fromkeys(alert.run for alert in worst_first)
     body = "".join(alert.text_in_group for run in runs for alert in group if alert.run == run)
-    return Message(translated(say("{count:,} alerts", count=len(group)), language), body.rstrip(), worst_first[0].kind)
+    title = translated(say("{count:,} alerts", count=len(group)), language)
+    return Message(title, body.rstrip(), worst_first[0].kind, mentions)
 
 
 def _text(alert: Alert, language: str, most_bytes: int) -> str:
     """Return all that it takes to act on the alert from a phone. If that is too long, the path and the link stay."""
     what = "\n".join(translated(part, language) for part in (alert.message, alert.advice) if part)
     local_time = datetime.fromisoformat(alert.time.replace("Z", "+00:00")).astimezone().isoformat(" ")
-    where = encodable("\n".join(part for part in (alert.path, alert.link, local_time) if part))
+    where = _as_text("\n".join(part for part in (alert.path, alert.link, local_time) if part))
     room = max(most_bytes - len(where.encode()) - 1, most_bytes // 2)
-    return _cut(f"{_cut(encodable(what), room)}\n{where}", most_bytes)
+    return _cut(f"{_cut(_as_text(what), room)}\n{where}", most_bytes)
+
+
+def _as_text(text: str) -> str:
+    """Return a text that may come from a log in a form that can be sent, and that mentions nobody."""
+    return _MENTION.sub(r"\g<0> ", encodable(text))
 
 
 def _cut(text: str, most_bytes: int) -> str:

@@ -1,8 +1,9 @@
 """Which addresses and rules apply to which job: the flags, and the entries of `--alerts FILE`."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from swanlab_ext.following.options import AlertOptions
 from swanlab_ext.following.rules import TeamRule
 from swanlab_ext.language import say, translated
 
-_ENTRY_KEYS = ("jobs", "notify", "level", "rules")
+_ENTRY_KEYS = ("jobs", "notify", "level", "rules", "mention")
+_MENTION = re.compile(r"[\w@.+:<>!^-]{1,80}")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Route:
     channels: tuple[Channel, ...]
     level: Severity
     rules: tuple[TeamRule, ...] = ()
+    mentions: tuple[str, ...] = ()  # whom a critical alert calls: in these channels, or in any if there is none
 
 
 class Routes:
@@ -47,11 +50,17 @@ class Routes:
     def channels(self) -> list[Channel]:
         return list(self._channels.values())
 
-    def channels_for(self, places: Iterable[str], severity: Severity) -> list[Channel]:
-        """`places` are what a job's globs are matched against."""
+    def channels_for(self, places: Iterable[str], severity: Severity) -> dict[Channel, list[str]]:
+        """Return an alert's channels, and whom it calls in each. The globs are matched against `places`."""
+        routes = self._matching(places)
         levels = SEVERITIES[SEVERITIES.index(severity) :]
-        routes = (route for route in self._matching(places) if route.level in levels)
-        return list(dict.fromkeys(channel for route in routes for channel in route.channels))
+        called: dict[Channel, list[str]] = {
+            channel: [] for route in routes if route.level in levels for channel in route.channels
+        }
+        for route in routes if severity == "critical" else []:
+            for channel in route.channels or called:
+                called[channel] += route.mentions
+        return called
 
     def rules_for(self, places: Iterable[str]) -> list[TeamRule]:
         return list(dict.fromkeys(rule for route in self._matching(places) for rule in route.rules))
@@ -113,7 +122,11 @@ class Routes:
         level = entry.get("level", default_level)
         if level not in SEVERITIES:
             raise UsageError(say("`level` must be one of {levels}.", levels=", ".join(SEVERITIES)))
-        return self._route(jobs.rstrip("/"), _texts(entry, "notify"), level, _texts(entry, "rules"))
+        mentions = _texts(entry, "mention")
+        if not all(map(_MENTION.fullmatch, mentions)):
+            raise UsageError(say("`mention` must list phone numbers, user ids or `all`, each without spaces."))
+        route = self._route(jobs.rstrip("/"), _texts(entry, "notify"), level, _texts(entry, "rules"))
+        return replace(route, mentions=tuple(mentions))
 
 
 def _entries_in(file: Path) -> list[Any]:
