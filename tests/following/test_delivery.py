@@ -204,18 +204,22 @@ def test_jobs_that_share_a_folder_are_routed_by_their_names(chats):
     assert ": failure" in sent and ": rule" in sent and "bob" not in sent
 
 
-def test_info_is_gathered_for_an_hour_also_over_a_restart_and_the_terminal_gets_each(chats):
-    first = paging(chats, "feishu")
+def test_info_is_gathered_for_an_hour_also_over_a_restart_but_a_finish_is_sent_at_once(chats):
+    first = paging(chats, "feishu", stall_after=9 * HOUR)
     for seed, name in enumerate("abc"):
-        finish(first, name, seed)
-    die(first, "d")
-    assert first.kinds == ["finished"] * 3 + ["failure"] and len(chats.texts) == 2
+        job = Job(200, seed=seed, last=30)
+        first.add([*log.megatron(job), *DEATH], Path("jobs", name, "train.log"))
+        first.poll(20)
+        first.add(log.megatron(job.resumed(20, last=35)), Path("jobs", name, "train.log"))
+    finish(first, "d", seed=4)
+    assert first.kinds == ["failure", "restart"] * 3 + ["finished"] and len(chats.texts) == 5
+    assert "d: finished (info)" in chats.texts[-1]
     first.kill()
     second = first.again()
     second.poll(50 * MINUTE)
-    assert len(chats.texts) == 2
+    assert len(chats.texts) == 5
     second.poll(10 * MINUTE)
-    assert all(part in chats.texts[2] for part in ("2 alerts", "b: finished", "c: finished"))
+    assert all(part in chats.texts[5] for part in ("2 alerts", "b: restart", "c: restart"))
 
 
 def test_the_level_drops_alerts_but_not_for_the_command(chats):

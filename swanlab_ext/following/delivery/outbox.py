@@ -49,6 +49,11 @@ class WaitingAlert:
         return self.title.rpartition(": ")[0]
 
     @property
+    def is_gathered(self) -> bool:
+        """Whether it waits for the hourly message. `finished` does not, since people wait for it."""
+        return self.severity == "info" and self.kind != "finished"
+
+    @property
     def text_in_group(self) -> str:
         return f"{self.title}\n{self.body}\n\n"
 
@@ -198,7 +203,7 @@ class _Queue:
             return False
         with self._changed:
             self._sent.at = self._clock()
-            if any(alert.severity == "info" and alert.posted_at >= self._sent.info_at for alert in group):
+            if any(alert.is_gathered and alert.posted_at >= self._sent.info_at for alert in group):
                 self._sent.info_at = self._sent.at
             self._alerts = [alert for alert in self._alerts if alert not in group]
             self._next_at = self._sent.at + self._channel.gap_s
@@ -222,7 +227,7 @@ class _Queue:
         if not self._holds_info or self._clock() >= info_at + _INFO_EVERY_S:
             return self._alerts
         # What was gathered for an hour's message, but did not fit into it, follows it at once.
-        return [alert for alert in self._alerts if alert.severity != "info" or alert.posted_at < info_at]
+        return [alert for alert in self._alerts if not alert.is_gathered or alert.posted_at < info_at]
 
     def _next_group(self) -> list[WaitingAlert]:
         """Return as many due alerts as fit into one message. The worst are chosen first, and all keep their order."""
