@@ -148,6 +148,23 @@ def test_one_text_that_the_service_never_takes_holds_up_no_other(chats):
     ]
 
 
+@pytest.mark.parametrize(("status", "fewest", "most"), [(200, 24, 40), (503, 280, 300)], ids=["refusal", "outage"])
+def test_the_requests_of_a_day_for_alerts_that_do_not_arrive(chats, status, fewest, most):
+    following = paging(chats, "dingtalk")
+    chats.forbidden_word = "failure"
+    chats.status = status
+    die(following, "a", "b", "c")
+    for _ in range(24 * 60):
+        following.clock.now += MINUTE
+        following.follower.watchlist.outbox.send()
+    assert fewest <= len(chats.bodies) <= most
+    chats.forbidden_word = None
+    chats.status = 200
+    for wait_s in (HOUR, 5, 5):
+        following.poll(wait_s)
+    assert "".join(chats.texts).count(": failure") == 3
+
+
 @pytest.mark.slow
 def test_a_burst_goes_in_groups_at_the_services_rate_and_loses_none(chats):
     following = paging(chats, "wecom")

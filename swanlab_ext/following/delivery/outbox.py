@@ -23,6 +23,8 @@ _INFO_EVERY_S = 3600
 _FIRST_RETRY_S = 2
 _LONGEST_RETRY_S = 300
 _REFUSALS_IN_GROUPS = 5  # after so many, an alert goes alone: the service may object to another one's text
+_FIRST_REFUSED_RETRY_S = 60
+_LONGEST_REFUSED_RETRY_S = 3600  # a free DingTalk group is said to have 5,000 requests a month
 _KEPT_WITHOUT_ADDRESS_S = 30 * 86_400
 _ADOPT_EVERY_S = 60
 _TICK_S = 0.25
@@ -161,6 +163,9 @@ class _Queue:
         self._sent = state.note(self._note_name, LastSent) or LastSent()
         self._next_at = min(self._sent.at, self._clock()) + channel.gap_s
         self._retry_s = 0.0  # 0 while the channel works
+        # Alerts that were often refused have a slower round of their own, which keeps no new one waiting.
+        self._refused_retry_s = 0.0
+        self._refused_next_at = 0.0
         self._holds_info = channel.is_for_people
         self._is_hurried = False
         self._is_closed = False
@@ -180,6 +185,7 @@ class _Queue:
             self._holds_info = self._holds_info and not with_info
             self._next_at = min(self._next_at, self._clock() + self._channel.gap_s)
             self._retry_s = min(self._retry_s, _FIRST_RETRY_S)
+            self._refused_next_at = 0
             self._changed.notify()
 
     def close(self, deadline: float) -> int:
@@ -207,6 +213,8 @@ class _Queue:
                 self._sent.info_at = self._sent.at
             self._alerts = [alert for alert in self._alerts if alert not in group]
             self._next_at = self._sent.at + self._channel.gap_s
+            self._refused_next_at = 0  # whatever was wrong may be mended
+            self._refused_retry_s = self._refused_retry_s if self._alerts else 0
         self._state.note_sent([alert.id for alert in group], self._note_name, vars(self._sent))
         if self._retry_s:
             self._retry_s = 0
@@ -217,9 +225,10 @@ class _Queue:
         while not self._is_closed:
             self.send_next()
             with self._changed:
-                if self._is_hurried and not self._due():
+                has_message = bool(self._next_group())
+                if self._is_hurried and not has_message:
                     return
-                if not self._due() or self._clock() < self._next_at:
+                if not has_message or self._clock() < self._next_at:
                     self._changed.wait(_TICK_S if self._alerts else None)
 
     def _due(self) -> list[WaitingAlert]:
@@ -236,7 +245,7 @@ class _Queue:
             return due[:1]
         fresh = [alert for alert in due if alert.refusals < _REFUSALS_IN_GROUPS]
         if not fresh:
-            return [min(due, key=lambda alert: alert.refusals)]
+            return [min(due, key=lambda alert: alert.refusals)] if self._clock() >= self._refused_next_at else []
         chosen: set[WaitingAlert] = set()
         room = self._channel.most_bytes
         for alert in sorted(fresh, key=lambda alert: SEVERITIES.index(alert.severity)):
@@ -261,9 +270,11 @@ class _Queue:
                 )
             )
         self._retry_s = min(max(2 * self._retry_s, _FIRST_RETRY_S), _LONGEST_RETRY_S)
-        if all(alert.refusals > _REFUSALS_IN_GROUPS for alert in group):
-            # An alert that the service never takes must not keep new ones waiting for minutes.
-            self._retry_s = min(self._retry_s, _LONGEST_RETRY_S / 10)
+        if isinstance(error, Refused) and group[0].refusals > _REFUSALS_IN_GROUPS:
+            self._retry_s = _FIRST_RETRY_S
+            wait_s = max(2 * self._refused_retry_s, _FIRST_REFUSED_RETRY_S)
+            self._refused_retry_s = min(wait_s, _LONGEST_REFUSED_RETRY_S)
+            self._refused_next_at = self._clock() + self._refused_retry_s
         self._next_at = self._clock() + max(self._retry_s, self._channel.gap_s)
 
 
