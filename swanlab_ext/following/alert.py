@@ -32,6 +32,8 @@ class Alert:
 
     @property
     def label(self) -> str:
+        if self.kind == "stall" and self.severity != "critical":
+            return say("pause")  # a finding, which only a later step shows
         return _LABELS.get(self.kind) or RULES[self.kind].label
 
     def as_json(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from swanlab_ext.analysis.findings.finding import Finding
+from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.analysis.findings.search import find_all
 from swanlab_ext.analysis.resuming import trouble_began
 from swanlab_ext.following import wording
@@ -13,6 +14,7 @@ from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 
 _SETTLING_ROWS = 100  # in which an fp16 loss scale may skip steps
+_ROWS_TO_TAKE_BACK = 20  # a finding near its threshold comes and goes
 _STALL = "stall/None"
 
 
@@ -23,6 +25,7 @@ class SentAlerts:
     old_until: int = -1  # the last step that was in the logs before following began
     findings_until: dict[str, int] = field(default_factory=dict)  # by kind and rank: the last step that is told
     critical_until: dict[str, int] = field(default_factory=dict)  # the same, of those that were critical
+    standing: dict[str, int] = field(default_factory=dict)  # by kind: the step of a warning that is not taken back
     rules_from: dict[str, int] = field(default_factory=dict)  # by rule: the last step before it applied
     rules_until: dict[str, int] = field(default_factory=dict)
 
@@ -38,6 +41,7 @@ class FindingChecks:
         self._has_unseen_steps = False
         self._nonfinite_steps = 0
         self._was_nonfinite = False
+        self._unfound_from: dict[str, int] = {}  # by kind: the step since which a standing warning is not found
 
     def note_reading(self, run: Run) -> None:
         """A loss that has just become non-finite does not wait for its turn."""
@@ -56,6 +60,7 @@ class FindingChecks:
         """What follows the checkpoint is trained anew, and is news again."""
         sent = self.sent
         sent.old_until = min(sent.old_until, checkpoint)
+        sent.standing = {kind: step for kind, step in sent.standing.items() if step <= checkpoint}
         for steps in (sent.findings_until, sent.critical_until, sent.rules_from, sent.rules_until):
             steps.update({name: min(step, checkpoint) for name, step in steps.items()})
 
@@ -75,11 +80,33 @@ class FindingChecks:
         self._has_unseen_steps = False
         leads = {finding.kind for finding in new if finding.story}
         led = {finding.led_by for finding in new}
-        return [
+        alerts = [
             wording.found(finding, _step_of(finding), run, self.trouble_from, with_story=finding.kind in led)
             for finding in new
             if finding.led_by not in leads
         ]
+        taken_back = self._taken_back(run, findings)
+        self.sent.standing |= {alert.kind: alert.step or 0 for alert in alerts if alert.severity != "info"}
+        return taken_back + alerts
+
+    def _taken_back(self, run: Run, findings: list[Finding]) -> list[Alert]:
+        """A warning is taken back when its kind has not been found for some rows, and no other has taken its place."""
+        sent = self.sent
+        serious = [finding for finding in findings if finding.severity != "info"]
+        alerts = []
+        for kind, step in list(sent.standing.items()):
+            steps = run.training_steps
+            is_found = any(finding.kind == kind or finding.last_step >= step for finding in serious)
+            if is_found or run.failure or step < steps[0] or kind not in RULES:
+                self._unfound_from.pop(kind, None)
+                continue
+            rows = int((steps > self._unfound_from.setdefault(kind, run.last_step)).sum())
+            if rows >= _ROWS_TO_TAKE_BACK or run.state == "finished":
+                alerts.append(wording.taken_back(kind, step, run.last_step))
+                del sent.standing[kind], self._unfound_from[kind]
+                for told in (sent.findings_until, sent.critical_until):  # so that it is told again if it returns
+                    told.update({name: -1 for name in told if name.startswith(f"{kind}/")})
+        return alerts
 
     def new_breaches(self, run: Run, rules: list[TeamRule], known_until: int) -> list[Alert]:
         """A rule that is new to the run applies after the step `known_until`. It is told again after it has let up."""

@@ -19,7 +19,6 @@ from swanlab_ext.reading.names import make_names_unique
 from swanlab_ext.reading.sources.jobs import Job
 from swanlab_ext.reading.sources.source_text import stamps_of
 from swanlab_ext.store.identity import TELLING_ROWS
-from swanlab_ext.store.outcome import TRACKED
 from swanlab_ext.store.server.background import BackgroundUploader
 from swanlab_ext.store.store import Store, Stored
 
@@ -237,26 +236,20 @@ class LogJob(FollowedJob):
     def _put(self, snapshot: Snapshot, watch: Watch, now: float, is_over: bool) -> None:
         if not isinstance(snapshot, _Trained):
             return
-        run = snapshot.run
         state, _ = advance(watch.state, snapshot.seen, now, self._watchlist.limits)
-        extent = _extent(run) if state.end else None
-        is_first_end = extent is not None and snapshot.ended_as is None
-        is_tracked = snapshot.stored is not None and snapshot.stored.outcome.status == TRACKED
-        if state.is_behind:
+        extent = _extent(snapshot.run) if state.end else None
+        if state.is_behind or (extent and extent == snapshot.ended_as and not snapshot.retry_at):
             snapshot.is_settled = True
-        elif is_first_end or (extent is None and snapshot.ended_as is not None):
-            self._put_now(snapshot, watch, extent, now)
+            is_due = False
+        elif bool(extent) != bool(snapshot.ended_as):  # it has ended, or goes on after all
+            is_due = True
         elif snapshot.retry_at:
-            if now >= snapshot.retry_at:
-                self._put_now(snapshot, watch, extent, now)
-        elif state.end:
-            # A run that has ended is written whole each time, so lines after its end wait until the logs are quiet.
-            snapshot.is_settled = snapshot.is_settled or extent == snapshot.ended_as
-            if not snapshot.is_settled and (is_over or now - state.written_at >= self._watchlist.limits.quiet_s):
-                self._put_now(snapshot, watch, extent, now)
-        elif is_tracked and state.restarts == watch.state.restarts:
-            snapshot.is_settled = True
-        elif not snapshot.is_settled and not self._waits_for_callback(snapshot, now):
+            is_due = now >= snapshot.retry_at
+        elif state.end:  # it is written whole each time, so lines after its end wait until the logs are quiet
+            is_due = is_over or now - state.written_at >= self._watchlist.limits.quiet_s
+        else:
+            is_due = not snapshot.is_settled and not self._waits_for_callback(snapshot, now)
+        if is_due:
             self._put_now(snapshot, watch, extent, now)
         if self._uploader and snapshot.stored and snapshot.stored.run_file:
             watch.link = self._uploader.link_of(snapshot.stored.run_file) or watch.link

@@ -49,7 +49,7 @@ class PathFollower(Follower):
         super().__init__(Watchlist(state_folder, options, on_alert, warn, plan.read.zone()))
         if not plan.dry_run:
             self._store.log_dir.sweep()
-            self.watchlist.left_running = {manifest.id for manifest in self._store.running()}
+            self.watchlist.left_running = {manifest.id for manifest in self._store.running() if manifest.is_followed}
 
         self._found_jobs: list[Job] = []
         self._found: dict[str, Job | list[Path]] = {}

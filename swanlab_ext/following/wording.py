@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import datetime, tzinfo
 
 from swanlab_ext.analysis.findings.finding import Finding, Severity
+from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.failures.resume import is_known_to_lack_checkpoint, resume_point
 from swanlab_ext.failures.wording import headline
 from swanlab_ext.following.alert import Alert
@@ -115,7 +116,21 @@ def found(finding: Finding, step: int, run: Run, trouble_from: int | None, with_
     advice = finding.advice or None
     if trouble_from is not None and finding.severity == "critical":
         advice = _with_resume_point(advice, run, trouble_from)
-    return Alert(finding.kind, step, say("Found: {evidence}.", evidence=evidence), finding.severity, advice)
+    if finding.kind == "stall":
+        message = say("It paused, and has gone on since: {evidence}.", evidence=evidence)
+    else:
+        message = say("Found: {evidence}.", evidence=evidence)
+    return Alert(finding.kind, step, message, finding.severity, advice)
+
+
+def taken_back(kind: str, told_step: int, step: int) -> Alert:
+    message = say(
+        "The steps up to {step:,} no longer show what was told of step {told_step:,} ({kind}).",
+        step=step,
+        told_step=told_step,
+        kind=RULES[kind].label,
+    )
+    return Alert("recovered", step, message, "info")
 
 
 def rule_holds(rule: TeamRule, breach: Breach) -> Alert:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 FOLDER = Path(".swanlab-ext", "following")  # in the log folder
 STATE_FILE = "state.sqlite"
-_VERSION = 1
+_VERSION = 2  # the rows of version 1 only lack fields that have defaults
 _BUSY_S = 20
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT);

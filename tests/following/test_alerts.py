@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import tarfile
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -454,6 +455,7 @@ def test_a_state_of_format_1_opens_with_what_it_has_told_and_not_yet_sent():
     )
     letter = '{"id": "1", "title": "t", "body": "{}", "kind": "stall", "severity": "critical", "posted_at": 1e9}'
     with sqlite3.connect(STATE) as database:
+        database.execute("PRAGMA user_version = 1")
         database.execute("UPDATE lives SET content = ?", [life])
         database.execute("INSERT INTO outbox VALUES ('1', 'f8c316d0c95f6cb5', 'a dead follower', ?)", [letter])
     following = following.again(on_alert="cat >> got")
@@ -464,10 +466,33 @@ def test_a_state_of_format_1_opens_with_what_it_has_told_and_not_yet_sent():
 def test_the_state_of_a_newer_version_is_refused():
     running().kill()
     with sqlite3.connect(STATE) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
-        database.execute("PRAGMA user_version = 2")
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(SwanLabExtError, match="newer swanlab-ext"):
         Following()
+
+
+def test_a_warning_that_later_steps_take_back_is_followed_by_recovered_and_can_return():
+    following = running(0)
+    steps = list(log.megatron_steps(Job(200)))
+    for tens, loss in enumerate([2.0, 1.9, 2.2, 1.8, 1.7, 1.6, 1.5, 1.4, 1.8, 2.0, 2.2, 2.4], 1):
+        evaluation = f" validation loss at iteration {10 * tens} | lm loss value: {loss:.6E} |"
+        following.add([*steps[10 * tens - 10 : 10 * tens], evaluation])
+        following.poll(MINUTE)
+    assert [(alert.kind, alert.severity) for alert in following.alerts] == [
+        ("overfitting", "warning"),
+        ("recovered", "info"),
+        ("overfitting", "warning"),
+    ]
+    assert "overfitting" in following.alerts[1].message
+
+
+def test_a_pause_that_is_over_is_not_worded_as_a_hang():
+    following = running(50)
+    following.add(log.megatron_steps(replace(JOB, first=51, last=60, start=JOB.start + timedelta(minutes=20))))
+    following.poll(MINUTE)
+    (alert,) = (alert for alert in following.alerts if alert.kind == "stall")
+    assert (alert.label, alert.severity, "has gone on" in alert.message) == ("pause", "warning", True)
 
 
 def test_an_rl_run_that_goes_wrong_is_told_while_it_runs():
