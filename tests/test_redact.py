@@ -6,7 +6,9 @@ from support.commands import cli
 from support.logs import read_lines
 from support.stored import all_bytes, stored_run
 
-from swanlab_ext.redact import redact_config, redact_text
+from swanlab_ext import Run
+from swanlab_ext.redact import ConsoleMask, redact_config, redact_text
+from swanlab_ext.store.runfile.writer import Placement, write_run
 
 SECRET = [
     "wandb_api_key",
@@ -17,6 +19,8 @@ SECRET = [
     "aws_secret_access_key",
     "env.OBS_SK",
     "token",
+    "OPENAI_API_KEY_2",
+    "DB_PASSWORD_PROD",
 ]
 PLAIN = [
     "eos_token_id",
@@ -26,6 +30,9 @@ PLAIN = [
     "ms_per_token",
     "num_key_value_heads",
     "json_key",
+    "prompt_key",
+    "eos_token",
+    "password_file",
 ]
 SHAPES = [
     "{}={}",
@@ -110,6 +117,22 @@ LEAKS = [
     "env:\n  - name: WANDB_API_KEY\n    value: SECRET",
     "secrets:\n  wandb: SECRET\n  cloud:\n    user: SECRET",
     "api_keys:\n  - SECRET",
+    *(f"+ export {name}=SECRET" for name in ("DASHSCOPE_KEY", "DEEPSEEK_KEY", "HF_KEY", "HF_TOKEN_WRITE")),
+    "API key: SECRET",
+    "Incorrect API key provided: SECRET.",
+    "Your token is SECRET",
+    "密码：SECRET",
+    "数据库密码是SECRET，请保存",
+    "访问令牌： SECRET",
+    "--judge-key SECRET",
+    "{'name': 'JUDGE_KEY', 'value': 'SECRET'}",
+    "judge_keys=['first', 'SECRET']",
+    "API key:\nSECRET",
+    "train.py --judge_key \\\n  SECRET --lr 1",
+    "(Runner pid=7) {'api_key':\n(Runner pid=7)     'SECRET',",
+    "export JUDGE_KEY=3f9\nSECRET",
+    "│ api_key=3f9 │\n│ SECRET │\n│ SECRET │",
+    "using sk-3f9\nSECRET for the judge",
     "-----BEGIN RSA PRIVATE KEY-----\nSECRET\nSECRET\n-----END RSA PRIVATE KEY-----",
 ]
 
@@ -130,6 +153,16 @@ def test_usual_shapes_never_reach_the_console(shape):
         "GPU util -k 5",
         "tokens: 4096 | max_tokens: 128 | key_dim: 64",
         "curl https://example.invalid/data.tar",
+        "tokenizer_revision=0123456789abcdef0123456789abcdef01234567",
+        "prompt_key=prompt,commit=0123456789abcdef0123456789abcdef01234567",
+        "key commit 0123456789abcdef0123456789abcdef01234567",
+        "judge_key: /cache/snapshots/0123456789abcdef0123456789abcdef01234567",
+        "model_key=Qwen2.5-VL-72B-Instruct class_key=Qwen2VLForConditionalGeneration",
+        "reward_key=reward_model_scores_v2 tokens_per_s: 1.2345678901234567e+05",
+        "Loading the key:\nmodel.layers.0.self_attn.q_proj.weight",
+        "commit:\n0123456789abcdef0123456789abcdef01234567",
+        "Skipping monkey patch for Qwen2ForCausalLM, model key: Qwen3MoeForCausalLM",
+        "密码为空，令牌：4096",
     ],
 )
 def test_ordinary_lines_are_kept(text):
@@ -144,3 +177,43 @@ def test_settings_nested_under_a_secret_name_never_reach_the_run_folder():
     cli("backfill", "job", "--mode", "local")
     assert b"made-up" not in all_bytes()
     assert (stored_run().config["lr"], stored_run().config["env"][1]["value"]) == (0.5, "two")
+
+
+@pytest.mark.parametrize(
+    "value", ["madeup0042abcdef0123456789", "mAdEuP/x9Qz+7KfL2wVb", "00000000-abcd-4bcd-8bcd-00000000000a"]
+)
+@pytest.mark.parametrize("name", ["judge_key", "HF_TOKEN_WRITE", "reward.secretValue"])
+def test_a_random_value_is_masked_under_any_name_that_may_be_a_secrets(name, value):
+    found = set()
+    assert redact_config({name: [value, "prompt"], "run": value}, found) == {name: ["***", "prompt"], "run": value}
+    assert found == {value}
+    assert [shape for shape in SHAPES if value in redact_text(shape.format(name, value))] == []
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(start + "madeUp00" * 5 for start in ("sk-", "sk-ant-", "gsk_", "r8_", "wandb_v1_", "LTAI", "bce-v3/ALTAK-")),
+        "ms-00000000-0000-0000-0000-000000000000",
+        "0" * 32 + ".madeUp00madeUp00",
+    ],
+)
+def test_a_providers_key_is_masked_without_a_name(key):
+    assert redact_text(f"正在使用{key} now") == "正在使用*** now"
+
+
+def test_the_line_after_a_secret_stays_and_masking_again_changes_nothing():
+    lines = ["HF_TOKEN=made-up", "done", "hub_token=made-up,", "fp16=True,", "api_key: made-up", "node1 is ready"]
+    masked = list(map(ConsoleMask(), lines))
+    assert (masked[1::2], "made-up" in "".join(masked)) == (lines[1::2], False)
+    assert list(map(ConsoleMask(), masked)) == masked
+
+
+def test_what_was_stored_unmasked_is_masked_at_upload(server):
+    key = "madeUp0123456789abcd"
+    console = [(1, 0.0, f"using {key}"), (2, 0.0, "API key:"), (3, 0.0, key[::-1])]
+    run = Run("n", "f", "id", config={"judge_key": key}, console=console, state="crashed", error=f"refused {key}")
+    write_run(run, Placement("p"), Path("swanlog/run-1-id/run-id.swanlab"))
+    cli("upload", "swanlog")
+    sent = [row["message"] for row in server.experiment.rows["log"]]
+    assert (sent, server.experiment.config["judge_key"]) == (["using ***", "API key:", "***", "refused ***"], "***")

@@ -5,6 +5,7 @@ from functools import cache, wraps
 from typing import Any
 
 from swanlab_ext.errors import show_traceback
+from swanlab_ext.redact import ConsoleMask
 from swanlab_ext.store.live import internals
 from swanlab_ext.store.live.internals import NOT_FOUND, find
 from swanlab_ext.store.live.run import IS_07
@@ -15,6 +16,7 @@ Mask = Callable[[str], str]
 @cache
 def mask_console(mask: Mask) -> bool:
     """Mask the console log from now on. Returns False if that cannot be done: its capture must then be off."""
+    mask = ConsoleMask(mask=mask)
     try:
         if IS_07:
             _mask_console_07(mask)
