@@ -110,25 +110,26 @@ def _list_each_experiment_once(result: BackfillResult) -> None:
     result.runs = list(listed.values())
 
 
-def _import_all(found: list[Job], store: Store, processes: int, progress: Progress) -> Iterator[Results]:
-    """Yield each job's results in order. A folder of many unrelated logs is imported in pieces."""
+def _import_all(found: list[Job], store: Store, processes: int, progress: Progress) -> list[Results]:
+    """Return each job's results. A folder of many unrelated logs is imported in pieces."""
     plan = store.plan
     if not plan.dry_run:
         store.log_dir.sweep()
-    all_inputs = [store.inputs(job) for job in found]
-    known = [inputs.recall() for inputs in all_inputs]
-    pieces = [[] if results else split_job(job, plan.read) for job, results in zip(found, known, strict=True)]
-    pending = [piece for job_pieces in pieces for piece in job_pieces]
+    inputs = {job.key: store.inputs(job) for job in found}
+    results = {key: of_job.recall() for key, of_job in inputs.items()}
+    changed = [job for job in found if results[job.key] is None]
+    pieces = {job.key: split_job(job, plan.read) for job in store.known_first(changed)} if changed else {}
+    pending = [piece for of_job in pieces.values() for piece in of_job]
     in_parallel = processes > 1 and len(pending) > 1 and not plan.dry_run
     imported = _in_processes(pending, plan, processes, progress) if in_parallel else _in_turn(pending, store, progress)
-    for inputs, results, job_pieces in zip(all_inputs, known, pieces, strict=True):
-        if results is None:
-            parts = [next(imported) for _ in job_pieces]
-            results = [run for runs, _ in parts for run in runs], [entry for _, passed in parts for entry in passed]
-            if len(parts) > 1:
-                inputs.keep(*results)
-        yield results
+    for key, of_job in pieces.items():
+        parts = [next(imported) for _ in of_job]
+        runs, passed_over = [run for runs, _ in parts for run in runs], [entry for _, some in parts for entry in some]
+        results[key] = runs, passed_over
+        if len(parts) > 1:
+            inputs[key].keep(runs, passed_over)
     next(imported, None)  # lets the pool close
+    return list(filter(None, results.values()))
 
 
 def _import_job(job: Job, store: Store, on_read: OnRead = None) -> Results:
@@ -141,7 +142,10 @@ def _import_job(job: Job, store: Store, on_read: OnRead = None) -> Results:
     for run in runs:
         run.name = store.plan.name or run.name
     make_names_unique(runs)
-    outcomes = [store.put(run, runs).outcome for run in runs]
+    stored = [store.put(run, runs) for run in runs]
+    # The launches before a lost log and those after it are read as two runs, and are one experiment.
+    gone_on = {one.outcome.id for one in stored if not one.is_behind}
+    outcomes = [one.outcome for one in stored if not (one.is_behind and one.outcome.id in gone_on)]
     inputs.keep(outcomes, reading.passed_over)
     return outcomes, reading.passed_over
 

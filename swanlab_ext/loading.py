@@ -199,7 +199,7 @@ def _read_logs(paths: list[Path], options: ReadOptions, on_read: OnRead, known: 
         jobs, passed_over = find_jobs(paths, scratch)
         check_patterns_match(jobs, options)
         stepless = []
-        for job in jobs:
+        for job in known.known_first(jobs):
             reading = JobReader(job, options, on_read).read()
             passed_over += reading.passed_over
             stepless += [run for run in reading.runs if not run.has_steps]
@@ -230,7 +230,7 @@ def hold_from_logs(
         copy, original = other, run
         known.hold(Known(replace(merge.merged(match, run), id=other.id)))
     # A log's own experiment is no copy to warn of.
-    return None if other in from_folders else copy_of(copy.sources[0], original.sources[0])
+    return copy_of(copy.sources[0], original.sources[0]) if match.is_copy and other not in from_folders else None
 
 
 def _is_log_being_written(run: Run, followed: set[str]) -> bool:

@@ -26,8 +26,9 @@ class LaunchRecord:
     sources: list[str] = field(default_factory=list)  # the logs that hold its rows, the main one first
     interval: int = 1  # steps between two rows
     resumed_from: int | None = None  # the step that a log says it resumed from, or 0 for a fresh start
-    first_time: float | None = None  # of its rows, by the log's own clock and in no zone
-    last_time: float | None = None
+    # By the log's own clock, and in no zone:
+    first_time: float | None = None  # of its first row, or else of its header
+    last_time: float | None = None  # of its last row
     is_finished: bool = False
     has_header: bool = False  # its logs show its start
     has_inferred_steps: bool = False  # its rows name no step, so a longer log may give them others
@@ -52,6 +53,9 @@ class LaunchRecord:
         """Return it with other names for its logs."""
         sources = list(dict.fromkeys(map(rename, self.sources)))
         return replace(self, sources=sources, folder=rename(self.folder), log_name=rename(self.log_name))
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "series"}
 
     def get(self, key: str) -> Series:
         return self.series.get(key, EMPTY)

@@ -153,12 +153,10 @@ def _ran_before(one: LaunchRecord, other: LaunchRecord) -> bool:
 
 
 def _signs_of_resume(known: Known, run: Run, old: list[LaunchRecord], first: LaunchRecord) -> tuple[bool, ...] | None:
-    """Tell whether the run goes on from a known one whose last log is gone, or was written over. None if not."""
+    """Tell whether the run goes on from a known one whose last launch is not in the logs just read. None if not."""
     last = old[-1]
-    wrote_over_it = not set(last.sources).isdisjoint(first.sources)
-    is_gone = known.existing_logs is not None and not any(source in known.existing_logs for source in last.sources)
-    is_same_format = BY_NAME.get(known.run.format) is BY_NAME.get(run.format)
-    if not is_same_format or not (wrote_over_it or (is_gone and last.folder == first.folder)):
+    is_same_job = not set(last.sources).isdisjoint(first.sources) or (last.folder and last.folder == first.folder)
+    if not is_same_job or BY_NAME.get(known.run.format) is not BY_NAME.get(run.format):
         return None
     # It does not follow the known launch in their log, which alone would join them.
     signs = signs_of_resume([*old[:-1], replace(last, sources=[])], first)

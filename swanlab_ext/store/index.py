@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from swanlab_ext.errors import SwanLabExtError, show_traceback
+from swanlab_ext.model.launch import LaunchRecord
 from swanlab_ext.store.known_runs import RunKeys
 from swanlab_ext.store.runfile.manifest import MANIFEST_FILE, Lineage, Manifest, id_in, run_file_in
 
@@ -88,7 +89,9 @@ class Index:
                 (
                     name,
                     _stamp_of(folder),
-                    json.dumps({**vars(keys), "lineage": vars(keys.lineage)}),
+                    json.dumps(
+                        {**vars(keys), "lineage": vars(keys.lineage), "last_launch": keys.last_launch.as_json()}
+                    ),
                     manifest.digest,
                     json.dumps(summary) if summary else kept and kept[0],
                 ),
@@ -168,7 +171,8 @@ def _stamp_of(folder: Path) -> str:
 
 def _keys_from(text: str) -> RunKeys:
     fields = json.loads(text)
-    return RunKeys(**{**fields, "lineage": Lineage(**fields["lineage"])})
+    fields |= {"lineage": Lineage(**fields["lineage"]), "last_launch": LaunchRecord(**fields["last_launch"])}
+    return RunKeys(**fields)
 
 
 def _manifest_in(folder: Path) -> Manifest | None:

@@ -11,7 +11,10 @@ import numpy as np
 from swanlab_ext.language import Code
 from swanlab_ext.model import metrics
 from swanlab_ext.model.curves import AS_PRINTED, are_close
+from swanlab_ext.model.launch import LaunchRecord
 from swanlab_ext.model.run import Run
+from swanlab_ext.reading.joining.restarts import signs_between
+from swanlab_ext.reading.sources.jobs import Job
 from swanlab_ext.reading.sources.source import Source
 from swanlab_ext.store.identity import Known, Match, Relation, distance_from_callbacks_run, relate
 from swanlab_ext.store.runfile.manifest import Lineage, Manifest, stem_of
@@ -31,14 +34,14 @@ class RunKeys:
     id: str
     sources: list[str]
     launch_ids: list[str]
-    folder: str  # of its last launch's job
+    last_launch: LaunchRecord
     lineage: Lineage
     is_open: bool  # it is stored without an end
 
     @classmethod
     def of(cls, run: Run | Manifest) -> "RunKeys":
         lineage, is_open = (Lineage.of(run), False) if isinstance(run, Run) else (run.lineage, run.is_open)
-        return cls(run.id, run.sources, run.launch_ids, run.launches[-1].folder, lineage, is_open)
+        return cls(run.id, run.sources, run.launch_ids, run.launches[-1], lineage, is_open)
 
 
 class KnownRuns:
@@ -57,7 +60,7 @@ class KnownRuns:
     def add(self, keys: RunKeys) -> None:
         """Add a run that was read from logs."""
         points = zip(keys.lineage.steps, keys.lineage.values, strict=True)
-        for key in (*keys.sources, *keys.launch_ids, ("folder", keys.folder), *points):
+        for key in (*keys.sources, *keys.launch_ids, ("folder", keys.last_launch.folder), *points):
             self._by_key[key][keys.id] = None
         self._steps.update(keys.lineage.steps)
         self._keys[keys.id] = keys
@@ -77,6 +80,10 @@ class KnownRuns:
             self.add_tracked(known.run)
         elif known.run.launches:
             self.add(RunKeys.of(known.run))
+
+    def known_first(self, jobs: list[Job]) -> list[Job]:
+        """Put the jobs whose logs are known before the others, which may be their copies and as far along."""
+        return sorted(jobs, key=lambda job: not any(job.shown(source.path) in self._by_key for source in job.sources))
 
     def free_id(self, run: Run, is_taken: Callable[[str], bool] = lambda id: False) -> str:
         """Return the id for a new run. Another run may have its first row, and so its own id."""
@@ -143,7 +150,8 @@ class KnownRuns:
                 found.append(id)
         if run.launches[0].continues:
             latest = list(self._by_key.get(("folder", run.launches[0].folder), {}))[::-1][:_LATEST_TRIED]
-            found += [id for id in latest if not all(map(_exists, self._keys[id].sources))]
+            signs = {id: signs_between([self._keys[id].last_launch], run.launches[0]) for id in latest}
+            found += sorted(filter(signs.get, latest), key=lambda id: signs[id] or (), reverse=True)[:_LIKELIEST]
         return list(dict.fromkeys(found))
 
     def _tracked_candidates(self, run: Run) -> list[str]:

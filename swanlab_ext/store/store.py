@@ -112,6 +112,11 @@ class Store:
             return False
         return self._tracked.is_any_starting or bool(match and match.known.is_tracked)
 
+    def known_first(self, jobs: list[Job]) -> list[Job]:
+        """Return the jobs in the order in which to store their runs."""
+        self._catch_up()
+        return self._known.known_first(jobs)
+
     def inputs(self, job: Job) -> Inputs:
         """Return the job's files as they are now, to recall or to keep what importing them gives."""
         return Inputs(self.log_dir, self.plan, job)

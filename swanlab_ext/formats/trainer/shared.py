@@ -35,6 +35,7 @@ _SIZES = {
     "total_steps": _BANNER_FACTS["total_steps"],
 }
 _RESUME = re.compile(r"(?:Continuing|Resuming) training from .{0,60}?global step (\d{1,14})(?![\d\0])")
+_LOADED = re.compile(r"Loading model from (\S{0,1000}checkpoint-\d{1,14})/?[ .]")
 _SAVED = re.compile(r"Saving model checkpoint to (.{0,1000}?)/?checkpoint-(\d{1,14})(?![\d\0])")
 _TIB_TO_TERA = 2**40 / 1e12
 
@@ -59,6 +60,9 @@ def read_banner(log: LogFormat[Any], line: str) -> None:
         log.training_starts(line)
     elif "ing training from" in line and (found := _RESUME.search(line)):
         log.launch.resumed_from = int(found[1])
+    elif "Loading model from" in line and (found := _LOADED.search(line)):
+        log.header()
+        log.launch.facts["load_dir"] = found[1]
     elif "Saving model" in line and (found := _SAVED.search(line)):
         log.saves_checkpoint(int(found[2]), folder=found[1])
     elif not log.has_trained and (" = " in line or "params:" in line or "world size:" in line):

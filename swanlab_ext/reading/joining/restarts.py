@@ -21,7 +21,7 @@ _ROWS_REPEATED = 3  # that show that a launch trains the same steps again
 Chain = Sequence[LaunchRecord]  # the launches of one run so far
 
 
-class _Signs(NamedTuple):
+class Signs(NamedTuple):
     """The signs that a launch continues a run, strongest first, so that a greater tuple is a better fit."""
 
     same_source: bool
@@ -46,7 +46,7 @@ def join_restarts(launches: list[Launch]) -> list[list[Launch]]:
             tried = set(range(len(chains))[-_LATEST_TRIED:])
             for link in filter(None, (*links, record.facts.get("load_dir"))):
                 tried.update(by_link[link][-_LATEST_TRIED:])
-            fits = sorted(((signs, at) for at in tried if (signs := _signs(chains[at], record))), reverse=True)
+            fits = sorted(((signs, at) for at in tried if (signs := signs_between(chains[at], record))), reverse=True)
             place = next((at for signs, at in fits if not _may_be_sibling(chains[at], record, signs)), None)
             doubtful = [chains[at] for signs, at in fits if signs.named_alike or signs.same_folder]
             if place is None and doubtful:
@@ -62,7 +62,7 @@ def join_restarts(launches: list[Launch]) -> list[list[Launch]]:
 
 def signs_of_resume(chain: Chain, launch: LaunchRecord) -> tuple[bool, ...] | None:
     """Return None unless the launch goes on with the run that these launches trained. Greater signs fit better."""
-    signs = _signs(chain, launch) if launch.continues else None
+    signs = signs_between(chain, launch)
     return None if signs is None or _may_be_sibling(chain, launch, signs) else signs
 
 
@@ -89,15 +89,14 @@ def _in_order(launch_of: dict[LaunchRecord, Launch]) -> list[LaunchRecord]:
     return [record for within in sorted(by_source.values(), key=beginning) for record in within]
 
 
-def _signs(chain: Chain, launch: LaunchRecord) -> _Signs | None:
-    """Return None if the launch can't continue the run."""
+def signs_between(chain: Chain, launch: LaunchRecord) -> Signs | None:
+    """Return None if the launch can't continue the run. This looks at no values."""
     last = chain[-1]
     facts = launch.facts
-    begins_earlier = launch.first_step <= chain[0].first_step - launch.interval
-    if begins_earlier or contradict(last.facts, facts, *MODEL_FACTS):
+    if not launch.continues or contradict(last.facts, facts, *MODEL_FACTS):
         return None
     saved_to = last.facts.get("save_dir")
-    signs = _Signs(
+    signs = Signs(
         same_source=not set(last.sources).isdisjoint(launch.sources),
         same_folder=_is_within(facts.get("load_dir"), saved_to) or _is_same_folder(facts.get("save_dir"), saved_to),
         adjoins=launch.first_step <= last.last_step + 2 * max(launch.interval, last.interval),
@@ -105,6 +104,9 @@ def _signs(chain: Chain, launch: LaunchRecord) -> _Signs | None:
         same_length="total_steps" in facts and last.facts.get("total_steps") == facts["total_steps"],
         is_unfinished=not last.is_finished,
     )
+    begins_earlier = launch.first_step <= chain[0].first_step - launch.interval
+    if begins_earlier and not (signs.same_folder and last.platform_job == launch.platform_job):
+        return None
     if signs.same_source:
         return signs
     if last.last_time is not None and launch.first_time is not None and launch.first_time < last.last_time:
@@ -118,7 +120,7 @@ def _signs(chain: Chain, launch: LaunchRecord) -> _Signs | None:
     return signs if launch.resumed_from or (signs.is_unfinished and same_sizes) else None
 
 
-def _may_be_sibling(chain: Chain, launch: LaunchRecord, signs: _Signs) -> bool:
+def _may_be_sibling(chain: Chain, launch: LaunchRecord, signs: Signs) -> bool:
     """Tell whether the launch may as well belong to another model, which was resumed at a step that fits."""
     last = chain[-1]
     replaces_all = launch.checkpoint < chain[0].first_step  # so the run did not make its checkpoint
@@ -131,7 +133,8 @@ def _may_be_sibling(chain: Chain, launch: LaunchRecord, signs: _Signs) -> bool:
         return replaces_all and (not signs.is_unfinished or _begins_otherwise(last, launch))
     loads_elsewhere = bool(last.facts.get("save_dir") and launch.facts.get("load_dir"))
     if signs.same_source:
-        return loads_elsewhere and replaces_all
+        saves_elsewhere = contradict(last.facts, launch.facts, "save_dir") and not _repeats_losses(last, launch)
+        return loads_elsewhere and (replaces_all or saves_elsewhere)
     if loads_elsewhere and (replaces_all or not signs.named_alike):
         return True
     return (loads_elsewhere or replaces_all) and not _repeats_losses(last, launch)

@@ -89,7 +89,7 @@ class Manifest:
         state_files.save(folder / MANIFEST_FILE, self.as_json(), _VERSION)
 
     def as_json(self) -> dict[str, Any]:
-        launches = [{name: value for name, value in vars(one).items() if name != "series"} for one in self.launches]
+        launches = [launch.as_json() for launch in self.launches]
         notices = list(map(as_json, self.notices))
         return {**vars(self), "lineage": vars(self.lineage), "launches": launches, "notices": notices}
 
