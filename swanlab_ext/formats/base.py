@@ -242,6 +242,7 @@ class LogFormat(Generic[L]):
         """Mark a save. `folder` holds all of the run's checkpoints, and counts if no setting names it."""
         launch = self.launch
         launch.add_extra({metrics.CHECKPOINT: 1.0}, step)
+        launch.first_saved = launch.first_saved or clock_in(self._lines.texts[self._line - self._lines.first])
         if folder and "save_dir" not in launch.all_facts():
             launch.facts["save_dir"] = folder
 

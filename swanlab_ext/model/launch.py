@@ -27,7 +27,7 @@ class LaunchRecord:
     interval: int = 1  # steps between two rows
     resumed_from: int | None = None  # the step that a log says it resumed from, or 0 for a fresh start
     # By the log's own clock, and in no zone:
-    first_time: float | None = None  # of its first row, or else of its header
+    first_time: float | None = None  # of its first row, or else of its header or its first save
     last_time: float | None = None  # of its last row
     is_finished: bool = False
     has_header: bool = False  # its logs show its start

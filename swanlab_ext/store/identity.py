@@ -339,7 +339,7 @@ def _relate_in_other_logs(known: Known, both: _Comparison, is_last: bool) -> Rel
     if both.timings_repeat(NO_END) or (shift is not None and len(both.shared_steps) >= TELLING_ROWS):
         is_proven = True
     elif has_moved and both.shares_first_row:
-        is_proven = shift is not None or both.distinct_values > 1
+        is_proven = both.distinct_values > 1 or shift is not None or old.first_time == new.first_time is not None
     elif has_moved or (old.first_step, old.last_step) == (new.first_step, new.last_step):
         is_proven = both.distinct_values >= TELLING_ROWS
     else:  # two logs that lie side by side may be two jobs that have not parted yet, however long they have agreed

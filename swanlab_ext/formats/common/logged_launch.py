@@ -40,6 +40,7 @@ class LoggedLaunch:
     facts: dict[str, Any] = field(default_factory=dict)  # stated outside the config, and trusted above it
     resumed_from: int | None = None  # 0 where the log says that it starts afresh
     started: float | None = None  # the last clock before the first step
+    first_saved: float | None = None  # the clock of its first save, which dates a log that has lost its header
     first_row: str = ""  # as logged: a new experiment's id is made from it
     has_clock: bool = False  # on any of its rows
     utc: bool = False

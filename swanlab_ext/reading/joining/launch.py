@@ -151,7 +151,7 @@ class Launch:
             sources=list(dict.fromkeys(str(seen.source.path) for seen in with_steps)),
             interval=logged.interval,
             resumed_from=self.resumed_from,
-            first_time=logged.times[0] if logged.clocked else logged.started,
+            first_time=logged.times[0] if logged.clocked else logged.started or logged.first_saved,
             last_time=logged.times[-1] if logged.clocked else None,
             is_finished=self.finished,
             has_header=self.resumed_from is not None or any(copy.logged.config for copy in self.copies),

@@ -116,8 +116,8 @@ def signs_between(chain: Chain, launch: LaunchRecord) -> Signs | None:
     overlaps = launch.checkpoint <= last.last_step - last.interval
     if not signs.adjoins or (overlaps and not signs.is_unfinished):
         return None
-    same_sizes = not contradict(last.facts, facts, "total_steps", "global_batch_size")
-    return signs if launch.resumed_from or (signs.is_unfinished and same_sizes) else None
+    is_same_job = not contradict(last.facts, facts, "total_steps", "global_batch_size", "save_dir")
+    return signs if launch.resumed_from or (signs.is_unfinished and is_same_job) else None
 
 
 def _may_be_sibling(chain: Chain, launch: LaunchRecord, signs: Signs) -> bool:
