@@ -8,6 +8,7 @@ from swanlab_ext.errors import SwanLabExtError, show_traceback, text_of
 from swanlab_ext.failures.explanation import failure_of_stored_run
 from swanlab_ext.following.job import Discovery, FollowedJob
 from swanlab_ext.following.life_cycle import STOPPED
+from swanlab_ext.following.progress import Progress, progress_of_callback
 from swanlab_ext.following.snapshot import Snapshot, count_points, observe
 from swanlab_ext.following.watch import Place, Watchlist
 from swanlab_ext.language import say
@@ -36,13 +37,15 @@ class _Launch:
         self.run = self.reader.read()
         self.is_alive: bool | None = None
         self.was_seen_alive = False
+        self.progress = Progress()
+        self.progress_at = 0.0  # when that last changed
         self.snapshot: Snapshot | None = None  # until the launch is read again
 
     @property
     def has_trained(self) -> bool:
         return any(key in self.run.series for key in _TRAINING_KEYS)
 
-    def refresh(self, has_changed: bool, is_over: bool) -> None:
+    def refresh(self, has_changed: bool, now: float, is_over: bool) -> None:
         """Look at the process before the file: a process that ends well writes its final state first."""
         is_alive = None if self.reader.has_ended else is_process_alive(self.run.config)
         if is_over and not is_alive:
@@ -52,6 +55,11 @@ class _Launch:
         if has_changed or is_alive != self.is_alive:
             self.run = self.reader.read()
             self.is_alive = is_alive
+            self.snapshot = None
+        progress = Progress() if self.reader.has_ended else progress_of_callback(self.reader.path.parent)
+        if progress.count and progress != self.progress:
+            self.progress_at = now if self.progress.count else min(progress.count / 1000, now)
+            self.progress = progress
             self.snapshot = None
 
 
@@ -71,7 +79,7 @@ class CallbackJob(FollowedJob):
             for file in self.files:
                 if file not in self._launches:
                     self._launches[file] = _Launch(file)
-                self._launches[file].refresh(file in changed or self._problem_since is not None, is_over)
+                self._launches[file].refresh(file in changed or self._problem_since is not None, now, is_over)
         except (OSError, SwanLabExtError) as error:
             show_traceback(error)
             if not self._is_opening or self.files[-1] in self._launches:
@@ -104,7 +112,8 @@ class CallbackJob(FollowedJob):
         run.failure = failure_of_stored_run(run)
         has_ended = launch.reader.has_ended
         size = count_points(run if trained else launch.run) + len(trained)
-        seen = observe(run, size, self._changes.written_at([launch.reader.path]), has_ended)
+        written_at = max(self._changes.written_at([launch.reader.path]), launch.progress_at)
+        seen = observe(run, size, written_at, has_ended, launch.progress)
         seen = replace(seen, restarts=max(len(trained) - 1, 0))
         is_alive = None if has_ended else launch.is_alive
         if is_alive is False:

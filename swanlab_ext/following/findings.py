@@ -41,6 +41,7 @@ class FindingChecks:
         self._has_unseen_steps = False
         self._nonfinite_steps = 0
         self._was_nonfinite = False
+        self._stall_ends_after: int | None = None
         self._unfound_from: dict[str, int] = {}  # by kind: the step since which a standing warning is not found
 
     def note_reading(self, run: Run) -> None:
@@ -51,10 +52,13 @@ class FindingChecks:
         self._nonfinite_steps = len(marks)
         self._was_nonfinite = bool(len(marks) and marks[-1] == run.last_step)
         self._has_unseen_steps = True
+        if self._stall_ends_after is not None and run.last_step > self._stall_ends_after:
+            self.note_stall_told(run.last_step, is_logged=True)
 
-    def note_stall_told(self, until_step: int) -> None:
-        """The log's own clock will show the same stall."""
-        self.sent.findings_until[_STALL] = until_step
+    def note_stall_told(self, step: int, is_logged: bool) -> None:
+        """The log's own clock will show the same stall: at this step if it `is_logged`, or else at the next row."""
+        self.sent.findings_until[_STALL] = step
+        self._stall_ends_after = None if is_logged else step
 
     def note_rollback(self, checkpoint: int) -> None:
         """What follows the checkpoint is trained anew, and is news again."""

@@ -59,7 +59,9 @@ class Observation:
     restarts: int = 0
     logged_at: float | None = None  # of the last step, if the log has a clock
     step_s: float = 0  # a usual step
-    line_s: float = 0  # from one step's line to the next
+    line_s: float = 0  # from one sign of a step to the next
+    is_pace_known: bool = True  # else the next sign of a step may take as long as a start-up
+    progress: int = 0  # changes with each step that is not logged, where a bar or a callback shows those
     pause_s: float = 0  # the longest save or evaluation so far
     end: State | None = None
     end_mark: str = ""  # tells this end from another at the same step
@@ -80,6 +82,7 @@ class RunState:
     size: int = -1
     restarts: int = 0
     logged_at: float | None = None
+    progress: int = 0
     patience_s: float = _START_UP_S
     doubt_since: float | None = None  # when the logs began to show an end that does not count yet
     end: State | None = None
@@ -99,7 +102,7 @@ def new_state(seen: Observation) -> RunState:
 
 def old_state(seen: Observation, old_until: float) -> RunState:
     """Return the first state of a run that was there before following began, at `old_until`."""
-    state = RunState(seen.written_at, seen.written_at, old_until)
+    state = RunState(seen.written_at, seen.written_at, old_until, progress=seen.progress)
     return _with_place_of(state, seen)
 
 
@@ -109,7 +112,10 @@ def advance(state: RunState, seen: Observation | Absence, now: float, limits: Li
         return replace(state, phase="gone", doubt_since=None), []
     if isinstance(seen, Absence):
         return (state, []) if state.end or state.phase == "gone" else _wait_for_step(state, now)
+    was_written = seen.size != state.size or seen.written_at > state.written_at
     state, events = _take_in(state, seen, limits)
+    if was_written and seen.progress not in (0, state.progress) and not state.is_behind:
+        state, events = _take_in_progress(state, seen, events)
     if seen.end and not state.is_behind:
         state, later_events = _judge_end(state, seen, now, limits)
     elif state.end:
@@ -132,7 +138,7 @@ def _take_in(state: RunState, seen: Observation, limits: Limits) -> tuple[RunSta
         # The same bytes can give another step: with other flags, or when a last line without an end is taken.
         return (_with_place_of(state, seen) if shows_other_step or state.is_behind else state), []
     if _has_moved(state, seen):
-        moved = RunState(seen.written_at, seen.written_at, patience_s=patience_s)
+        moved = RunState(seen.written_at, seen.written_at, progress=seen.progress, patience_s=patience_s)
         return _with_place_of(moved, seen), _events_of_move(state, seen)
     if seen.step != state.step and not seen.is_over:
         return replace(state, shown_step=seen.step), []
@@ -143,6 +149,15 @@ def _take_in(state: RunState, seen: Observation, limits: Limits) -> tuple[RunSta
     if state.end_mark == STOPPED:
         return replace(written, end=None), []
     return written, []
+
+
+def _take_in_progress(state: RunState, seen: Observation, events: list[Event]) -> tuple[RunState, list[Event]]:
+    """A step that is not logged ends a silence too. After a death it is another launch's, whose rows will tell."""
+    state = replace(state, progress=seen.progress)
+    if seen.is_confirmed or (state.end and state.end_mark != STOPPED):
+        return state, events
+    moved = replace(state, moved_at=seen.written_at, written_at=seen.written_at, doubt_since=None)
+    return replace(moved, end=None, end_mark="", told=None), [*events, Event.RECOVERED] if state.told else events
 
 
 def _with_place_of(state: RunState, seen: Observation) -> RunState:
@@ -157,9 +172,9 @@ def _with_place_of(state: RunState, seen: Observation) -> RunState:
 
 
 def _usual_patience(seen: Observation) -> float:
-    if seen.step is None:
-        return _START_UP_S
-    return max(STALL_S, STALL_STEPS * seen.step_s, 2 * (seen.line_s + seen.pause_s))
+    is_starting = seen.step is None and not seen.progress
+    least_s = STALL_S if seen.is_pace_known and not is_starting else _START_UP_S
+    return max(least_s, STALL_STEPS * seen.step_s, 2 * (seen.line_s + seen.pause_s))
 
 
 def _has_moved(state: RunState, seen: Observation) -> bool:

@@ -1,12 +1,14 @@
 """A job of log files while it is followed: which runs its logs show, and when each is stored."""
 
 import hashlib
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from swanlab_ext.following.job import Discovery, FollowedJob
 from swanlab_ext.following.life_cycle import DEAD_AFTER_S, STOPPED, Absence, Observation, advance, new_state
+from swanlab_ext.following.progress import Progress, ProgressBar, together
 from swanlab_ext.following.snapshot import Snapshot, count_points, observe
 from swanlab_ext.following.watch import Place, Watch, Watchlist
 from swanlab_ext.language import has_code, say
@@ -35,6 +37,8 @@ class _Trained(Snapshot):
     """A run that has steps, and how far storing it has come. That passes from one reading's snapshot to the next."""
 
     identified_at: float = 0
+    stepped_at: float = 0  # when its last row was written
+    timed_step_s: float = 0  # as our own clock has seen its last rows come
     stored: Stored | None = None  # what the last `Store.put` gave
     ended_as: object = None  # its `_extent` when its end was stored
     retry_at: float = 0
@@ -87,6 +91,7 @@ class LogJob(FollowedJob):
         self._reading = Reading()
         self._trained: list[_Trained] = []
         self._stepless: list[Snapshot] = []
+        self._bars: dict[Path, ProgressBar] = defaultdict(ProgressBar)  # by log
         self._by_launch: dict[tuple[str, str], _Trained] = {}  # by a launch's id and one of its sources
 
     @property
@@ -107,13 +112,17 @@ class LogJob(FollowedJob):
         # A last line without an end is read only in logs that nothing writes to any more.
         is_over = is_over or self.is_archived
         is_final = is_over or now - written_at > DEAD_AFTER_S
+        if changed:
+            for log in (source.parts[-1] for source in self._job.sources if not source.is_event_file):
+                if log in self._changes.stamps and (log in changed or log not in self._bars):
+                    self._bars[log].read(log)
         if is_due:
             self._read_logs(is_final, now, is_over)
         if not (is_due and is_final) and (ending_logs := self._logs_of_endings(now)):
             self._read_logs(ending_logs, now, is_over)
 
-        # A new log from which no step can be read raises no stall, and its owner should know that.
-        is_unwatched = not self._trained and not self._stepless and written_at >= self._discovery.since
+        # Nothing is stored of a new log from which no step can be read, and its owner should know that.
+        is_unwatched = not self._reading.runs and not self._reading.starting and written_at >= self._discovery.since
         self._unwatched_since = (self._unwatched_since or now) if is_unwatched else None
         if self._unwatched_since and now - self._unwatched_since >= _LINGER_S / 2:
             self._watchlist.warn_of_passed_over([entry for entry in self._reading.passed_over if entry.serious])
@@ -150,22 +159,31 @@ class LogJob(FollowedJob):
         launch_of = {file: source.launch for source in self._job.sources for file in source.parts}
         for run in runs:
             files = self._logs if self.is_archived else [file for file in run.files if file not in self._hardware_files]
-            size, written_at = self._changes.size(files), self._changes.written_at(files)
-            seen = observe(run, size, written_at, is_over or run.is_superseded)
             names = [(launch_id, source) for launch_id in run.launch_ids for source in run.sources]
             earlier = next(
                 (known for known in map(self._by_launch.get, names) if known and known.id not in by_id), None
             )
+            written_at = self._changes.written_at(files)
+            stepped_at, timed_step_s = (earlier.stepped_at, earlier.timed_step_s) if earlier else (written_at, 0)
+            if earlier and (new_steps := run.last_step - earlier.run.last_step):
+                stepped_at, timed_step_s = written_at, max((written_at - stepped_at) / new_steps, 0)
+            progress = Progress() if run.is_superseded else self._progress_in(files)
+            progress = replace(progress, step_s=progress.step_s or timed_step_s)
+            seen = observe(run, self._changes.size(files), written_at, is_over or run.is_superseded, progress)
             if earlier:
                 snapshot = replace(earlier, run=run, seen=seen, is_settled=False)
             else:
                 snapshot = _Trained(self._id_of(run), run, seen, run.name, identified_at=now)
+            snapshot.stepped_at, snapshot.timed_step_s = stepped_at, timed_step_s
             snapshot.name = snapshot.stored.outcome.name if snapshot.stored else run.name
             snapshot.files = files
             snapshot.start_ids = [encodable(launch_of[file]) for file in files if file in launch_of]
             self._by_launch.update(dict.fromkeys(names, snapshot))
             by_id[snapshot.id] = snapshot
         return list(by_id.values())
+
+    def _progress_in(self, files: list[Path]) -> Progress:
+        return together([self._bars[file].progress for file in files if file in self._bars])
 
     def _id_of(self, run: Run) -> str:
         if self._store.plan.dry_run:  # nothing is stored, so nothing tells two runs with one first row apart
@@ -175,7 +193,10 @@ class LogJob(FollowedJob):
     def _stepless_snapshots(self, is_over: bool) -> list[Snapshot]:
         """A launch that is starting, or died so, has no experiment. It is known by the name that its logs share."""
         job, reading = self._job, self._reading
-        launches = [(job.shown(file), Run("", "")) for file in reading.starting]
+        in_runs = {file for snapshot in self._trained for file in snapshot.files}
+        with_only_a_bar = [log for log, bar in self._bars.items() if bar.progress.is_under_way and log not in in_runs]
+        starting = [*reading.starting, *(log for log in with_only_a_bar if log in self._changes.stamps)]
+        launches = [(job.shown(file), Run("", "")) for file in starting]
         launches += [(run.failure.file or "", run) for run in reading.runs if run.failure and not run.has_steps]
         source_of = {job.shown(file): source for source in job.sources for file in source.parts} if launches else {}
         by_launch = {}
@@ -183,7 +204,8 @@ class LogJob(FollowedJob):
             source = source_of.get(file)
             launch = source.launch if source else str(job.folder)
             files = [part for other in job.sources if other.launch == launch for part in other.parts] or job.files
-            seen = observe(run, self._changes.size(files), self._changes.written_at(files), is_over)
+            size, written_at = self._changes.size(files), self._changes.written_at(files)
+            seen = observe(run, size, written_at, is_over, self._progress_in(files))
             if run.failure:
                 seen = replace(seen, end_mark=_mark_of(run.failure))
             name = self._store.plan.name or run.name or (source.title if source and reading.runs else "") or job.name

@@ -7,11 +7,14 @@ from typing import Literal
 import numpy as np
 
 from swanlab_ext.following.life_cycle import STOPPED, Observation
+from swanlab_ext.following.progress import Progress
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run, State
 from swanlab_ext.model.series import Series
 
 _RECENT_ROWS = 20
+_BUFFERED_STEPS = 10  # a launcher may pass a bar on in pieces of 1 KB
+_LONGEST_INTERVAL = 1000  # in steps, that is assumed. A resumed run's first row may have any step.
 
 
 @dataclass(frozen=True)
@@ -64,14 +67,19 @@ class Snapshot:
         )
 
 
-def observe(run: Run, size: int, written_at: float, is_over: bool) -> Observation:
+def observe(run: Run, size: int, written_at: float, is_over: bool, progress: Progress) -> Observation:
     """Return the run's place, its pace and its end. `is_over`: nothing more can be written for this run."""
-    curve = run.get(metrics.STEP_TIME) or run.get(run.convergence_key)
+    curve = run.get(run.convergence_key) or run.get(metrics.STEP_TIME)
     has_clock = run.clock == "logged"
+    # Before its second row, all steps so far may lie between two rows.
+    has_interval = len(curve) > 1
+    steps_per_line = int(curve.steps[-1] - curve.steps[-2]) if has_interval else min(run.last_step, _LONGEST_INTERVAL)
     step_s = _recent_median(run.get(metrics.STEP_TIME)) or 0
-    steps_per_line = int(np.diff(curve.steps[-2:]).max(initial=1))
-    if not step_s and has_clock and len(curve) > 1:
+    if not step_s and has_clock and has_interval:
         step_s = float(np.median(np.diff(curve.times[-_RECENT_ROWS:]))) / steps_per_line
+    step_s = step_s or progress.step_s
+    if progress.count and progress.is_prompt:
+        steps_per_line = min(steps_per_line, _BUFFERED_STEPS)
 
     # A reader calls a run `aborted` also when its log merely stops.
     end: State | None = None
@@ -91,7 +99,9 @@ def observe(run: Run, size: int, written_at: float, is_over: bool) -> Observatio
         restarts=(run.fact("restarts") or 0) if run.has_steps else 0,
         logged_at=float(curve.times[-1]) if has_clock and len(curve) else None,
         step_s=step_s,
-        line_s=step_s * steps_per_line,
+        line_s=step_s * max(steps_per_line, 1),
+        is_pace_known=step_s > 0 and (has_interval or progress.count > 0),
+        progress=progress.count,
         pause_s=sum(float(run.get(key).values.max(initial=0)) for key in (metrics.SAVE_TIME, metrics.EVAL_TIME)),
         end=end,
         end_mark=end_mark,

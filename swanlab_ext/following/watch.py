@@ -97,7 +97,7 @@ class Watch:
                 marks = run.get(metrics.RESTART).steps
                 self.findings.note_rollback(int(marks[-1] if len(marks) else run.training_steps[0]) - 1)
             if before.told in _SILENCES and state.moved_at != before.moved_at:
-                self.findings.note_stall_told(state.step)
+                self.findings.note_stall_told(state.step, is_logged=state.step != before.step)
             is_ending = Event.ENDED in events or Event.FELL_SILENT in events
             if is_ending or not state.end:
                 of_steps = check(is_ending)
@@ -108,7 +108,7 @@ class Watch:
             if event is Event.STALLED:
                 of_events.append(wording.stalled(state, snapshot, trouble_from, now))
             elif event is Event.RECOVERED:
-                of_events.append(wording.recovered(state))
+                of_events.append(wording.recovered(state, has_new_row=state.step != before.step))
             elif event is Event.ENDED:
                 of_events.append(wording.ended(snapshot, trouble_from, zone))
             elif event is Event.FELL_SILENT:

@@ -17,6 +17,7 @@ from swanlab_ext.following.callback_job import CallbackJob, launches_by_run
 from swanlab_ext.following.follower import Follower
 from swanlab_ext.following.job import Discovery, FollowedJob
 from swanlab_ext.following.options import AlertOptions, FollowOptions
+from swanlab_ext.following.progress import Progress
 from swanlab_ext.following.snapshot import Snapshot, observe
 from swanlab_ext.following.watch import Place, Watchlist
 from swanlab_ext.following.watcher_start import WatchedCommand
@@ -106,7 +107,7 @@ class _CommandJob(FollowedJob):
         if has_own_run or has_run_elsewhere:
             return []
         run = Run(command.name, "")
-        seen = observe(run, size=0, written_at=command.started_at, is_over=has_ended)
+        seen = observe(run, size=0, written_at=command.started_at, is_over=has_ended, progress=Progress())
         return [Snapshot(self.key, run, seen, command.name, "command", is_process_alive=not is_over)]
 
 

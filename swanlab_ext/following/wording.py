@@ -22,10 +22,19 @@ from swanlab_ext.model.run import Run
 def stalled(state: RunState, snapshot: Snapshot | None, trouble_from: int | None, now: float) -> Alert:
     """Without a snapshot, the logs cannot be read."""
     waited_s = now - state.moved_at
-    if state.step is None:
-        fact = say("No first step after {duration}.", duration=duration(waited_s))
+    waited = duration(waited_s)
+    if state.step is None and state.progress:
+        fact = say("No new step for {duration}. It has logged none so far.", duration=waited)
+    elif state.step is None:
+        fact = say("No first step after {duration}.", duration=waited)
+    elif state.progress:
+        fact = say(
+            "No new step for {duration}. The last one that it logged is step {step:,}.",
+            duration=waited,
+            step=state.step,
+        )
     else:
-        fact = say("No new step for {duration}, since step {step:,}.", duration=duration(waited_s), step=state.step)
+        fact = say("No new step for {duration}, since step {step:,}.", duration=waited, step=state.step)
     advice = say("Check whether the job still runs. If it hangs, `py-spy dump --pid PID` shows where each rank waits.")
     detail: str | None
     if snapshot is None:
@@ -42,10 +51,11 @@ def stalled(state: RunState, snapshot: Snapshot | None, trouble_from: int | None
     return Alert("stall", state.step, joined(SPACE, [fact, detail]), "critical", advice_in_full)
 
 
-def recovered(state: RunState) -> Alert:
-    return Alert(
-        "recovered", state.step, say("It is training again, now at step {step:,}.", step=state.step), "warning"
-    )
+def recovered(state: RunState, has_new_row: bool) -> Alert:
+    message = say("It is training again.")
+    if has_new_row:
+        message = say("It is training again, now at step {step:,}.", step=state.step)
+    return Alert("recovered", state.step, message, "warning")
 
 
 def restarted(state: RunState, run: Run, step_before: int | None, was_noticed: bool) -> Alert:
@@ -146,7 +156,8 @@ def rule_holds(rule: TeamRule, breach: Breach) -> Alert:
 def _when(snapshot: Snapshot) -> str:
     if snapshot.seen.step is not None:
         return say("after step {step:,}", step=snapshot.seen.step)
-    return say("at a step that could not be read") if snapshot.run.has_unread_steps else say("before its first step")
+    has_trained = snapshot.run.has_unread_steps or (snapshot.seen.progress and not snapshot.run.failure)
+    return say("at a step that could not be read") if has_trained else say("before its first step")
 
 
 def _may_have_finished(snapshot: Snapshot) -> str | None:

@@ -1,8 +1,10 @@
 """Whether a run that shows no end is still being written. A file's date alone never says so: a copy has a new one."""
 
 import json
+import math
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,34 @@ import psutil
 from swanlab_ext.model.run import Run
 from swanlab_ext.store.live.writer_process import is_process_alive
 
+PROGRESS_FILE = "swanlab-ext-progress"  # in a callback's run folder
+_PROGRESS_EVERY_S = 1
 _LEAST_PATIENCE_S = 600
 _PATIENCE_IN_ROWS = 3
 _CLOCKS_DIFFER_S = 120  # between the machine that trains and this one
 _RECENT_ROWS = 20
+
+
+class ProgressFile:
+    """Shows a follower that steps come between two logged rows.
+
+    It holds the time of the last step in Unix milliseconds, and the longest time between two steps in seconds.
+    """
+
+    def __init__(self, run_folder: Path) -> None:
+        self._file = run_folder / PROGRESS_FILE
+        self._stepped_at = time.monotonic()
+        self._written_at = -math.inf
+        self._longest_s = 0.0
+
+    def note_step(self) -> None:
+        now = time.monotonic()
+        self._longest_s = max(self._longest_s, now - self._stepped_at)
+        self._stepped_at = now
+        if now - self._written_at >= _PROGRESS_EVERY_S:
+            self._written_at = now
+            with suppress(OSError):  # it must never harm the training
+                self._file.write_text(f"{time.time() * 1000:.0f} {self._longest_s:.3f}")
 
 
 def is_live_run_running(run: Run) -> bool:

@@ -151,6 +151,62 @@ def test_a_hang_before_the_first_step_is_a_stall():
     assert (following.told, following.states) == ([("stall", None), ("recovered", 3)], ["running"])
 
 
+def test_a_first_row_does_not_say_that_each_step_is_logged():
+    following = running(0)
+    following.add(STEPS[99:100])
+    following.poll(20 * MINUTE)
+    assert following.alerts == []
+    following.poll(10 * MINUTE)
+    assert following.told == [("stall", 100)]
+
+
+def test_rows_without_any_time_are_awaited_for_as_long_as_the_last_one_took():
+    following = Following()
+    following.poll()
+    for step in (500, 1000, 1500):
+        following.add([f"step:{step} - train/loss:{2 + 9 / step}"])
+        following.poll(20 * MINUTE)
+    assert following.alerts == []
+    following.poll(21 * MINUTE)
+    assert following.told == [("stall", 1500)]
+
+
+def bars(counts, total=2000, title="", first="\r"):
+    """As tqdm draws them, with 4 s for a step."""
+    return "".join(
+        f"{first}{title}{100 * n // total:3d}%|## | {n}/{total} [{n // 15:02}:{n % 15 * 4:02}<10:00,  4.00s/it]"
+        for n in counts
+    )
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2])
+def test_a_trainer_whose_rows_wait_in_a_buffer_stalls_only_when_its_bars_stand_still(rows):
+    following = Following()
+    following.poll()
+    for step in range(500, 500 * rows + 1, 500):
+        row = {"loss": 2 + 9 / step, "grad_norm": 1.0, "learning_rate": 5e-5 * (1 - step / 2000), "epoch": step / 2000}
+        following.add(f"{bars([step - 1, step])}\r{' ' * 50}\r{row}\n{bars([step])}")
+    training = [bars(range(first, first + 30)) for first in range(1001, 1300, 30)]
+    evaluation = [bars([count], total=10, first="\n\r") + "\x1b[A" for count in range(1, 11)]
+    for drawn in training + evaluation:
+        following.add(drawn)
+        following.poll(2 * MINUTE)
+    assert following.alerts == []
+    following.poll(4 * MINUTE)
+    following.add(bars([1301]))
+    assert following.told == [(kind, 500 * rows or None) for kind in ("stall", "recovered")]
+    assert "No new step for 6" in following.alerts[0].message and "now at step" not in following.alerts[1].message
+
+
+@pytest.mark.parametrize("drawn", [bars(range(2001)), bars(range(50), title="Tokenizing: ")], ids=["ended", "titled"])
+def test_a_log_with_only_another_bar_does_not_stall(drawn):
+    following = Following()
+    following.poll()
+    following.add(drawn)
+    following.poll(HOUR)
+    assert (following.states, following.alerts) == ([], [])
+
+
 def test_silence_aborts_a_run_until_it_writes_again():
     following = running(dead_after=HOUR)
     following.poll(10 * MINUTE)

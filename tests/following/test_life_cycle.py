@@ -48,6 +48,27 @@ LIVES = {
         (5999, SAME, "running"),
         (6000, SAME, "stalled", "stalled"),
     ],
+    "so does a run whose pace is not known yet": [
+        (0, wrote(500, is_pace_known=False), "running"),
+        (1799, SAME, "running"),
+        (1800, SAME, "stalled", "stalled"),
+    ],
+    "a bar that moves is a step, and one that is only drawn again is not": [
+        (0, wrote(None, progress=1), "starting"),
+        (290, wrote(None, progress=2), "starting"),
+        (580, wrote(None, progress=2), "starting"),
+        (590, SAME, "stalled", "stalled"),
+        (600, wrote(None, progress=3), "starting", "recovered"),
+        (610, wrote(10, progress=10), "running"),
+        (900, wrote(10, progress=11), "running"),
+        (1199, SAME, "running"),
+        (1200, SAME, "stalled", "stalled"),
+    ],
+    "the bar of a relaunch takes no death back": [
+        (0, wrote(10, progress=10, **DEAD), "running"),
+        (15, SAME, "ended", "ended"),
+        (100, wrote(10, progress=1, **DEAD), "ended"),
+    ],
     "so does a run whose saves are slow": [(0, wrote(1, pause_s=900), "running"), (1700, SAME, "running")],
     "silence ends it, and any line revives it": [
         (0, wrote(1), "running"),

@@ -22,7 +22,7 @@ DEAD_AFTER_TICKS = 15
 LONGEST_OUTAGE_TICKS = 4  # of the follower, which then stays up for two
 HOLD_TICKS = LONGEST_OUTAGE_TICKS + 6
 KINDS = ("stall", "recovered", "failure", "restart", "finished")
-TROUBLES = ("hang", "noisy hang", "caught error", "death", "verdict", "kill")
+TROUBLES = ("hang", "noisy hang", "buffered rows", "caught error", "death", "verdict", "kill")
 ERROR = log.traceback("RuntimeError: NPU out of memory")
 VERDICT = "srun: error: node1: task 0: Exited with exit code 1"
 
@@ -53,6 +53,12 @@ class SimulatedJob:
             if trouble == "caught error":
                 self._write(ERROR)
                 yield
+                continue
+            if trouble == "buffered rows":
+                for count in range(1, HOLD_TICKS):
+                    bar = f"\r 10%|# | {self._step + count}/10000 [00:{count:02}<10:00, 12.00s/it]"
+                    yield self._clock.write(bar, self.folder / "train.log")
+                self._write([""])
                 continue
             if "hang" in trouble:
                 self.truth += ["stall"]
@@ -131,7 +137,7 @@ def test_every_true_event_is_delivered_once_and_none_is_invented(seed, monkeypat
         following = following.again() if tick < down_until else following
         for _ in range(3):
             following.poll(HOUR)
-    told = re.findall(rf"(job\d): ({'|'.join(KINDS)})\n.*", "\n".join(chats.texts))
+    told = re.findall(rf"(job\d): ({'|'.join(KINDS)}) \(\w+\)\n", "\n".join(chats.texts))
     for job in jobs:
         kinds = [kind for name, kind in told if name == job.name]
         # Those of severity info wait for their hour, so only the others keep their order.

@@ -19,6 +19,7 @@ from synthetic import Job, write
 
 import swanlab_ext
 from swanlab_ext.store.live.writer_process import process_config
+from swanlab_ext.store.liveness import ProgressFile
 from swanlab_ext.store.runfile.framing import RunFileWriter, read_records
 from swanlab_ext.store.runfile.reader import RunFileReader
 
@@ -94,6 +95,19 @@ def test_a_follower_waits_for_the_first_rows_of_a_callback_that_has_just_begun()
     following.poll(is_over=True)
     assert (len(following.states), stored_run().name) == (1, "tracked")
     assert sum("A callback has stored" in warning for warning in following.warnings) == 1
+
+
+def test_a_callbacks_run_does_not_stall_while_steps_come_between_its_rows():
+    track()
+    folder = cut_run_file(-1).parent
+    following = Following(path="swanlog", stall_after=60)
+    for _ in range(3):
+        ProgressFile(folder).note_step()
+        following.poll(0)
+        following.poll(50)
+    assert (following.states, following.alerts) == (["running"], [])
+    following.poll(10)
+    assert following.kinds == ["stall"]
 
 
 def test_a_run_folder_is_running_while_its_process_lives():

@@ -18,6 +18,7 @@ from swanlab_ext.integration.measuring.model_size import ModelSize
 from swanlab_ext.integration.measuring.rank_time import RankTime
 from swanlab_ext.integration.measuring.totals import JobTotals
 from swanlab_ext.model import devices, metrics
+from swanlab_ext.store.liveness import ProgressFile
 
 _GIB = 2**30
 # The time before these hooks went into evaluating, saving or other callbacks.
@@ -96,10 +97,13 @@ class Training:
         # `on_save` is not called for the checkpoint that a preempted job saves.
         self._watch.wrap(setup.trainer, "_save_checkpoint", self._save)
         self._recorded_checkpoint: int | None = None
+        self._progress = ProgressFile(experiment.run.folder) if experiment.stores else None
 
     def observe(self, event: str, state: Any, control: Any) -> None:
         """Take one of the Trainer's events, and decide whether the time since the last one was spent on training."""
         stopwatch = self.meter.stopwatch
+        if self._progress and event in ("on_step_end", "on_prediction_step"):
+            self._progress.note_step()
         if event == "on_step_end":
             self.meter.end_step()
             self._just_stepped = True
