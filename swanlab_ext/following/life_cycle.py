@@ -75,7 +75,7 @@ class RunState:
 
     moved_at: float  # when the last step came, or the launch began
     written_at: float
-    old_until: float = 0  # what happened before this time is not told
+    old_until: float = 0  # an end before this time is not told
     phase: Phase = "starting"
     step: int | None = None
     shown_step: int | None = None  # below `step` while an older copy of the log is in its place
@@ -233,7 +233,8 @@ def _judge_silence(state: RunState, now: float, limits: Limits) -> tuple[RunStat
     if now < dead_at:
         return _wait_for_step(state, now)
     ended = replace(state, phase="ended", end="aborted", end_mark=STOPPED, doubt_since=None)
-    if state.end_mark == STOPPED or dead_at < state.old_until:
+    had_stalled_before_following = state.moved_at + state.patience_s < state.old_until
+    if state.end_mark == STOPPED or dead_at < state.old_until or had_stalled_before_following:
         return ended, []
     return replace(ended, told=Event.FELL_SILENT), [Event.FELL_SILENT]
 
@@ -243,7 +244,7 @@ def _wait_for_step(state: RunState, now: float) -> tuple[RunState, list[Event]]:
     if now < stalls_at and not state.told:
         return replace(state, phase=_active_phase(state), doubt_since=None), []
     stalled = replace(state, phase="stalled", doubt_since=None)
-    if state.told or stalls_at < state.old_until:
+    if state.told:
         return stalled, []
     return replace(stalled, told=Event.STALLED), [Event.STALLED]
 

@@ -217,6 +217,17 @@ def test_silence_aborts_a_run_until_it_writes_again():
     assert following.told == [("stall", 30), ("failure", 30), ("recovered", 40)]
 
 
+def test_a_job_that_already_hung_when_it_was_first_followed_is_a_stall_and_never_a_failure():
+    clock = Clock()
+    clock.write(HEADER + STEPS[:30])
+    clock.now += HOUR
+    following = Following(clock=clock)
+    following.poll()
+    assert following.told == [("stall", 30)]
+    following.poll(7 * HOUR)
+    assert (following.told, following.states) == ([("stall", 30)], ["aborted"])
+
+
 def test_a_job_that_was_killed_years_ago_stays_aborted():
     append(HEADER + STEPS[:30])
     os.utime(LOG, (1e9, 1e9))

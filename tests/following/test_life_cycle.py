@@ -188,15 +188,16 @@ def test_lives(rows):
         (1, FINISHED, "running", []),
         (1, DIED, "running", []),
         (60, {}, "running", ["stalled", "fell silent"]),
-        (HOUR, {}, "stalled", ["fell silent"]),
+        (HOUR, {}, "stalled", ["stalled"]),
+        (7 * HOUR, {}, "ended", []),
         (3 * 365 * 24 * HOUR, {}, "ended", []),
     ],
 )
-def test_what_happened_before_following_began_is_not_told(age, seen, phase_at_start, events_later):
+def test_of_what_happened_before_following_began_only_a_recent_hang_is_told(age, seen, phase_at_start, events_later):
     start, limits = 1e9, Limits(quiet_s=15)
     observation = Observation(30, 900, start - age, **seen)
     state, told = advance(old_state(observation, start), observation, start, limits)
-    assert (state.phase, told) == (phase_at_start, [])
+    assert state.phase == phase_at_start
     for later in (600, 7 * HOUR):
         state, events = advance(state, observation, start + later, limits)
         told += events

@@ -45,9 +45,15 @@ class SimulatedJob:
 
     def _story(self, number):
         chance = self._chance
-        yield from range(chance.randrange(1, 10))
         launch = log.Job(10_000, seed=1000 * number, ms=int(TICK_S * 1000 / 10))
-        lines = self._launch(launch)
+        if number == 1:  # it already hangs when it is first followed
+            lines = self._launch(launch)
+            self._step += 10
+            self._write(islice(lines, 10))
+            self.truth += ["stall", "recovered"]
+        yield from range(chance.randrange(2, 5))
+        if number > 1:
+            lines = self._launch(launch)
         for trouble in chance.choices(TROUBLES, k=3):
             yield from self._train(lines)
             if trouble == "caught error":
@@ -109,6 +115,8 @@ def test_every_true_event_is_delivered_once_and_none_is_invented(seed, monkeypat
     for number in range(3):
         Path("jobs", f"moved{number}").mkdir(parents=True)
     jobs = [SimulatedJob(number, clock, chance) for number in range(1, 5)]
+    next(jobs[0].story)
+    clock.now += 5 * TICK_S
     with Chats(clock) as chats:
         following = Following(clock=clock, notify=[chats.url()], dead_after=DEAD_AFTER_TICKS * TICK_S)
         following.poll()
