@@ -53,6 +53,11 @@ class Error:
         return self.signature.where is Where.FINAL or self.role is Role.VERDICT
 
     @property
+    def is_uncaught(self) -> bool:
+        """PyTorch puts a rank before a traceback only when nobody caught it."""
+        return self.evidence.is_exception and "[rank" in self.evidence.prefix
+
+    @property
     def is_doubtful(self) -> bool:
         """Whether the job may have lived on after it."""
         return self.evidence.may_be_survived or self.is_stale
@@ -164,9 +169,7 @@ def _mark_stale(errors: list[Error], ordinary_lines: int) -> None:
         if _FAILED_COMMAND.search(evidence.text):  # a shell script goes on to its next command
             last_failed_command = last_failed_command or evidence.text
             error.is_stale = evidence.text != last_failed_command
-        # PyTorch puts a rank before a traceback only when nobody caught it.
-        is_uncaught = evidence.is_exception and "[rank" in evidence.prefix
-        if not error.is_final and not is_uncaught:
+        if not error.is_final and not error.is_uncaught:
             error.is_stale = next_sign - evidence.ordinary_lines_before > _LINES_AFTER_EXCEPTION
         if error.is_final or error.role is not Role.CAUSE:
             next_sign = evidence.ordinary_lines_before
@@ -216,7 +219,7 @@ def judge(endings: list[LogEnding], devices: int | None = None) -> Judgement | N
         host,
         echoes=len(echoing),
         is_certain=_is_certain(cause, sure),
-        is_confirmed=any(error.is_final for error in sure),
+        is_confirmed=any(error.is_final or error.is_uncaught for error in sure),
         spoils_finished_run=_spoils_finished_run(cause, sure),
     )
 

@@ -18,7 +18,6 @@ DEAD_AFTER_S = 6 * 3600
 _START_UP_S = 1800  # loading a model and preparing the data take longer than any step
 _LONGEST_PRINTING_S = 120  # ranks that hang may go on printing after the job is lost
 _LINES_OVERDUE = 3  # so many step lines must be missing before an error that may have been caught is believed
-_QUIET_TIMES_IN_DOUBT = 6
 _CLOCK_TOLERANCE_S = 1
 
 
@@ -218,13 +217,15 @@ def _judge_end(state: RunState, seen: Observation, now: float, limits: Limits) -
 
 
 def _is_believed(state: RunState, seen: Observation, shown_s: float, now: float, limits: Limits) -> bool:
-    if seen.is_over:
+    would_stall = not state.end and not state.told and now >= state.moved_at + state.patience_s
+    if seen.is_over or (would_stall and not seen.is_confirmed):
         return True
     is_quiet = now - state.written_at >= limits.quiet_s
     if not is_quiet and shown_s < _LONGEST_PRINTING_S:
         return False
     is_step_overdue = now - state.moved_at >= _LINES_OVERDUE * seen.line_s + seen.pause_s
-    return seen.is_confirmed or (is_step_overdue and shown_s >= _QUIET_TIMES_IN_DOUBT * limits.quiet_s)
+    may_be_between_rows = seen.step is not None and not seen.is_pace_known and not state.told
+    return seen.is_confirmed or (is_step_overdue and shown_s >= STALL_S and not may_be_between_rows)
 
 
 def _judge_silence(state: RunState, now: float, limits: Limits) -> tuple[RunState, list[Event]]:

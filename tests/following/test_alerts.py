@@ -315,6 +315,14 @@ def test_a_caught_traceback_between_slow_steps_is_no_failure(error):
     assert (following.states, following.alerts) == (["running"], [])
 
 
+def test_a_caught_traceback_and_a_pause_are_no_failure():
+    following = running()
+    following.add(log.traceback("OSError: image file is truncated"))
+    following.poll(200)
+    following.add(STEPS[30:31])
+    assert (following.states, following.alerts) == (["running"], [])
+
+
 def test_a_failure_says_where_to_resume():
     following = Following()
     following.poll()

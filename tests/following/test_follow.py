@@ -260,7 +260,7 @@ def test_a_traceback_that_steps_follow_ends_nothing():
 def test_a_crashed_job_that_is_resumed_runs_again():
     following = Following()
     following.add([*log.megatron(replace(JOB, last=30)), *log.traceback("RuntimeError: no")])
-    following.settle()
+    following.poll(300)
     assert stored_run().state == "crashed"
     following.add(log.megatron(JOB.resumed(20, last=50)), LOG.with_name("again.log"))
     assert (following.states, stored_run().state, max(stored_losses())) == (["running"], None, 50)

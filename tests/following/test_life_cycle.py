@@ -108,8 +108,20 @@ LIVES = {
     ],
     "a death that was none is taken back": [
         (0, wrote(1, **DIED), "running"),
-        (90, SAME, "ended", "ended"),
-        (200, wrote(2), "running", "recovered"),
+        (299, SAME, "running"),
+        (300, SAME, "ended", "ended"),
+        (400, wrote(2), "running", "recovered"),
+    ],
+    "an error that nothing confirms is told no later than a stall": [
+        (0, wrote(1), "running"),
+        (290, wrote(1, **DIED), "running"),
+        (300, SAME, "ended", "ended"),
+    ],
+    "before the first step it is told sooner": [(0, wrote(None, **DIED), "starting"), (300, SAME, "ended", "ended")],
+    "an error is no death while the bar moves": [
+        (0, wrote(1, progress=1, **DIED), "running"),
+        (290, wrote(1, progress=2, **DIED), "running"),
+        (580, SAME, "running"),
     ],
     "it dies twice at one step": [
         (0, wrote(30, **DEAD), "running"),
