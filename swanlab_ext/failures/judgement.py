@@ -118,6 +118,25 @@ def with_set_up_errors_outlived(ending: LogEnding) -> LogEnding:
     return replace(ending, evidence=marked)
 
 
+def of_relaunch(ending: LogEnding) -> LogEnding | None:
+    """Return the last errors of a log if they may be of a launch that printed nothing else.
+
+    The log shows an end before them, and they are of the same program or of its environment. Ranks that die together
+    can look the same, so only a follower can tell: it sees these errors come after it has told of a death.
+    """
+    errors = [Error(evidence, ending, _signature(evidence), 0) for evidence in ending.evidence]
+    raised = [error for error in errors if error.evidence.is_exception and not error.evidence.may_be_survived]
+    causes = [error for error in raised if error.role is Role.CAUSE and error.kind != "cancelled"]
+    for last in reversed(causes):
+        place = errors.index(last)
+        before = [error for error in errors[:place] if error.is_final or error in raised]
+        has_ended = any(error.is_final or error.evidence.prefix == last.evidence.prefix for error in before)
+        is_same_program = any(error.evidence.program == last.evidence.program for error in before if error in raised)
+        if has_ended and (is_same_program or last.kind == "environment"):
+            return replace(ending, evidence=ending.evidence[place:])
+    return None
+
+
 def _errors_of(ending: LogEnding) -> list[Error]:
     """Return the errors of a log's last launch. Where a log has no clock, its timeouts are taken to come last."""
     errors: list[Error] = []

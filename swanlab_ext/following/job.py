@@ -91,7 +91,7 @@ class FollowedJob(ABC):
 
     @property
     def have_runs_ended(self) -> bool:
-        return all(watch.state.phase in ("ended", "gone") for watch in self.watches)
+        return all(watch.state.phase in ("ended", "gone") and not watch.state.doubt_since for watch in self.watches)
 
     def relist(self, listed: Any) -> bool:
         """Take the newest listing of the job. Returns whether it has other files."""

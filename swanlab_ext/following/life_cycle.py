@@ -14,6 +14,7 @@ from swanlab_ext.model.run import State
 Phase = Literal["starting", "running", "stalled", "ended", "gone"]
 
 STOPPED = "stopped"  # the mark of an end that no line of the logs explains
+DIED = "died"  # the mark of a run's death. The line of a later launch's error may follow it.
 DEAD_AFTER_S = 6 * 3600
 _START_UP_S = 1800  # loading a model and preparing the data take longer than any step
 _LONGEST_PRINTING_S = 120  # ranks that hang may go on printing after the job is lost
@@ -204,7 +205,7 @@ def _events_of_move(state: RunState, seen: Observation) -> list[Event]:
 
 def _judge_end(state: RunState, seen: Observation, now: float, limits: Limits) -> tuple[RunState, list[Event]]:
     """The logs show an end. Decide whether it counts yet."""
-    if seen.end_mark == state.end_mark:
+    if seen.end_mark == state.end_mark or (seen.end_mark == DIED and state.end_mark.startswith(DIED)):
         return replace(state, phase="ended", end=seen.end, doubt_since=None), []
     shown_since = state.doubt_since or state.written_at
     if not _is_believed(state, seen, now - shown_since, now, limits):

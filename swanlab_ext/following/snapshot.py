@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from swanlab_ext.following.life_cycle import STOPPED, Observation
+from swanlab_ext.following.life_cycle import DIED, STOPPED, Observation
 from swanlab_ext.following.progress import Progress
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run, State
@@ -84,9 +84,11 @@ def observe(run: Run, size: int, written_at: float, is_over: bool, progress: Pro
     # A reader calls a run `aborted` also when its log merely stops.
     end: State | None = None
     end_mark = ""
-    if run.state == "finished" or run.failure:
+    if run.state == "finished":
+        end = end_mark = "finished"
+    elif run.failure:
         end = run.state
-        end_mark = "finished" if end == "finished" else "died"
+        end_mark = f"{DIED} {run.failure.of_relaunch.line}" if run.failure.of_relaunch else DIED
     elif is_over:
         end = "crashed" if run.state == "crashed" else "aborted"
         end_mark = STOPPED

@@ -12,7 +12,7 @@ from swanlab_ext.following.alert import Alert
 from swanlab_ext.following.delivery.outbox import Outbox
 from swanlab_ext.following.delivery.routes import Routes
 from swanlab_ext.following.findings import FindingChecks, SentAlerts
-from swanlab_ext.following.life_cycle import STOPPED, Absence, Event, Limits, Observation, RunState, advance
+from swanlab_ext.following.life_cycle import DIED, STOPPED, Absence, Event, Limits, Observation, RunState, advance
 from swanlab_ext.following.options import FollowOptions
 from swanlab_ext.following.snapshot import Snapshot, Status
 from swanlab_ext.language import say
@@ -109,6 +109,8 @@ class Watch:
                 of_events.append(wording.stalled(state, snapshot, trouble_from, now))
             elif event is Event.RECOVERED:
                 of_events.append(wording.recovered(state, has_new_row=state.step != before.step))
+            elif event is Event.ENDED and before.end_mark.startswith(DIED) and run.failure and run.failure.of_relaunch:
+                of_events.append(wording.died_again(run.failure.of_relaunch))
             elif event is Event.ENDED:
                 of_events.append(wording.ended(snapshot, trouble_from, zone))
             elif event is Event.FELL_SILENT:

@@ -110,6 +110,11 @@ def died(snapshot: Snapshot, failure: Failure, zone: tzinfo | None) -> Alert:
     return Alert("failure", snapshot.seen.step, message, severity, failure.advice)
 
 
+def died_again(failure: Failure) -> Alert:
+    message = say("It was started again, and died before its first step. The cause is {cause}", cause=headline(failure))
+    return Alert("failure", None, message, "critical", failure.advice)
+
+
 def fell_silent(state: RunState, snapshot: Snapshot, trouble_from: int | None, now: float) -> Alert:
     message = say(
         "It has written nothing for {duration}, {when}, and now counts as aborted.",

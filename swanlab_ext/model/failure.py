@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from swanlab_ext.model.facts import PREFIX
 
@@ -35,9 +35,11 @@ class Failure:
     is_certain: bool = True  # a line states the cause, and not only a symptom
     advice: str | None = None  # what to do, or where to look next. None if no signature knows the error.
 
-    # Whether a launcher, a scheduler or a fatal signal shows that the process has ended. Only a follower asks.
-    # It has no annotation, so that it is no field: it is not stored, printed or copied.
+    # Only a follower asks for these two. They have no annotation, so that they are not stored, printed or copied.
+    # Whether a launcher, a scheduler or a fatal signal shows that the process has ended.
     is_confirmed = False
+    # The error further down in the same log, if that may be of a launch which printed nothing else.
+    of_relaunch = cast("Failure | None", None)
 
     @property
     def state(self) -> Literal["aborted", "crashed"]:

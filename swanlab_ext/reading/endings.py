@@ -18,7 +18,7 @@ from swanlab_ext.errors import cause_of, show_traceback
 from swanlab_ext.failures import plog
 from swanlab_ext.failures.evidence import MAY_MATTER, ErrorReader
 from swanlab_ext.failures.explanation import error_text, explained, failure_of
-from swanlab_ext.failures.judgement import Judgement, judge, since, with_set_up_errors_outlived
+from swanlab_ext.failures.judgement import Judgement, judge, of_relaunch, since, with_set_up_errors_outlived
 from swanlab_ext.failures.wording import headline
 from swanlab_ext.formats import FORMATS, Format
 from swanlab_ext.language import SEMICOLON, joined, plural, say
@@ -68,6 +68,9 @@ class Endings:
         if judgement and (judgement.spoils_finished_run or not last.finished):
             run.error = error_text(judgement.evidence, secrets)
             run.failure = self._failure(judgement, secrets, run.config, has_trained=True)
+            for later in filter(None, map(of_relaunch, consoles)):
+                if again := judge([later]):
+                    run.failure.of_relaunch = self._failure(again, secrets, run.config, has_trained=False)
             run.state = run.failure.state
             run.config.update(run.failure.as_config())
         elif last.finished or any(ending.has_succeeded for ending in consoles):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import tarfile
@@ -267,6 +268,31 @@ def test_each_resume_into_the_same_log_that_dies_before_a_step_is_told():
         following.add(header + OUT_OF_MEMORY + VERDICT)
         following.settle()
     assert following.told == [("failure", 30), ("failure", None), ("failure", None)]
+
+
+NO_MODULE = log.traceback("ModuleNotFoundError: No module named 'apex'")
+
+
+@pytest.mark.parametrize(
+    ("death", "later", "is_relaunch"),
+    [
+        (OUT_OF_MEMORY + VERDICT, NO_MODULE + VERDICT, True),
+        (log.traceback("ValueError: a bad sample"), log.traceback("KeyError: 'lr'"), True),
+        (["srun: error: node1: task 0: Killed"], ["Loading modules"] * 9 + NO_MODULE, True),
+        (OUT_OF_MEMORY, log.traceback("ValueError: another rank's", "[rank5]: "), False),
+        (OUT_OF_MEMORY + VERDICT, log.traceback("RuntimeError: Connection closed by peer") + VERDICT, False),
+    ],
+)
+def test_each_relaunch_that_dies_in_the_same_log_before_its_header_is_told(death, later, is_relaunch):
+    following = running()
+    for lines in (death, later, later if is_relaunch else []):
+        following.add(lines)
+        following.poll(5 * MINUTE)
+        following.kill()
+        alerts, following = following.alerts, following.again()
+        following.alerts += alerts
+    assert following.told == [("failure", 30)] + [("failure", None)] * 2 * is_relaunch
+    assert not is_relaunch or re.search("started again.*(apex|'lr')", following.alerts[-1].message)
 
 
 @pytest.mark.parametrize("is_down", [False, True])

@@ -22,7 +22,7 @@ DEAD_AFTER_TICKS = 15
 LONGEST_OUTAGE_TICKS = 4  # of the follower, which then stays up for two
 HOLD_TICKS = LONGEST_OUTAGE_TICKS + 6
 KINDS = ("stall", "recovered", "failure", "restart", "finished")
-TROUBLES = ("hang", "noisy hang", "buffered rows", "caught error", "death", "verdict", "kill")
+TROUBLES = ("hang", "noisy hang", "buffered rows", "caught error", "death", "verdict", "bad relaunch", "kill")
 ERROR = log.traceback("RuntimeError: NPU out of memory")
 VERDICT = "srun: error: node1: task 0: Exited with exit code 1"
 
@@ -30,13 +30,14 @@ VERDICT = "srun: error: node1: task 0: Exited with exit code 1"
 class SimulatedJob:
     """Its `story` writes one tick of its log at each `next`, and `truth` lists what its owner must be told."""
 
-    def __init__(self, number, clock, chance):
+    def __init__(self, number, clock, chance, troubles):
         self.name = f"job{number}"
         self.truth = []
         self.folder = Path("jobs", "new", self.name)
         self.story = self._story(number)
         self._clock = clock
         self._chance = chance
+        self._troubles = troubles
         self._step = 0
 
     def move(self):
@@ -54,11 +55,11 @@ class SimulatedJob:
         yield from range(chance.randrange(2, 5))
         if number > 1:
             lines = self._launch(launch)
-        for trouble in chance.choices(TROUBLES, k=3):
+        for trouble in self._troubles:
             yield from self._train(lines)
             if trouble == "caught error":
                 self._write(ERROR)
-                yield
+                yield  # with the wait for the next step, that is a pause of 240 s
                 continue
             if trouble == "buffered rows":
                 for count in range(1, HOLD_TICKS):
@@ -78,6 +79,10 @@ class SimulatedJob:
                 self.truth += ["recovered"]
             else:
                 self._write([*ERROR, VERDICT] if trouble == "verdict" else ERROR)
+                self.truth += ["failure"]
+                yield from range(HOLD_TICKS)
+            if trouble == "bad relaunch":
+                self._write([*log.traceback("ModuleNotFoundError: No module named 'apex'"), VERDICT])
                 self.truth += ["failure"]
                 yield from range(HOLD_TICKS)
             launch = launch.resumed(self._step - 5)
@@ -114,7 +119,9 @@ def test_every_true_event_is_delivered_once_and_none_is_invented(seed, monkeypat
     chance, clock = random.Random(seed), Clock()
     for number in range(3):
         Path("jobs", f"moved{number}").mkdir(parents=True)
-    jobs = [SimulatedJob(number, clock, chance) for number in range(1, 5)]
+    troubles = [*TROUBLES, *chance.choices(TROUBLES, k=12 - len(TROUBLES))]
+    chance.shuffle(troubles)
+    jobs = [SimulatedJob(number, clock, chance, troubles[number - 1 :: 4]) for number in range(1, 5)]
     next(jobs[0].story)
     clock.now += 5 * TICK_S
     with Chats(clock) as chats:
