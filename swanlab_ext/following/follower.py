@@ -7,13 +7,11 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from swanlab_ext.errors import show_traceback
 from swanlab_ext.following.job import FollowedJob
 from swanlab_ext.following.life_cycle import Absence
 from swanlab_ext.following.snapshot import Status
 from swanlab_ext.following.watch import Watch, Watchlist
 from swanlab_ext.language import say
-from swanlab_ext.reading.sources.source_text import stamps_of
 
 _AFTER_STOP_S = 10  # for the server, and again for the alerts
 _LAST_ALERTS_S = 60
@@ -117,6 +115,10 @@ class Follower(ABC):
     def _new_job(self, key: str, listed: Any) -> FollowedJob:
         """Make a job that is listed for the first time."""
 
+    def _in_order(self, new_jobs: list[FollowedJob]) -> list[FollowedJob]:
+        """Return them in the order in which to read them."""
+        return new_jobs
+
     def _is_out_of_reach(self, job: FollowedJob) -> bool:
         """Tell whether a job that is no longer listed may still be there."""
         return False
@@ -158,7 +160,7 @@ class Follower(ABC):
             self._jobs[job.key] = job
             self.watchlist.load(job.key)
         self._foreign = {key: self.watchlist.stored_in(key) for key in taken}
-        self._backlog.extendleft(sorted(new_jobs, key=_last_written))
+        self._backlog.extendleft(reversed(self._in_order(new_jobs)))
 
     def _poll_missing(self) -> None:
         now = self._options.clock()
@@ -177,12 +179,3 @@ class Follower(ABC):
         self._active.pop(job.key, None)
         if not job.is_resting:
             self._active[job.key] = job  # at the end of the line
-
-
-def _last_written(job: FollowedJob) -> int:
-    """The later a job was written, the more likely it is running. An archive is not."""
-    try:
-        return max((stamp.modified_ns for stamp in stamps_of([] if job.is_archived else job.files).values()), default=0)
-    except OSError as error:  # reading it will say what is wrong
-        show_traceback(error)
-        return 0

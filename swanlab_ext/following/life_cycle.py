@@ -57,6 +57,7 @@ class Observation:
     size: int  # changes when something is written, and not when the logs are only moved or copied
     written_at: float
     restarts: int = 0
+    launch_ids: tuple[str, ...] = ()
     logged_at: float | None = None  # of the last step, if the log has a clock
     step_s: float = 0  # a usual step
     line_s: float = 0  # from one sign of a step to the next
@@ -81,6 +82,7 @@ class RunState:
     shown_step: int | None = None  # below `step` while an older copy of the log is in its place
     size: int = -1
     restarts: int = 0
+    launch_ids: tuple[str, ...] = ()  # of all that were seen
     logged_at: float | None = None
     progress: int = 0
     patience_s: float = _START_UP_S
@@ -139,6 +141,7 @@ def _take_in(state: RunState, seen: Observation, limits: Limits) -> tuple[RunSta
         return (_with_place_of(state, seen) if shows_other_step or state.is_behind else state), []
     if _has_moved(state, seen):
         moved = RunState(seen.written_at, seen.written_at, progress=seen.progress, patience_s=patience_s)
+        moved = replace(moved, launch_ids=state.launch_ids)
         return _with_place_of(moved, seen), _events_of_move(state, seen)
     if seen.step != state.step and not seen.is_over:
         return replace(state, shown_step=seen.step), []
@@ -167,6 +170,7 @@ def _with_place_of(state: RunState, seen: Observation) -> RunState:
         shown_step=seen.step,
         size=seen.size,
         restarts=seen.restarts,
+        launch_ids=tuple(dict.fromkeys([*state.launch_ids, *seen.launch_ids])),
         logged_at=seen.logged_at,
     )
 
@@ -189,7 +193,8 @@ def _has_moved(state: RunState, seen: Observation) -> bool:
         return False
     is_growing = state.shown_step is not None and seen.step > state.shown_step
     has_new_end = seen.end is not None and not seen.is_over and seen.restarts >= state.restarts
-    return is_growing or has_new_end
+    has_new_launch = bool(state.launch_ids) and not set(seen.launch_ids).issubset(state.launch_ids)
+    return is_growing or has_new_end or has_new_launch
 
 
 def _events_of_move(state: RunState, seen: Observation) -> list[Event]:

@@ -61,7 +61,7 @@ class LogJob(FollowedJob):
         super().__init__(key, place, discovery, watchlist)
         self.files = job.files
         self.is_archived = job.origin is not None
-        self._job = job
+        self.listed = job
         self._store = store
         self._uploader = uploader
         self._read_again_at: float | None = None
@@ -73,9 +73,9 @@ class LogJob(FollowedJob):
         return not any(snapshot.stored and snapshot.stored.outcome.error for snapshot in self._trained)
 
     def relist(self, listed: Job) -> bool:
-        if listed == self._job:
+        if listed == self.listed:
             return False
-        self._job = listed
+        self.listed = listed
         self.files = listed.files
         return True
 
@@ -100,7 +100,7 @@ class LogJob(FollowedJob):
 
     def _rested_before(self) -> bool:
         """Its runs must also be stored still, with these flags. Then its files are not even opened."""
-        known = super()._rested_before() and self._store.inputs(self._job).recall()
+        known = super()._rested_before() and self._store.inputs(self.listed).recall()
         for outcome in known[0] if known else []:
             self._upload(Path(outcome.run_dir or "", f"run-{outcome.id}.swanlab"))
         return bool(known)
@@ -113,7 +113,7 @@ class LogJob(FollowedJob):
         is_over = is_over or self.is_archived
         is_final = is_over or now - written_at > DEAD_AFTER_S
         if changed:
-            for log in (source.parts[-1] for source in self._job.sources if not source.is_event_file):
+            for log in (source.parts[-1] for source in self.listed.sources if not source.is_event_file):
                 if log in self._changes.stamps and (log in changed or log not in self._bars):
                     self._bars[log].read(log)
         if is_due:
@@ -130,8 +130,8 @@ class LogJob(FollowedJob):
 
     def _read_logs(self, final: bool | set[Path], now: float, is_over: bool) -> None:
         plan = self._store.plan
-        self._reader = self._reader or JobReader(self._job, plan.read)
-        self._reader.job = self._job
+        self._reader = self._reader or JobReader(self.listed, plan.read)
+        self._reader.job = self.listed
         self._reading = reading = self._reader.read(final)
         self._changes.note_read(self._clock())
         self._hardware_files = reading.hardware_files
@@ -156,7 +156,7 @@ class LogJob(FollowedJob):
     def _snapshots_of(self, runs: list[Run], now: float, is_over: bool) -> list[_Trained]:
         """A run keeps the id that it had at the last reading. Of several that are one experiment, the last counts."""
         by_id: dict[str, _Trained] = {}
-        launch_of = {file: source.launch for source in self._job.sources for file in source.parts}
+        launch_of = {file: source.launch for source in self.listed.sources for file in source.parts}
         for run in runs:
             files = self._logs if self.is_archived else [file for file in run.files if file not in self._hardware_files]
             names = [(launch_id, source) for launch_id in run.launch_ids for source in run.sources]
@@ -192,7 +192,7 @@ class LogJob(FollowedJob):
 
     def _stepless_snapshots(self, is_over: bool) -> list[Snapshot]:
         """A launch that is starting, or died so, has no experiment. It is known by the name that its logs share."""
-        job, reading = self._job, self._reading
+        job, reading = self.listed, self._reading
         in_runs = {file for snapshot in self._trained for file in snapshot.files}
         with_only_a_bar = [log for log, bar in self._bars.items() if bar.progress.is_under_way and log not in in_runs]
         starting = [*reading.starting, *(log for log in with_only_a_bar if log in self._changes.stamps)]
@@ -313,7 +313,7 @@ class LogJob(FollowedJob):
         state = watch.state
         is_taken = any(source in other.sources for other in shown for source in watch.sources)
         if is_taken and state.step is not None and not state.end:
-            seen = Observation(state.step, state.size, state.written_at, state.restarts, state.logged_at)
+            seen = Observation(state.step, state.size, state.written_at, state.restarts, logged_at=state.logged_at)
             seen = replace(seen, end="aborted", end_mark=STOPPED, is_over=True)
             name = watch.figures.name
             self._watchlist.advance(watch, Snapshot(watch.id, Run(name, ""), seen, name), self.place, now)
@@ -330,7 +330,7 @@ class LogJob(FollowedJob):
         outcomes = [snapshot.stored.outcome for snapshot in self._trained if snapshot.stored]
         is_whole = len(outcomes) == len(self._reading.trained) and stamps_of(self.files) == self._changes.stamps
         if is_whole and not self._store.plan.dry_run:
-            self._store.inputs(self._job).keep(outcomes, self._reading.passed_over)
+            self._store.inputs(self.listed).keep(outcomes, self._reading.passed_over)
         self._forget_reading()
         return True
 

@@ -17,6 +17,7 @@ from swanlab_ext.language import plural
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.sources.jobs import Job, JobFinder, PassedOver
 from swanlab_ext.reading.sources.scratch import Scratch
+from swanlab_ext.reading.sources.source_text import stamps_of
 from swanlab_ext.store import followed
 from swanlab_ext.store.plan import ImportPlan
 from swanlab_ext.store.runfile.manifest import MANIFEST_FILE
@@ -127,6 +128,13 @@ class PathFollower(Follower):
             return LogJob(key, listed, place, discovery, self.watchlist, self._store, self._uploader)
         return CallbackJob(key, place, discovery, self.watchlist)
 
+    def _in_order(self, new_jobs: list[FollowedJob]) -> list[FollowedJob]:
+        """The later a job was written, the more likely it is running. But a stored one must come before its copy."""
+        by_date = sorted(new_jobs, key=_last_written, reverse=True)
+        logs = self._store.known_first([job.listed for job in by_date if isinstance(job, LogJob)])
+        places = {_key_of(job): place for place, job in enumerate(logs)}
+        return sorted(by_date, key=lambda job: places.get(job.key, -1))
+
     def _is_out_of_reach(self, job: FollowedJob) -> bool:
         """A mount that is lost leaves its empty folder behind, on another device."""
         root = self._root_of[job.key]
@@ -150,6 +158,13 @@ class PathFollower(Follower):
 def _key_of(job: Job) -> str:
     """Two followers that were each given some files of one folder do not have the same job."""
     return "\n".join([job.key, *(job.shown(source.path) for source in job.sources if source.named)])
+
+
+def _last_written(job: FollowedJob) -> int:
+    """An archive is not running, however new it is."""
+    with suppress(OSError):  # reading it will say what is wrong
+        return max((stamp.modified_ns for stamp in stamps_of([] if job.is_archived else job.files).values()), default=0)
+    return 0
 
 
 def _is_imported(run_file: Path) -> bool:

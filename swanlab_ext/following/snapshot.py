@@ -99,6 +99,7 @@ def observe(run: Run, size: int, written_at: float, is_over: bool, progress: Pro
         size=size,
         written_at=written_at,
         restarts=(run.fact("restarts") or 0) if run.has_steps else 0,
+        launch_ids=tuple(run.launch_ids),
         logged_at=float(curve.times[-1]) if has_clock and len(curve) else None,
         step_s=step_s,
         line_s=step_s * max(steps_per_line, 1),

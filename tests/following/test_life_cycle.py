@@ -150,6 +150,11 @@ LIVES = {
         (100, wrote(21), "running"),
         (105, wrote(22), "running", "restarted unnoticed"),
     ],
+    "or at once, by a launch that was never seen": [
+        (0, wrote(30, restarts=1, launch_ids=("a", "b")), "running", "restarted unnoticed"),
+        (50, wrote(10, launch_ids=("a",)), "running"),
+        (100, wrote(9, launch_ids=("c",)), "running", "restarted unnoticed"),
+    ],
     "an older copy changes nothing": [
         (0, wrote(30, size=900, **FINISHED), "running"),
         (15, SAME, "ended", "ended"),
