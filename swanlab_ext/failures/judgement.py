@@ -126,13 +126,17 @@ def of_relaunch(ending: LogEnding) -> LogEnding | None:
     """
     errors = [Error(evidence, ending, _signature(evidence), 0) for evidence in ending.evidence]
     raised = [error for error in errors if error.evidence.is_exception and not error.evidence.may_be_survived]
-    causes = [error for error in raised if error.role is Role.CAUSE and error.kind != "cancelled"]
-    for last in reversed(causes):
+    for last in reversed(raised):
+        # A launcher's verdict may stand right below the exception.
+        own = replace(last.evidence, lines=last.evidence.lines[:1]) if last.is_final else last.evidence
+        signature = _signature(own)
+        if signature.role is not Role.CAUSE or signature.kind == "cancelled":
+            continue
         place = errors.index(last)
         before = [error for error in errors[:place] if error.is_final or error in raised]
         has_ended = any(error.is_final or error.evidence.prefix == last.evidence.prefix for error in before)
         is_same_program = any(error.evidence.program == last.evidence.program for error in before if error in raised)
-        if has_ended and (is_same_program or last.kind == "environment"):
+        if has_ended and (is_same_program or signature.kind == "environment"):
             return replace(ending, evidence=ending.evidence[place:])
     return None
 

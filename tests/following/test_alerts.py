@@ -270,6 +270,7 @@ def test_each_resume_into_the_same_log_that_dies_before_a_step_is_told():
     assert following.told == [("failure", 30), ("failure", None), ("failure", None)]
 
 
+CHILD_FAILED = "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:"
 NO_MODULE = log.traceback("ModuleNotFoundError: No module named 'apex'")
 
 
@@ -277,6 +278,7 @@ NO_MODULE = log.traceback("ModuleNotFoundError: No module named 'apex'")
     ("death", "later", "is_relaunch"),
     [
         (OUT_OF_MEMORY + VERDICT, NO_MODULE + VERDICT, True),
+        (OUT_OF_MEMORY + VERDICT, [*NO_MODULE, CHILD_FAILED], True),
         (log.traceback("ValueError: a bad sample"), log.traceback("KeyError: 'lr'"), True),
         (["srun: error: node1: task 0: Killed"], ["Loading modules"] * 9 + NO_MODULE, True),
         (OUT_OF_MEMORY, log.traceback("ValueError: another rank's", "[rank5]: "), False),
