@@ -336,10 +336,12 @@ def _relate_in_other_logs(known: Known, both: _Comparison, is_last: bool) -> Rel
     if is_other_time or contradict(old.facts, new.facts, *_SAME_JOB, "save_dir"):
         return Relation.OTHER
 
-    if both.timings_repeat(NO_END) or (shift is not None and len(both.shared_steps) >= TELLING_ROWS):
+    began_together = old.first_time is not None and old.first_time == new.first_time
+    has_same_clock = shift is not None or (began_together and "save_dir" in old.facts.keys() & new.facts.keys())
+    if both.timings_repeat(NO_END) or (has_same_clock and len(both.shared_steps) >= TELLING_ROWS):
         is_proven = True
     elif has_moved and both.shares_first_row:
-        is_proven = both.distinct_values > 1 or shift is not None or old.first_time == new.first_time is not None
+        is_proven = both.distinct_values > 1 or shift is not None or began_together
     elif has_moved or (old.first_step, old.last_step) == (new.first_step, new.last_step):
         is_proven = both.distinct_values >= TELLING_ROWS
     else:  # two logs that lie side by side may be two jobs that have not parted yet, however long they have agreed
