@@ -4,6 +4,7 @@ import json
 import math
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import datetime, tzinfo
 from pathlib import Path
@@ -16,7 +17,7 @@ from swanlab_ext.analysis.listing import RunList, list_of
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import COMMA, has_code, joined, say
-from swanlab_ext.loading import apply_named_facts, load_runs, only_run, parse_facts
+from swanlab_ext.loading import apply_named_facts, indexed_runs, load_runs, only_run, parse_facts
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.job_reader import Reading
@@ -39,8 +40,15 @@ class Loader:
         self.kept_apart: list[tuple[str, str]] = []  # the names of runs that may be one, each with its notice
         self._on_read = on_read
 
-    def load(self, paths: list[Path], facts: dict[str, Any], with_stepless: bool, texts: bool = False) -> Reading:
-        reading = load_runs(paths, self.options, facts, self._on_read, with_stepless, texts=texts)
+    def load(
+        self,
+        paths: list[Path],
+        facts: dict[str, Any],
+        with_stepless: bool,
+        texts: bool = False,
+        indexed: Sequence[Run] = (),
+    ) -> Reading:
+        reading = load_runs(paths, self.options, facts, self._on_read, with_stepless, texts=texts, indexed=indexed)
         self.passed_over += reading.passed_over
         for run in reading.runs:
             self.kept_apart += [(run.name, notice) for notice in run.notices if has_code(notice, KEPT_APART)]
@@ -76,8 +84,9 @@ def listing(loader: Loader, paths: list[Path], sort: str, since: str | None) -> 
             say("There is no order {name!r}. Choose from {names}.", name=sort, names=joined(COMMA, ORDERS))
         )
     start = _moment(since, loader.options.zone()) if since else None
-    reading = loader.load(paths, {}, with_stepless=True)
-    return list_of(reading.runs, sort, start)
+    known = indexed_runs(paths, loader.options)
+    reading = loader.load(paths, {}, with_stepless=True, indexed=list(known))
+    return list_of(reading.runs, sort, start, known)
 
 
 def comparison(

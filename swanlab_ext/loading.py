@@ -1,5 +1,6 @@
 """Load runs for a report, from logs and SwanLab run folders alike."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from swanlab_ext.analysis.figures import basics
+from swanlab_ext.analysis.listing import RunSummary
 from swanlab_ext.errors import SwanLabExtError, UsageError, show_traceback
 from swanlab_ext.failures.explanation import failure_of_stored_run
 from swanlab_ext.failures.wording import headline
@@ -27,6 +29,7 @@ from swanlab_ext.reading.throughput import apply_flags
 from swanlab_ext.store import merge
 from swanlab_ext.store.followed import seen_as_running
 from swanlab_ext.store.identity import Known, Relation
+from swanlab_ext.store.index import OUR_FOLDER, Index, run_folder_names
 from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns
 from swanlab_ext.store.liveness import is_live_run_running, logged_lately
 from swanlab_ext.store.logdir import default_log_dir
@@ -49,16 +52,21 @@ def load_runs(
     *,
     console: bool = False,
     texts: bool = False,
+    indexed: Sequence[Run] = (),
 ) -> Reading:
     """Return each run at `paths` once, with the `facts` that the user gave.
 
     A run that is there as logs and as a run folder comes from its logs, unless a callback stored it.
     `with_stepless` keeps the runs without steps, which are else passed over.
     `console` keeps the console, and `texts` the texts that a callback logged.
+    `indexed` are those of `indexed_runs`, which take the place of their folders.
     """
     options = replace(options, console=console, **{name: facts[name] for name in FLAGS if name in facts})
     for path in paths:
         refuse_address(path)
+    if indexed:
+        unread = {run.files[0].parent.name for run in indexed}
+        paths = [paths[0] / name for name in sorted(set(run_folder_names(paths[0])) - unread)]
     run_files = {path: find_run_files(path) for path in paths}
     files = list(dict.fromkeys(file for files in run_files.values() for file in files))
     log_dirs = {default_log_dir(), *(file.absolute().parent.parent for file in files)}
@@ -70,6 +78,12 @@ def load_runs(
     _hold_stored(known, stored.trained)
     reading = _read_logs([path for path in paths if run_files[path] != [path]], options, on_read, known)
     reading.passed_over += stored.passed_over
+    if indexed:
+        ids = {run.id for run in indexed}
+        reading.runs = sorted(
+            [*indexed, *(run for run in reading.runs if run.id not in ids)], key=lambda run: run.files
+        )
+    make_names_unique(reading.runs if indexed else reading.trained)
     if with_stepless:
         reading.runs += [run for run in stored.runs if not run.has_steps]
     else:
@@ -86,6 +100,17 @@ def load_runs(
     for run in reading.runs:
         run.config.update(as_config(facts))
     return reading
+
+
+def indexed_runs(paths: list[Path], options: ReadOptions) -> dict[Run, RunSummary]:
+    """Return the runs that a store's index has summaries of, without their points.
+
+    There are none unless the one path is a store that holds nothing else, and no flag changes what its runs show.
+    """
+    if len(paths) != 1 or options.facts or options.tz or not (paths[0] / OUR_FOLDER).is_dir():
+        return {}
+    others = [name for name in os.listdir(paths[0]) if not name.startswith((".", "run-", "runs.swanlab"))]
+    return {} if others else Index(paths[0], writable=False).summaries()
 
 
 def only_run(path: Path, reading: Reading, name: str | None = None) -> Run:
@@ -206,7 +231,6 @@ def _read_logs(paths: list[Path], options: ReadOptions, on_read: OnRead, known: 
             trained = reading.trained
             passed_over += filter(None, [hold_from_logs(known, run, trained, from_folders) for run in trained])
     runs = sorted((held.run for held in known.held.values()), key=from_folders.__contains__)
-    make_names_unique(runs)
     return Reading(runs + stepless, passed_over)
 
 

@@ -1,6 +1,6 @@
 """One row a run, and what all of them cost. `list --json` and its CSV have these fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.search import find_all
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.analysis.resuming import last_kept_step
-from swanlab_ext.analysis.settings import telling_settings
+from swanlab_ext.analysis.settings import peak_learning_rate, telling_settings
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import short_model_name
 from swanlab_ext.model.run import Run, iso_date
@@ -84,24 +84,47 @@ class RunList:
     totals: Totals
 
 
-def list_of(runs: list[Run], sort: str, since: float | None) -> RunList:
-    """List the runs that had not ended by the time `since`. One without a date stays in the list."""
+@dataclass
+class RunSummary:
+    """What `list` works out from one run's points. A store's index keeps it."""
+
+    row: Row
+    ranking_group: str | None  # runs that share it are ranked against each other,
+    ranking_value: float  # the lowest first
+    peak_learning_rate: float | None
+
+
+def summary_of(run: Run) -> RunSummary:
+    timeline = timeline_of(run)
+    findings = find_all(run, timeline)
+    cost = cost_of_run(run, timeline, last_kept_step(run, findings))
+    row = replace(row_of_run(run, steady_throughput(run, timeline), findings), **vars(cost))
+    summary = RunSummary(row, None, 0, peak_learning_rate(run))
+    if evaluations := evaluations_of(run):
+        summary.ranking_group = repr(ranking_group_of(run))
+        summary.ranking_value = evaluations.best()[1] * (-1 if evaluations.higher_is_better else 1)
+    return summary
+
+
+def list_of(runs: list[Run], sort: str, since: float | None, known: Mapping[Run, RunSummary] | None = None) -> RunList:
+    """List the runs that had not ended by the time `since`. One without a date stays in the list.
+
+    A run whose summary is `known` needs no points.
+    """
     if since is not None:
         runs = [run for run in runs if run.state == "running" or (run.finished_at or since) >= since]
-    settings = telling_settings([run for run in runs if run.has_steps])
-    rows = {}
-    for run in runs:
-        timeline = timeline_of(run)
-        findings = find_all(run, timeline)
-        cost = cost_of_run(run, timeline, last_kept_step(run, findings))
-        row = row_of_run(run, steady_throughput(run, timeline), findings)
-        rows[run] = replace(row, settings=settings.get(run, {}), **vars(cost))
-    ranked = _ranked_by_evaluation(rows)
+    summaries = {run: (known or {}).get(run) or summary_of(run) for run in runs}
+    peaks = {run: one.peak_learning_rate for run, one in summaries.items() if one.row.last_step is not None}
+    settings = telling_settings(list(peaks), peaks.__getitem__)
+    for run, summary in summaries.items():
+        summary.row = replace(summary.row, name=run.name, settings=settings.get(run, {}))
+    rows = [summary.row for summary in summaries.values()]
+    ranked = _ranked_by_evaluation(summaries.values())
     name, largest_first = ORDERS[sort]
     if name != "best_eval":
-        ranked = [row for row in rows.values() if getattr(row, name) is not None]
+        ranked = [row for row in rows if getattr(row, name) is not None]
         ranked.sort(key=lambda row: getattr(row, name), reverse=largest_first)
-    in_order = ranked + [row for row in rows.values() if getattr(row, name) is None]
+    in_order = ranked + [row for row in rows if getattr(row, name) is None]
     kinds = dict.fromkeys(row.failure for row in in_order if row.failure)
     by_failure = {kind: Hours.of([row for row in in_order if row.failure == kind]) for kind in kinds}
     costliest_first = sorted(by_failure.items(), key=lambda item: (-(item[1].lost_device_hours or 0), -item[1].runs))
@@ -139,15 +162,12 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
     return row
 
 
-def _ranked_by_evaluation(rows: dict[Run, Row]) -> list[Row]:
+def _ranked_by_evaluation(summaries: Iterable[RunSummary]) -> list[Row]:
     """Give each evaluated run its rank among those with its metric. Returns their rows, the largest group first."""
-    groups: dict[object, list[tuple[float, Row]]] = {}
-    for run, row in rows.items():
-        if evaluations := evaluations_of(run):
-            value = evaluations.best()[1]
-            groups.setdefault(ranking_group_of(run), []).append(
-                (-value if evaluations.higher_is_better else value, row)
-            )
+    groups: dict[str, list[tuple[float, Row]]] = {}
+    for summary in summaries:
+        if summary.ranking_group:
+            groups.setdefault(summary.ranking_group, []).append((summary.ranking_value, summary.row))
     ranked = []
     for group in sorted(groups.values(), key=len, reverse=True):
         for rank, (_, row) in enumerate(sorted(group, key=lambda entry: entry[0]), 1):

@@ -1,12 +1,15 @@
 """The settings in which runs differ: all of them, and the few that tell the runs of a sweep apart."""
 
 import re
+from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import PREFIX, short_model_name
 from swanlab_ext.model.run import Run
+
+PeakOf = Callable[[Run], float | None]  # gives a run's peak learning rate
 
 # What we note about a run, and what came of it. Neither is a setting.
 _NO_SETTING = re.compile(
@@ -47,20 +50,28 @@ def one_sided_settings(one: Run, other: Run) -> dict[str, list[Any]]:
     return {key: values for key, values in stated.items() if values != [None, None]}
 
 
-def telling_settings(runs: list[Run]) -> dict[Run, dict[str, Any]]:
+def peak_learning_rate(run: Run) -> float | None:
+    """Return it to two digits, since the very peak is seldom logged. None while the warm-up lasts."""
+    rates = run.get(metrics.LEARNING_RATE).values
+    if len(rates) < 2 or rates.argmax() == len(rates) - 1:
+        return None
+    return float(f"{rates.max():.2g}")
+
+
+def telling_settings(runs: list[Run], peak_of: PeakOf = peak_learning_rate) -> dict[Run, dict[str, Any]]:
     """Return each run's values of the settings that differ within its framework, without paths, ports and names."""
     by_framework: dict[str, list[Run]] = {}
     for run in runs:
         by_framework.setdefault(run.format, []).append(run)
     result: dict[Run, dict[str, Any]] = {}
     for group in by_framework.values():
-        columns = _telling_columns(group)
+        columns = _telling_columns(group, peak_of)
         for place, run in enumerate(group):
             result[run] = {key: values[place] for key, values in columns.items() if values[place] is not None}
     return result
 
 
-def _telling_columns(runs: list[Run]) -> dict[str, list[Any]]:
+def _telling_columns(runs: list[Run], peak_of: PeakOf) -> dict[str, list[Any]]:
     changed = {
         key: values
         for key, values in changed_settings(runs).items()
@@ -73,7 +84,7 @@ def _telling_columns(runs: list[Run]) -> dict[str, list[Any]]:
     others["model"] = [model_of(run) for run in runs]
     others["dataset"] = [data_of(run) for run in runs]
     if not any(map(_LEARNING_RATE.search, columns)):  # a Trainer's state file has the curve, but not the setting
-        others["peak_learning_rate"] = [_peak_learning_rate(run) for run in runs]
+        others["peak_learning_rate"] = list(map(peak_of, runs))
     for name, values in others.items():
         if len({repr(value) for value in values if value is not None}) > 1 and values not in columns.values():
             columns.setdefault(name, values)
@@ -83,14 +94,6 @@ def _telling_columns(runs: list[Run]) -> dict[str, list[Any]]:
 def interest_in(key: str) -> int:
     """Return a sort key that puts the most telling settings first."""
     return next((place for place, pattern in enumerate(_USUALLY_SWEPT) if pattern.search(key)), len(_USUALLY_SWEPT))
-
-
-def _peak_learning_rate(run: Run) -> float | None:
-    """Return it to two digits, since the very peak is seldom logged. None while the warm-up lasts."""
-    rates = run.get(metrics.LEARNING_RATE).values
-    if len(rates) < 2 or rates.argmax() == len(rates) - 1:
-        return None
-    return float(f"{rates.max():.2g}")
 
 
 def model_of(run: Run) -> str | None:

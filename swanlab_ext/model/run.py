@@ -109,6 +109,11 @@ class Run:
         return list(dict.fromkeys(id for launch in self.launches for id in launch.ids))
 
     @property
+    def last_time(self) -> float:
+        """The time of its latest point."""
+        return max((float(points.times.max()) for points in self.series.values()), default=self.started_at)
+
+    @property
     def point_count(self) -> int:
         return sum(map(len, self.series.values()))
 

@@ -7,14 +7,18 @@ are unchanged, and an index that is lost or damaged is made again. Imports that 
 import json
 import os
 import sqlite3
+import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from swanlab_ext._version import __version__
+from swanlab_ext.analysis.listing import Row, RunSummary
 from swanlab_ext.errors import SwanLabExtError, show_traceback
 from swanlab_ext.model.launch import LaunchRecord
+from swanlab_ext.model.run import Run
 from swanlab_ext.store.known_runs import RunKeys
 from swanlab_ext.store.runfile.manifest import MANIFEST_FILE, Lineage, Manifest, id_in, run_file_in
 
@@ -45,6 +49,7 @@ class Index:
         self._path = path
         self._file = path / OUR_FOLDER / _FILE
         self._writable = writable
+        self._database: sqlite3.Connection | None = None
         self._last_number = 0  # of the entries that this process has seen
 
     def all_entries(self) -> list[Entry]:
@@ -74,8 +79,8 @@ class Index:
         self._last_number = rows[-1][0] if rows else self._last_number
         return [Entry(self._path / os.fsdecode(folder), _keys_from(keys)) for _, folder, keys in rows]
 
-    def note(self, folder: Path, manifest: Manifest, summary: Any = None) -> None:
-        """Say what a folder holds now. Without a new `summary`, the old one stays if the run is the same."""
+    def note(self, folder: Path, manifest: Manifest, summary: str | None = None) -> None:
+        """Say what a folder holds now. Without a `summary_text`, the old one stays if the run is the same."""
         if not self._writable:
             return
         keys = RunKeys.of(manifest)
@@ -93,15 +98,21 @@ class Index:
                         {**vars(keys), "lineage": vars(keys.lineage), "last_launch": keys.last_launch.as_json()}
                     ),
                     manifest.digest,
-                    json.dumps(summary) if summary else kept and kept[0],
+                    summary or (kept and kept[0]),
                 ),
             )
 
-    def summaries(self) -> dict[Path, Any]:
-        """Return the summaries that were noted, of the folders that have not changed since."""
-        rows = self._read("SELECT folder, stamp, summary FROM runs WHERE summary IS NOT NULL")
-        folders = ((self._path / os.fsdecode(name), stamp, summary) for name, stamp, summary in rows)
-        return {folder: json.loads(summary) for folder, stamp, summary in folders if stamp == _stamp_of(folder)}
+    def summaries(self) -> dict[Run, RunSummary]:
+        """Return the runs whose folders are as they were noted, without points, and each with its summary."""
+        summaries = {}
+        for name, stamp, text in self._read("SELECT folder, stamp, summary FROM runs WHERE summary IS NOT NULL"):
+            folder = self._path / os.fsdecode(name)
+            kept = json.loads(text)
+            if stamp == _stamp_of(folder) and kept["release"] == __version__:
+                run = Run(**kept["run"], files=[run_file_in(folder, id_in(folder.name))])
+                row = Row(**{**kept["summary"]["row"], "path": str(run.files[0])})
+                summaries[run] = RunSummary(**{**kept["summary"], "row": row})
+        return summaries
 
     def claim_name(self, name: str, id: str) -> bool:
         """Give the name to this experiment, unless another has it."""
@@ -136,23 +147,30 @@ class Index:
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
-        """Yield a connection of its own, which suits any thread and any forked process. Changes are kept at the end."""
-        if self._writable:
-            self._file.parent.mkdir(exist_ok=True)
-        address = f"{self._file.absolute().as_uri()}?mode={'rwc' if self._writable else 'ro'}"
+        """Yield the connection. What the body changes is kept if it succeeds."""
         try:
-            with (
-                closing(sqlite3.connect(address, _BUSY_S, uri=True, isolation_level="IMMEDIATE")) as database,
-                database,
-            ):
-                if self._writable:
-                    database.executescript(f"PRAGMA synchronous = OFF; {_TABLES}")
-                yield database
+            if self._database is None or not self._file.exists():
+                self._last_number = 0  # it may be another file
+                self._database = self._connect()
+                weakref.finalize(self, self._database.close)
+            with self._database:
+                yield self._database
         except sqlite3.DatabaseError as error:
+            self._database = None
             if self._writable and type(error) is sqlite3.DatabaseError:  # and not one of its kinds: the file is damaged
                 self._file.unlink(missing_ok=True)
-                self._last_number = 0
             raise
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._writable:
+            return sqlite3.connect(
+                f"{self._file.absolute().as_uri()}?mode=ro", _BUSY_S, uri=True, check_same_thread=False
+            )
+        self._file.parent.mkdir(exist_ok=True)
+        database = sqlite3.connect(self._file, _BUSY_S, isolation_level="IMMEDIATE", check_same_thread=False)
+        # It can be made again, so it is not worth a wait for the disk.
+        database.executescript(f"PRAGMA synchronous = OFF; {_TABLES}")
+        return database
 
 
 def run_folder_names(path: Path) -> list[str]:
@@ -167,6 +185,13 @@ def _stamp_of(folder: Path) -> str:
         return f"{manifest.st_size} {manifest.st_mtime_ns} {run_file_in(folder, id_in(folder.name)).stat().st_size}"
     except OSError:
         return ""
+
+
+def summary_text(run: Run, summary: RunSummary) -> str:
+    """Return what `list` needs of a run that has ended."""
+    fields = {name: getattr(run, name) for name in ("id", "name", "format", "config", "state")}
+    fields["finished_at"] = run.last_time  # as a run folder is read
+    return json.dumps({"release": __version__, "run": fields, "summary": {**vars(summary), "row": vars(summary.row)}})
 
 
 def _keys_from(text: str) -> RunKeys:

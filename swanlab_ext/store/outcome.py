@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from swanlab_ext.analysis.figures.summary_columns import summary_figures
+from swanlab_ext.analysis.listing import Row
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.sources.jobs import PassedOver
 
@@ -34,9 +35,10 @@ class RunOutcome:
     error: str | None = None
 
     @classmethod
-    def of(cls, run: Run) -> "RunOutcome":
+    def of(cls, run: Run, row: Row | None = None) -> "RunOutcome":
+        """Give the run's `row` of `list` if it is worked out already."""
         steps = run.training_steps
-        figures = summary_figures(run)
+        figures = vars(row) if row else summary_figures(run)
         return cls(
             name=run.name,
             id=run.id,

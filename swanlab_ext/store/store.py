@@ -2,17 +2,14 @@
 
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from swanlab_ext import limits
-from swanlab_ext.analysis.figures.summary_columns import summary_config
 from swanlab_ext.errors import SwanLabExtError, show_traceback, text_of
 from swanlab_ext.language import say
-from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.notices import with_hint
 from swanlab_ext.model.run import Run
@@ -20,7 +17,6 @@ from swanlab_ext.model.series import Series
 from swanlab_ext.reading.sources.jobs import Job
 from swanlab_ext.store import merge
 from swanlab_ext.store.appender import Appender
-from swanlab_ext.store.changes import carry_over
 from swanlab_ext.store.followed import seen_as_running
 from swanlab_ext.store.identity import COMPARED_KEYS, Known, Match, Relation
 from swanlab_ext.store.index import run_folder_names
@@ -29,9 +25,10 @@ from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns
 from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, RunOutcome
 from swanlab_ext.store.plan import ImportPlan
-from swanlab_ext.store.runfile.manifest import Lineage, Manifest, digest_of, id_in, point_digests, run_file_in, stem_of
+from swanlab_ext.store.runfile.manifest import Manifest, id_in, point_digests, run_file_in, stem_of
 from swanlab_ext.store.runfile.reader import read_run_file
 from swanlab_ext.store.tracked_runs import TrackedRuns
+from swanlab_ext.store.version import Version
 
 WRITE_ERRORS = (OSError, sqlite3.Error, NotImplementedError)  # the last is of a file system without locks
 _KNOWN_AT_THE_END = (f"{PREFIX}failure", f"{PREFIX}finished_at")
@@ -138,9 +135,11 @@ class Store:
                     return None
                 run = read_run_file(run_file_in(folder, id), everything=True)
                 run.state = "aborted"
-                run.config |= {**summary_config(run), **run.dates()}
+                run.config |= run.dates()
                 earlier.history = point_digests(run)
-                self._write(run, folder, _InFolder(run, manifest=earlier), RunOutcome.of(run), True, is_kept=True)
+                version = Version(run, self.plan)
+                version.keep(run, earlier)
+                version.write(self.log_dir, folder, earlier, run, is_followed=True)
             return run_file_in(folder, id)
         except (*WRITE_ERRORS, SwanLabExtError) as error:
             show_traceback(error)
@@ -254,8 +253,8 @@ class Store:
             run = run.shifted(earlier.started_at - run.started_at)
         if earlier and not self.plan.name:
             run.name = earlier.name
-        outcome = RunOutcome.of(run)
-        self._describe(run, outcome)
+        version = Version(run, self.plan)
+        outcome = version.outcome
         if resembled and run.state != "running":  # a running job's first rows say little, and soon tell it apart
             outcome.warnings = [*run.notices, KEPT_APART.say(name=resembled.name)]
 
@@ -264,90 +263,15 @@ class Store:
                 compared = {key: points for key, points in run.series.items() if key in COMPARED_KEYS}
                 self._known.hold(_InFolder(replace(run, series=compared, console=[], images={})))
             return Stored(outcome, is_kept)
-        if known and is_kept:  # it may still need another name, or a place in the dashboard
-            run = replace(known.run, name=run.name)
-        manifest = self._write(run, folder, known, outcome, is_followed, is_kept)
-        can_append = manifest and manifest.is_open and not is_kept
-        return Stored(
-            outcome, is_kept, appender=Appender(read, run, folder, manifest) if manifest and can_append else None
-        )
-
-    def _describe(self, run: Run, outcome: RunOutcome) -> None:
-        """Complete the run's notices and its config."""
-        most = self.plan.max_points
-        longest = max(map(len, run.series.values()))
-        if most and longest > most and run.state != "running":
-            run.notices.append(say("Series were thinned to about {count:,} points", count=most))
-            run.config[f"{PREFIX}thinned_to"] = most
-        elif longest > limits.ADVISED_POINTS:
-            fact = say(
-                "A metric has {count:,} points; SwanLab advises under {most:,}",
-                count=longest,
-                most=limits.ADVISED_POINTS,
-            )
-            run.notices.append(with_hint(fact, say("To store fewer, give --max-points")))
-        facts_first = sorted(run.config, key=lambda key: not key.startswith(PREFIX))
-        run.config = {**summary_config(run, outcome.figures()), **{key: run.config[key] for key in facts_first}}
-        run.config[f"{PREFIX}notices"] = list(map(str, run.notices))
-
-    def _write(
-        self, run: Run, folder: Path, known: _InFolder | None, outcome: RunOutcome, is_followed: bool, is_kept: bool
-    ) -> Manifest | None:
-        """Bring the folder up to date, and fill in `outcome`. Return the manifest if the run was written.
-
-        `is_kept` says that the run is the stored one, and not what was just read.
-        """
-        earlier = known.manifest if known else None
-        if earlier is None or run.name != earlier.name:
-            run.name = self.log_dir.reserve_name(run, folder, is_new=earlier is None)
-        lineage = earlier.lineage if earlier and is_kept else Lineage.of(run)
-        if not is_kept:
-            _thin(run, run.fact("thinned_to"))
-        history = point_digests(run)
-        manifest = Manifest(
-            id=run.id,
-            name=run.name,
-            digest=digest_of(run, history, self.plan.placement),
-            history=history,
-            lineage=lineage,
-            launches=run.launches,
-            notices=run.notices,
-            started_at=run.started_at,
-            clock=run.clock,
-            server_id=run.id,
-            dashboard=self.log_dir.dashboard or bool(earlier and earlier.dashboard),
-            placement=repr(astuple(self.plan.placement)),
-            is_open=run.state == "running",
-            is_followed=is_followed or bool(earlier and earlier.is_followed),
-            read_by=earlier.read_by if earlier and is_kept else self.plan.read_by,
-        )
-        outcome.name = run.name
-        outcome.run_dir = str(folder)
-        outcome.points = run.point_count
-        if earlier and self._holds(folder, manifest, earlier, is_kept):
-            outcome.status = UP_TO_DATE
-            # The same run may now come from logs that have moved, or by another release.
-            renewed = replace(earlier, launches=manifest.launches, notices=manifest.notices, read_by=manifest.read_by)
-            if not is_kept and renewed.as_json() != earlier.as_json():
-                renewed.save(folder)
-                self.log_dir.index.note(folder, renewed)
-            return None
-        outcome.status = _status_of(manifest, earlier, run)
         stored = known.run if known and known.has_points else None
-        if earlier and (correction := carry_over(manifest, earlier, run, stored, is_followed)):
-            outcome.warnings = [*outcome.warnings, correction]
-        self.log_dir.write(run, manifest, folder)
-        self.log_dir.index.note(folder, manifest)
-        self._going_on = {key: other for key, other in self._going_on.items() if other.outcome.id != run.id}
-        return manifest
-
-    def _holds(self, folder: Path, manifest: Manifest, earlier: Manifest, is_kept: bool) -> bool:
-        """Tell whether the folder need not be written."""
-        if manifest.is_open and not is_kept:
-            return False  # whoever follows it needs a file of its own making to append to
-        is_in_place = manifest.name == earlier.name and earlier.placement in ("", manifest.placement)
-        is_as_it_was = is_kept and is_in_place and manifest.is_open == earlier.is_open
-        return self.log_dir.holds(folder, earlier.digest if is_as_it_was else manifest.digest)
+        if stored and earlier and is_kept:  # it may still need another name, or a place in the dashboard
+            version.keep(replace(stored, name=run.name), earlier)
+        manifest = version.write(self.log_dir, folder, earlier, stored, is_followed)
+        if manifest is None:
+            return Stored(outcome, is_kept)
+        self._going_on = {key: other for key, other in self._going_on.items() if other.outcome.id != id}
+        appender = Appender(read, run, folder, manifest) if manifest.is_open and not is_kept else None
+        return Stored(outcome, is_kept, appender=appender)
 
 
 def why_not_written(error: Exception, log_dir: Path) -> str:
@@ -387,21 +311,3 @@ def _has_settled_dates(earlier: Manifest | None, run: Run) -> bool:
     if earlier is None or not earlier.clock == run.clock == "file":
         return False
     return not earlier.is_open or run.state == "running"
-
-
-def _status_of(manifest: Manifest, earlier: Manifest | None, run: Run) -> str:
-    if earlier is None:
-        return "imported"
-    if manifest.history == earlier.history:
-        return "updated"
-    return "extended" if earlier.is_extended_by(run) else "replaced"
-
-
-def _thin(run: Run, points: int | None) -> None:
-    """Keep about so many points of each series."""
-    if points:
-        marks = run.get(metrics.NONFINITE).steps
-        # The first and last step of each non-finite stretch: a run that stays NaN must still be thinned.
-        breaks = np.flatnonzero(np.diff(np.searchsorted(run.training_steps, marks)) > 1)
-        edges = marks[np.concatenate([[0, -1], breaks, breaks + 1])] if len(marks) else marks
-        run.series = {key: s if key in merge.MARKS else s.thinned(points, edges) for key, s in run.series.items()}

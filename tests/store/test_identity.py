@@ -12,6 +12,7 @@ from support.commands import cli, cli_json
 from support.stored import stored_run, stored_runs
 from synthetic import Job, write
 
+import swanlab_ext
 from swanlab_ext import limits
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 
@@ -204,3 +205,66 @@ def test_a_stored_run_is_not_read_back_for_losses_that_meet_by_chance(monkeypatc
     for name, losses in (("a", [3.0, 2.5, 2.0, 1.5, 1.0]), ("b", [3.1, 2.6, 2.0, 1.5, 1.0])):
         write(Path("jobs", name, "train.log"), (f"step:{n} - train/loss:{loss}" for n, loss in enumerate(losses, 1)))
     assert [run["status"] for run in cli_json("backfill", "jobs")["runs"]] == ["imported"] * 2
+
+
+def stored_steps():
+    return sorted(list(run.values["train/loss"]) for run in stored_runs())
+
+
+def launches(*spans):
+    """Launches of `JOB`, each from a checkpoint to a last step, and each after the one before."""
+    job = replace(JOB, last=spans[0][1])
+    jobs = [job]
+    for checkpoint, last in spans[1:]:
+        jobs.append(replace(jobs[-1].resumed(checkpoint, last=last), seed=len(jobs)))
+    return jobs
+
+
+def test_a_resume_that_writes_over_the_second_log_keeps_the_steps_below_its_checkpoint():
+    first, second, third = launches((0, 50), (50, 100), (90, 125))
+    write(LOG, log.megatron(first))
+    write(Path("job/resume.log"), log.megatron(second))
+    backfill()
+    write(Path("job/resume.log"), log.megatron(third))
+    assert backfill() == {"job": "replaced"}
+    stored = stored_run()
+    assert stored.values["train/loss"] == losses(first, replace(second, last=90), third)
+    assert (stored.values["events/restart"], stored.config["run/abandoned_steps"]) == ({51: 1, 91: 1}, 10)
+    (reported,) = swanlab_ext.read_runs(["job", "swanlog"])
+    assert reported.get("train/loss").values.tolist() == list(stored.values["train/loss"].values())
+
+
+@pytest.mark.parametrize("lines", [log.megatron, log.mindformers])
+@pytest.mark.parametrize("lost", [[1], [0, 1], [0, 1, 2], [2]], ids=str)
+def test_later_launches_are_stored_whichever_logs_were_deleted(lines, lost):
+    jobs = launches((0, 50), (45, 100), (95, 150), (145, 200))
+    for place, job in enumerate(jobs[:3]):
+        write(Path(f"job/slurm-{place}.out"), lines(job))
+    backfill()
+    for place in lost:
+        Path(f"job/slurm-{place}.out").unlink()
+    write(Path("job/slurm-3.out"), lines(jobs[3]))
+    assert list(backfill().values()) == ["replaced"]
+    assert (stored_steps(), stored_run().state) == ([list(range(1, 201))], "finished")
+    assert stored_run().values["events/restart"] == {46: 1, 96: 1, 146: 1}
+
+
+@pytest.mark.parametrize("checkpoint", [25, 150, 170])
+def test_a_job_with_another_folder_for_checkpoints_takes_no_experiment_with_its_log(checkpoint):
+    first, other = launches((0, 150), (checkpoint, checkpoint + 10))
+    for job, folder in ((first, "/ckpt/a"), (other, "/ckpt/other")):
+        write(LOG, log.megatron_header(job, save=folder, load=folder), log.megatron_steps(job))
+        backfill()
+    assert stored_steps() == [list(range(1, 151)), list(range(checkpoint + 1, checkpoint + 11))]
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_of_two_records_of_one_run_the_one_with_more_points_is_kept(order):
+    write(Path("a/trainer_log.jsonl"), log.llamafactory(Job()))
+    write(Path("b/trainer_state.json"), log.trainer_state(Job()))
+    richer = max((swanlab_ext.read_runs(name)[0] for name in "ab"), key=lambda run: run.point_count)
+    for name in order:
+        backfill(name)
+    with pytest.warns(UserWarning, match="is a copy of"):
+        (reported,) = swanlab_ext.read_runs(list(order))
+    assert stored_run().values.keys() == reported.series.keys() == richer.series.keys()

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import pytest
 import synthetic as log
-from support.commands import COMMAND, FIXTURES, cli, cli_json, run, wait_for
+from support.commands import COMMAND, FIXTURES, ROOT, cli, cli_json, run, wait_for
 from support.stored import stored_run, stored_runs
 from synthetic import Job, write
 
 JOB = Job(40)
 LOG = Path("job/train.log")
+INDEX = Path("swanlog/.swanlab-ext/index-1.sqlite")
 
 
 def backfill(*arguments):
@@ -182,3 +183,51 @@ def test_more_points_than_swanlab_advises_are_kept_with_a_warning():
     write(LOG, (f"step:{step} - train/loss:1.5" for step in range(50_001)))
     assert "--max-points" in cli("backfill", "job").stderr
     assert len(stored_run().values["train/loss"]) == 50_001
+
+
+def listed_runs(*flags):
+    return cli_json("list", "swanlog", *flags)
+
+
+def test_the_index_gives_the_list_that_the_run_folders_give(monkeypatch):
+    cli("backfill", FIXTURES, "--max-points", 8, "--mode", "offline", status=None)
+    cli("backfill", ROOT / "examples" / "logs", "--mode", "local", status=None)
+    with monkeypatch.context() as patch:
+        patch.setattr("swanlab_ext.loading.RunFileReader", lambda *_, **__: pytest.fail("a folder was read"))
+        from_index = [listed_runs("--sort", order) for order in ("date", "eval")]
+    assert len(from_index[0]["runs"]) == len(stored_runs()) > 10
+    INDEX.unlink()
+    from_folders = [listed_runs("--sort", order) for order in ("date", "eval")]
+    # A run file keeps times to the microsecond.
+    rounded = [
+        json.loads(json.dumps(lists), parse_float=lambda text: round(float(text), 4))
+        for lists in (from_index, from_folders)
+    ]
+    assert rounded[0] == rounded[1]
+
+
+def test_list_reads_the_folders_that_the_index_lacks_and_forgets_those_that_are_gone():
+    for seed, name in enumerate(("kept", "removed", "cut")):
+        write(Path("jobs", name, "train.log"), log.megatron(Job(seed=seed)))
+    backfill("jobs")
+    write(Path("other/carried/train.log"), log.megatron(Job(seed=9)))
+    backfill("other", "--log-dir", "elsewhere")
+    folders = {run.name: run.folder for run in [*stored_runs(), *stored_runs("elsewhere")]}
+    shutil.copytree(folders["carried"], Path("swanlog", folders["carried"].name))
+    shutil.rmtree(folders["removed"])
+    run_file = next(folders["cut"].glob("*.swanlab"))
+    os.truncate(run_file, run_file.stat().st_size - 10)
+    states = {run["name"]: run["state"] for run in listed_runs()["runs"]}
+    assert states == {"kept": "finished", "carried": "finished", "cut": "aborted"}
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(b"no database" * 500)])
+def test_a_lost_or_damaged_index_is_made_again_from_the_run_folders(damage):
+    write(LOG, log.megatron(replace(JOB, last=20)))
+    backfill()
+    damage(INDEX)
+    assert [run["last_step"] for run in listed_runs()["runs"]] == [20]
+    write(LOG, list(log.megatron_steps(JOB))[20:])
+    write(Path("elsewhere/qwen/job/train.log"), log.megatron(Job(seed=1)))
+    assert sorted(backfill("job", "elsewhere/qwen/job", "--name", "job")) == ["extended", "imported"]
+    assert {run.name: len(run.values["train/loss"]) for run in stored_runs()} == {"job": 40, "job-2": 12}

@@ -154,7 +154,9 @@ class Launch:
             first_time=logged.times[0] if logged.clocked else logged.started or logged.first_saved,
             last_time=logged.times[-1] if logged.clocked else None,
             is_finished=self.finished,
-            has_header=logged.training_began or self.resumed_from is not None or any(copy.logged.config for copy in self.copies),
+            has_header=logged.training_began
+            or self.resumed_from is not None
+            or any(copy.logged.config for copy in self.copies),
             has_inferred_steps=self.main.format.role is Role.CONSOLE,
             facts={name: value for name, value in self.facts.items() if name in LAUNCH_FACTS},
             folder=str(source.job_folder),

@@ -107,7 +107,7 @@ class RunFileReader:
             run.error = self._finish.error
         run.series = self._columns.series()
         set_nonfinite_aside(run.series)
-        run.finished_at = max((float(points.times.max()) for points in run.series.values()), default=run.started_at)
+        run.finished_at = run.last_time
         self._describe(run, manifest.notices if manifest else [])
         return run
 

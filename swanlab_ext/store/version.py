@@ -1,0 +1,134 @@
+"""One version of an experiment: what the Store adds to a run, and whether its folder must be written."""
+
+from dataclasses import astuple, replace
+from pathlib import Path
+
+import numpy as np
+
+from swanlab_ext import limits
+from swanlab_ext.analysis.figures.summary_columns import summary_config
+from swanlab_ext.analysis.listing import RunSummary, summary_of
+from swanlab_ext.language import say
+from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import PREFIX
+from swanlab_ext.model.notices import with_hint
+from swanlab_ext.model.run import Run
+from swanlab_ext.store.changes import carry_over
+from swanlab_ext.store.index import summary_text
+from swanlab_ext.store.logdir import LogDir
+from swanlab_ext.store.merge import MARKS
+from swanlab_ext.store.outcome import UP_TO_DATE, RunOutcome
+from swanlab_ext.store.plan import ImportPlan
+from swanlab_ext.store.runfile.manifest import Lineage, Manifest, digest_of, point_digests
+
+
+class Version:
+    """A run as it is to be stored. The run is changed: it gets its summary and notices, and is thinned if asked."""
+
+    def __init__(self, run: Run, plan: ImportPlan) -> None:
+        self._run = run
+        self._plan = plan
+        self._is_kept = False
+        self._read_by = plan.read_by
+        self._lineage = Lineage.of(run)
+        self._summary = _summary_if_ended(run)
+        self.outcome = RunOutcome.of(run, self._summary.row if self._summary else None)
+
+        most = plan.max_points
+        longest = max(map(len, run.series.values()))
+        if most and longest > most and run.state != "running":
+            run.notices.append(say("Series were thinned to about {count:,} points", count=most))
+            run.config[f"{PREFIX}thinned_to"] = most
+            _thin(run, most)
+        elif longest > limits.ADVISED_POINTS:
+            fact = say(
+                "A metric has {count:,} points; SwanLab advises under {most:,}",
+                count=longest,
+                most=limits.ADVISED_POINTS,
+            )
+            run.notices.append(with_hint(fact, say("To store fewer, give --max-points")))
+        summary = summary_config(run, self.outcome.figures())
+        facts = {key: value for key, value in run.config.items() if key.startswith(PREFIX)}
+        run.config = {**summary, **facts, **run.config, **summary, f"{PREFIX}notices": list(map(str, run.notices))}
+        if run.fact("thinned_to"):
+            self._summary = _summary_if_ended(run)
+
+    def keep(self, stored: Run, earlier: Manifest) -> None:
+        """Write the stored run in place of the one that was read, which adds nothing to it."""
+        self._run = stored
+        self._is_kept = True
+        self._read_by = earlier.read_by
+        self._lineage = earlier.lineage
+        self._summary = _summary_if_ended(stored)
+
+    def write(
+        self, log_dir: LogDir, folder: Path, earlier: Manifest | None, stored: Run | None, is_followed: bool
+    ) -> Manifest | None:
+        """Bring the folder up to date, and complete `outcome`. Return the new manifest if the run was written.
+
+        `earlier` is the folder's manifest, and `stored` its run, if that was read.
+        """
+        run, outcome = self._run, self.outcome
+        if earlier is None or run.name != earlier.name:
+            run.name = log_dir.reserve_name(run, folder, is_new=earlier is None)
+        history = point_digests(run)
+        manifest = Manifest(
+            id=run.id,
+            name=run.name,
+            digest=digest_of(run, history, self._plan.placement),
+            history=history,
+            lineage=self._lineage,
+            launches=run.launches,
+            notices=run.notices,
+            started_at=run.started_at,
+            clock=run.clock,
+            server_id=run.id,
+            dashboard=log_dir.dashboard or bool(earlier and earlier.dashboard),
+            placement=repr(astuple(self._plan.placement)),
+            is_open=run.state == "running",
+            is_followed=is_followed or bool(earlier and earlier.is_followed),
+            read_by=self._read_by,
+        )
+        outcome.name = run.name
+        outcome.run_dir = str(folder)
+        outcome.points = run.point_count
+        summary = summary_text(run, self._summary) if self._summary else None
+        if earlier and self._is_there(log_dir, folder, manifest, earlier):
+            outcome.status = UP_TO_DATE
+            # The same run may now come from logs that have moved, or by another release.
+            renewed = replace(earlier, launches=manifest.launches, notices=manifest.notices, read_by=manifest.read_by)
+            if not self._is_kept and renewed.as_json() != earlier.as_json():
+                renewed.save(folder)
+            log_dir.index.note(folder, renewed, summary)
+            return None
+        if earlier is None:
+            outcome.status = "imported"
+        else:
+            is_extended = earlier.is_extended_by(run)
+            outcome.status = "updated" if history == earlier.history else "extended" if is_extended else "replaced"
+            if correction := carry_over(manifest, earlier, run, stored, is_followed):
+                outcome.warnings = [*outcome.warnings, correction]
+        log_dir.write(run, manifest, folder)
+        log_dir.index.note(folder, manifest, summary)
+        return manifest
+
+    def _is_there(self, log_dir: LogDir, folder: Path, manifest: Manifest, earlier: Manifest) -> bool:
+        if manifest.is_open and not self._is_kept:
+            return False  # whoever follows it needs a file of its own making to append to
+        is_in_place = manifest.name == earlier.name and earlier.placement in ("", manifest.placement)
+        is_as_it_was = self._is_kept and is_in_place and manifest.is_open == earlier.is_open
+        return log_dir.holds(folder, earlier.digest if is_as_it_was else manifest.digest)
+
+
+def _summary_if_ended(run: Run) -> RunSummary | None:
+    """Return what `list` would make of the run's folder, where a run ends with its latest point."""
+    return None if run.state == "running" else summary_of(replace(run, finished_at=run.last_time))
+
+
+def _thin(run: Run, points: int) -> None:
+    """Keep about so many points of each series."""
+    marks = run.get(metrics.NONFINITE).steps
+    # The first and last step of each non-finite stretch: a run that stays NaN must still be thinned.
+    breaks = np.flatnonzero(np.diff(np.searchsorted(run.training_steps, marks)) > 1)
+    edges = marks[np.concatenate([[0, -1], breaks, breaks + 1])] if len(marks) else marks
+    run.series = {key: s if key in MARKS else s.thinned(points, edges) for key, s in run.series.items()}
