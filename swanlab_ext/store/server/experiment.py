@@ -180,7 +180,8 @@ class Experiment:
 
     def _send_batch(self, kind: str, rows: list[Row], again: bool) -> None:
         head = json.dumps({"type": kind, "projectId": self._project.id, "experimentId": self._id})[:-1]
-        last_steps = {} if again else {(kind, key): step for key, step, _ in rows}
+        by_key = {} if again else {key: step for key, step, _ in rows}
+        last_steps = {(kind, key): step for key, step in by_key.items()}
         is_repeat = False
 
         def try_once() -> None:

@@ -89,6 +89,7 @@ class Records:
     def send_new(self, on_points: Callable[[int], None]) -> tuple[int, int]:
         """Send the records that were added since the last call. Return how many points were sent, and skipped."""
         self._on_points = on_points
+        self._latest = self.experiment.latest
         self._sent = self._skipped = 0
         parse = record_class().FromString
         late: dict[tuple[str, int], tuple[str, bytes]] = {}
@@ -117,7 +118,7 @@ class Records:
     def _take_point(self, kind: str, point: Any) -> None:
         key = point.key
         step = point.step
-        if step <= self.experiment.latest.get((kind, key), -1) if self._steps is None else step not in self._steps:
+        if step <= self._latest.get((kind, key), -1) if self._steps is None else step not in self._steps:
             self._skipped += 1
             return
         if key not in self._declared:
@@ -148,11 +149,11 @@ class Records:
     def _take_other(self, kind: str, content: Any) -> None:
         if kind == LOG and self._steps is None:
             line = self._mask(content.line)  # even one that is not sent, since it may name a secret on the next
-            if (number := content.epoch + self.lines_before) > self.experiment.latest.get((LOG, LOG), 0):
+            if (number := content.epoch + self.lines_before) > self._latest.get((LOG, LOG), 0):
                 self._hold(LOG, _log_row(number, name_of(content, "level"), line, content.timestamp))
         elif kind == "column" and content.column_key not in self._declared:
             self._declared.add(content.column_key)
-            if not any((point_kind, content.column_key) in self.experiment.latest for point_kind in POINT_KINDS):
+            if not any((point_kind, content.column_key) in self._latest for point_kind in POINT_KINDS):
                 self._columns.append(content)
         elif kind == "save" and content.type == CONFIG_SAVE:
             self.config_payload = content.payload
