@@ -10,9 +10,10 @@ import numpy as np
 
 from swanlab_ext.language import Code
 from swanlab_ext.model import metrics
-from swanlab_ext.model.curves import AS_PRINTED, are_close
+from swanlab_ext.model.curves import AS_PRINTED, EXACT, are_close, overlap_of
 from swanlab_ext.model.launch import LaunchRecord
 from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 from swanlab_ext.reading.joining.restarts import signs_between
 from swanlab_ext.reading.sources.jobs import Job
 from swanlab_ext.reading.sources.source import Source
@@ -141,13 +142,7 @@ class KnownRuns:
         for point in zip(curve.steps.tolist(), curve.values.tolist(), strict=True) if self._steps else ():
             if point[0] in self._steps and len(ids := self._by_key.get(point, {})) < _COMMON_FROM:
                 shared_points.update(ids.keys())
-        for id, _ in shared_points.most_common(_LIKELIEST):
-            # Two states of one run agree where their overlap begins. Rounded losses of other runs meet by chance.
-            lineage = self._keys[id].lineage
-            values = curve.at(np.array(lineage.steps, np.int64))
-            overlap = np.flatnonzero(~np.isnan(values))
-            if len(overlap) and values[overlap[0]] == lineage.values[overlap[0]]:
-                found.append(id)
+        found += [id for id, _ in shared_points.most_common(_LIKELIEST) if _begin_alike(self._keys[id], run)]
         if run.launches[0].continues:
             latest = list(self._by_key.get(("folder", run.launches[0].folder), {}))[::-1][:_LATEST_TRIED]
             signs = {id: signs_between([self._keys[id].last_launch], run.launches[0]) for id in latest}
@@ -164,6 +159,13 @@ class KnownRuns:
             fits = are_close(np.array([by_id.get(id, printed) for id in ids]), printed, AS_PRINTED)
             ids = [ids[place] for place in np.flatnonzero(fits)]
         return ids
+
+
+def _begin_alike(keys: RunKeys, run: Run) -> bool:
+    """Tell whether two runs agree where their overlap begins. Rounded losses of other runs meet by chance."""
+    sample = Series.of(keys.lineage.steps, keys.lineage.values, keys.lineage.steps)
+    may_part_early = len(run.launches) > 1 or keys.last_launch.continues
+    return bool(overlap_of(sample, run.get(run.curve_key), EXACT).agrees[: 1 if may_part_early else 2].all())
 
 
 def _exists(source: str) -> bool:
