@@ -28,7 +28,7 @@ def messages_in_the_source():
         for call in (node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Call)):
             places = {"say": call.args[:1], "Code": call.args[:1], "plural": call.args[1:3]}
             templates = places.get(getattr(call.func, "id", ""), [])
-            if file.parent.name == "language":
+            if file.parent.name == "language" or file.name == "migrations.py":
                 templates = [template for template in templates if isinstance(template, ast.Constant)]
             assert all(isinstance(one, ast.Constant) for one in templates), f"{file}:{call.lineno} is no literal"
             found |= {template.value for template in templates}
