@@ -217,3 +217,24 @@ def test_what_was_stored_unmasked_is_masked_at_upload(server):
     cli("upload", "swanlog")
     sent = [row["message"] for row in server.experiment.rows["log"]]
     assert (sent, server.experiment.config["judge_key"]) == (["using ***", "API key:", "***", "refused ***"], "***")
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(6, None), slice(4)], ids=["whole", "rotated", "an older copy"])
+def test_a_key_that_an_earlier_release_stored_is_masked_at_the_next_import(monkeypatch, rows):
+    key = "Zx81Kq0vR7mW2pLc9TbN4sYd6HfG3jAe"
+    job = log.Job()
+    header = [f"export DASHSCOPE_KEY={key}", *log.megatron_header(job, judge_key=key)]
+    steps = list(log.megatron_steps(job))
+
+    def files_with_the_key():
+        return [file for file in Path("swanlog").rglob("*") if file.is_file() and key.encode() in file.read_bytes()]
+
+    log.write(Path("job/train.log"), header, steps)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("swanlab_ext.store.plan.__version__", "0.3.0")
+        earlier_release.setattr("swanlab_ext.redact._looks_random", lambda word: False)
+        cli("backfill", "job", "--mode", "local")
+    assert files_with_the_key()
+    log.write(Path("job/train.log"), [] if rows.start else header, steps[rows])
+    cli("backfill", "job", "--mode", "local")
+    assert (files_with_the_key(), len(stored_run().values["train/loss"])) == ([], 12)

@@ -14,6 +14,7 @@ from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Ints, Series, merged_steps
 from swanlab_ext.reading.throughput import add_lost_facts
 from swanlab_ext.store.identity import Match, Relation
+from swanlab_ext.store.migrations import masked_again
 
 _NO_ROWS = (*metrics.EVALUATION_PREFIXES, "events/")  # keys that are logged between rows too
 MARKS = (metrics.NONFINITE, metrics.RESTART)
@@ -61,7 +62,7 @@ def merged(match: Match, run: Run, keeps_dates: bool = False) -> Run:
     result.images = {**stored.images, **run.images}
     kept_steps = np.setdiff1d(result.training_steps, run.training_steps, assume_unique=True)
     if len(kept_steps):
-        _keep_the_rest(result, stored, run, kept_steps)
+        _keep_the_rest(result, stored if match.known.is_read_alike else masked_again(stored), run, kept_steps)
         for name in other_sizes:  # the kept steps can't be read again
             result.notices.append(
                 say(

@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from string import Formatter
@@ -10,8 +11,11 @@ from typing import Any
 
 from swanlab_ext.language import COMMA, Code, joined
 from swanlab_ext.language.translation import LIST_FIELDS, templates
+from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import with_hint
+from swanlab_ext.model.run import Run
 from swanlab_ext.reading.sources.source import Source, rotation
+from swanlab_ext.redact import ConsoleMask, redact_config, redact_text
 
 _LONGEST_NOTICE = 600  # characters
 _TELLING_CHARS = 12
@@ -84,6 +88,18 @@ def _value(name: str, text: str) -> object:
     if name in LIST_FIELDS:
         return joined(COMMA, text.split(COMMA))
     return coded_notice(text)
+
+
+def masked_again(stored: Run) -> Run:
+    """Mask the secrets that an earlier release has missed. Return the run itself if it has none."""
+    found: set[str] = set()
+    config = redact_config(stored.config, found)
+    mask = ConsoleMask(found)
+    console = [(number, time, mask(text)) for number, time, text in stored.console]
+    error = redact_text(stored.error, found)
+    if (config, console, error) == (stored.config, stored.console, stored.error):
+        return stored
+    return replace(stored, config=config, console=console, error=error, failure=Failure.from_config(config))
 
 
 def remove_old_state(state: Path) -> None:

@@ -17,6 +17,7 @@ from swanlab_ext.store.changes import carry_over
 from swanlab_ext.store.index import summary_text
 from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.merge import MARKS
+from swanlab_ext.store.migrations import masked_again
 from swanlab_ext.store.outcome import UP_TO_DATE, RunOutcome
 from swanlab_ext.store.plan import ImportPlan
 from swanlab_ext.store.runfile.manifest import Lineage, Manifest, digest_of, point_digests
@@ -29,6 +30,7 @@ class Version:
         self._run = run
         self._plan = plan
         self._is_kept = False
+        self._is_newly_masked = False
         self._read_by = plan.read_by
         self._lineage = Lineage.of(run)
         self._summary = _summary_if_ended(run)
@@ -55,11 +57,12 @@ class Version:
 
     def keep(self, stored: Run, earlier: Manifest) -> None:
         """Write the stored run in place of the one that was read, which adds nothing to it."""
-        self._run = stored
+        self._run = masked_again(stored)
+        self._is_newly_masked = self._run is not stored
         self._is_kept = True
         self._read_by = earlier.read_by
         self._lineage = earlier.lineage
-        self._summary = _summary_if_ended(stored)
+        self._summary = _summary_if_ended(self._run)
 
     def write(
         self, log_dir: LogDir, folder: Path, earlier: Manifest | None, stored: Run | None, is_followed: bool
@@ -116,7 +119,9 @@ class Version:
         if manifest.is_open and not self._is_kept:
             return False  # whoever follows it needs a file of its own making to append to
         is_in_place = manifest.name == earlier.name and earlier.placement in ("", manifest.placement)
-        is_as_it_was = self._is_kept and is_in_place and manifest.is_open == earlier.is_open
+        is_as_it_was = (
+            self._is_kept and is_in_place and manifest.is_open == earlier.is_open and not self._is_newly_masked
+        )
         return log_dir.holds(folder, earlier.digest if is_as_it_was else manifest.digest)
 
 
