@@ -167,6 +167,7 @@ def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> R
     timeline = timeline_of(run)
     speed = steady_throughput(run, timeline)
     findings = find_all(run, timeline)
+    budget = time_budget(run, timeline)
     peak = peak_of(run, goals.peak_tflops)
     steps = run.training_steps
     warnings = list(filter(None, [wrong_peak_notice(run, peak, speed.first_step or 0), *run.notices]))
@@ -185,14 +186,14 @@ def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> R
         last_step=run.last_step,
         basic=basic_information(run),
         throughput=speed,
-        figures=performance_figures(run, speed, timeline, peak),
+        figures=performance_figures(run, speed, budget, peak),
         convergence=convergence(run),
         findings=findings,
         not_checked=not_checked(run) if run.has_steps else [],
         warnings=warnings,
         failure=run.failure,
         resume_from=where_to_resume(run, findings),
-        time_budget=time_budget(run, timeline),
+        time_budget=budget,
         step_phases=step_phases(run, timeline),
         step_phase_notes=step_phase_notes(run, timeline),
         started_at=iso_date(run.started_at),

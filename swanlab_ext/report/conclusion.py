@@ -130,7 +130,7 @@ def described(finding: Finding) -> str:
 
 
 def _when(report: RunReport, run: Run) -> str:
-    seconds = report.time_budget.wall_s or run.finished_at - run.started_at
+    seconds = report.time_budget.wall_s or 0
     if run.clock == "file" and seconds <= 0:
         return say("The log does not say when it ran, or for how long.")
     if run.clock == "file":
@@ -150,7 +150,9 @@ def _when(report: RunReport, run: Run) -> str:
 
 def _speed(report: RunReport) -> str:
     speed, devices = report.throughput, report.basic["devices"]
-    if speed.step_time_median_s is None:
+    if speed.step_time_s is None and speed.overall_samples_per_s:
+        return say("Speed: {rate} samples/s, as the Trainer states it.", rate=number(speed.overall_samples_per_s))
+    if speed.step_time_s is None:
         return say("The log has no step times, so its throughput is not known.")
     parts: list[str] = []
     if rate := speed.tokens_per_s_per_device:
@@ -158,7 +160,7 @@ def _speed(report: RunReport) -> str:
         parts.append(say("at most {rate}", rate=tokens) if speed.upper_bound else tokens)
     elif speed.samples_per_s:
         parts.append(say("{rate} samples/s", rate=number(speed.samples_per_s)))
-    parts.append(say("{duration} a step", duration=duration(speed.step_time_median_s)))
+    parts.append(say("{duration} a step", duration=duration(speed.step_time_s)))
     if (mfu := next((figure.value for figure in report.figures if figure.name == MFU), None)) and report.peak_tflops:
         parts.append(say("MFU {mfu:.1f}% of a peak of {peak:g} TFLOP/s", mfu=mfu, peak=report.peak_tflops))
     elif mfu:

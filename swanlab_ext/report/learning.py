@@ -24,6 +24,8 @@ def sentences(report: RunReport, run: Run) -> list[str | None]:
 
 def change_of(curve: Convergence) -> str:
     change = _from_to(curve.start if curve.metric == metrics.REWARD else curve.first_value, curve.end)
+    if curve.rows > 1:  # tables have the last value itself
+        change = say("{change} (averaged over {rows} logged steps)", change=change, rows=curve.rows)
     if curve.trend in labels.TRENDS:
         return say("{change}, and was {trend}", change=change, trend=labels.TRENDS[curve.trend])
     return change

@@ -84,7 +84,7 @@ def test_healthy_runs_get_next_to_none():
     ],
 )
 def test_regular_slow_steps_are_one_finding_that_names_the_pattern(marks, pattern):
-    steps, time = np.arange(1, 201), np.ones(200)
+    steps, time = np.arange(1, 201), np.full(200, 1.01)
     time[49::50], time[122] = 3, 2
     findings = find_all(as_run(steps, {TIME: time}, **{key: list(at) for key, at in marks.items()}))
     assert [(f.pattern, f.period, f.first_step, f.last_step) for f in findings] == [

@@ -1,5 +1,6 @@
 """Where the time went, and the findings that come of it. All logs here are synthetic."""
 
+import json
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from support.logs import points, read_lines
 from synthetic import Job, write
 
 
-def report_of(*lines):
-    (report,) = cli_json("report", write(Path("job/train.log"), *lines))["runs"]
+def report_of(*lines, flags=()):
+    (report,) = cli_json("report", write(Path("job/train.log"), *lines), *flags)["runs"]
     return report
 
 
@@ -109,7 +110,7 @@ def test_the_parts_add_up_for_a_log_and_for_its_run_folder(case):
     for budget, stored in zip(*budgets, strict=True):
         assert stored == pytest.approx(budget, abs=1e-3)
         wall = budget.pop("wall_s")
-        assert wall is None or wall == pytest.approx(sum(filter(None, budget.values())))
+        assert wall is None or budget["training_s"] is None or wall == pytest.approx(sum(filter(None, budget.values())))
         assert min(filter(None, budget.values()), default=0) >= 0
 
 
@@ -185,3 +186,66 @@ def test_overhead_is_told_in_the_numbers_of_the_time_budget():
     report = report_of(steps(1, 100, 0, after))
     (evidence,) = [finding["evidence"] for finding in report["findings"] if finding["kind"] == "overhead"]
     assert f"saves take {report['time_budget']['saving_s'] / report['time_budget']['wall_s']:.0%} of" in evidence
+
+
+def test_steps_after_the_last_bar_count_at_its_pace_unless_they_are_most():
+    def lines(last_step):
+        yield "  0%|  | 0/500 [00:00<?, ?it/s]"
+        for step in range(1, last_step + 1):
+            if step in (5, 105):
+                yield f" {step // 5}%|  | {step}/500 [{timedelta(seconds=52 * step)}<9:00:00, 52.00s/it]"
+            yield str({"loss": 2 - step / 500, "learning_rate": 1e-6, "epoch": round(step / 500, 3)})
+
+    budget = report_of(lines(194), flags=["--logging-steps", 1])["time_budget"]
+    assert budget["wall_s"] == budget["training_s"] == pytest.approx(194 * 52)
+    assert report_of(lines(400), flags=["--logging-steps", 1])["time_budget"]["wall_s"] is None
+
+
+def test_a_validation_in_every_step_counts_once():
+    timers = "timing_s/gen:40 - timing_s/update_actor:20 - timing_s/testing:180 - timing_s/step:"
+    report = report_of(
+        f"step:{step} - critic/score/mean:0.{step} - {timers}{240 + step % 7 / 10}" for step in range(1, 31)
+    )
+    budget = report["time_budget"]
+    assert (budget["wall_s"], budget["evaluating_s"]) == pytest.approx((7200, 5400), rel=0.01)
+
+
+def trainer_state(rows):
+    write(Path("job/trainer_state.json"), [json.dumps({"log_history": rows})])
+    return cli_json("report", "job")["runs"][0]
+
+
+@pytest.mark.parametrize("length", [4, 16])
+def test_a_cycle_has_its_mean_as_the_step_time_and_only_its_exceptions_are_slow(length):
+    rows = [{"step": step, "loss": 0.0, "step_time": 10.5} for step in range(1, 162)]
+    for row in rows[::length]:
+        row |= {"step_time": 400.5, "reward": row["step"] / 200}
+    rows[70]["step_time"] = 30.5
+    report = trainer_state(rows)
+    assert report["throughput"]["step_time_s"] == pytest.approx(10.5 + 390 / length, rel=0.01)
+    assert [finding for finding in found(report) if finding[0] in ("slow_steps", "stall")] == [("slow_steps", 71, None)]
+
+
+def test_a_trainers_own_totals_serve_where_nothing_else_is_timed():
+    rows = [{"step": step, "loss": 1 / step} for step in range(1, 11)]
+    report = trainer_state([*rows, {"step": 10, "train_loss": 1, "train_runtime": 934, "train_samples_per_second": 3}])
+    assert (report["time_budget"]["wall_s"], report["throughput"]["overall_samples_per_s"]) == (934, 3)
+    assert cli_json("list", "job")["runs"][0]["duration_s"] == 934
+
+
+@pytest.mark.parametrize("seconds", [0.3, 1.3, 2.1])
+def test_a_clock_of_whole_seconds_makes_no_slow_steps(seconds):
+    rows = [
+        {
+            "current_steps": step,
+            "total_steps": 300,
+            "loss": 1 / step,
+            "elapsed_time": str(timedelta(0, int(step * seconds))),
+        }
+        for step in range(1, 301)
+    ]
+    write(Path("job/trainer_log.jsonl"), map(json.dumps, rows))
+    (report,) = cli_json("report", "job")["runs"]
+    assert report["findings"] == []
+    assert report["throughput"]["step_time_s"] == pytest.approx(seconds, rel=0.02)
+    assert report["time_budget"]["wall_s"] == pytest.approx(300 * seconds, rel=0.02)

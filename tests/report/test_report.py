@@ -40,7 +40,10 @@ def test_the_figures_of_a_log_and_of_its_run_folder_are_the_computed_ones():
         assert report["throughput"]["tokens_per_s_per_device"] == pytest.approx(expected)
         assert report["throughput"]["step_time_median_s"] == np.median([step.seconds for step in steady])
         assert figures(report)["MFU"]["value"] == pytest.approx(100 * expected * 0.042 / 344, rel=1e-3)
-        assert figures(report)["Wall time spent training"]["value"] == pytest.approx(100, abs=1)
+        budget = report["time_budget"]
+        assert figures(report)["Wall time spent training"]["value"] == pytest.approx(
+            100 * budget["training_s"] / budget["wall_s"]
+        )
         assert all(f["formula"] and f["inputs"] and f["steps"] for f in report["figures"] if f["value"] is not None)
         assert (report["basic"]["model_type"], report["basic"]["tensor_parallel"], report["findings"]) == (
             "Llama-like",

@@ -6,7 +6,7 @@ import numpy as np
 
 from swanlab_ext.analysis.figures.basics import COUNTS
 from swanlab_ext.analysis.figures.throughput import Throughput
-from swanlab_ext.analysis.figures.timeline import Timeline
+from swanlab_ext.analysis.figures.time_budget import TimeBudget
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.formats import has_fixed_length
 from swanlab_ext.formats.common.logged_mfu import LoggedMfu, logged_mfu
@@ -48,7 +48,7 @@ class Peak:
     source: str
 
 
-def performance_figures(run: Run, speed: Throughput, timeline: Timeline | None, peak: Peak | None) -> list[Figure]:
+def performance_figures(run: Run, speed: Throughput, budget: TimeBudget, peak: Peak | None) -> list[Figure]:
     window = _window(speed)
     total = say("{steps:,} logged steps, {seconds:,.1f} s", steps=speed.logged_steps, seconds=speed.seconds)
 
@@ -85,7 +85,7 @@ def performance_figures(run: Run, speed: Throughput, timeline: Timeline | None, 
         _peak_memory(run),
         steady(_COMPUTE, speed.tflops_per_device, "TFLOP/s/device", mean_tflops),
         _mfu(run, speed, peak, total, window),
-        _training_share(run, timeline),
+        _training_share(run, budget),
     ]
 
 
@@ -142,15 +142,13 @@ def _overall(speed: Throughput) -> Figure:
     )
 
 
-def _training_share(run: Run, timeline: Timeline | None) -> Figure:
+def _training_share(run: Run, budget: TimeBudget) -> Figure:
     name = say("Wall time spent training")
-    if timeline is None or run.clock != "logged" or run.fact("thinned_to") or timeline.seconds[1:].sum() <= 0:
+    if run.clock != "logged" or not (budget.training_s and budget.wall_s):
         return Figure(name, None, "%", "needs step times and a clock on the step lines")
-    training, wall = float(timeline.training[1:].sum()), float(timeline.seconds[1:].sum())
-    inputs = say("{part:,.1f} s of {whole:,.1f} s", part=min(training, wall), whole=wall)
-    steps = step_range(int(timeline.steps[0]), int(timeline.steps[-1]))
-    formula = say("time in steps / time on the clock, from the first logged step on")
-    return Figure(name, min(100 * training / wall, 100), "%", formula, inputs, steps)
+    inputs = say("{part:,.1f} s of {whole:,.1f} s", part=budget.training_s, whole=budget.wall_s)
+    formula = say("time in steps / time on the clock")
+    return Figure(name, 100 * budget.training_s / budget.wall_s, "%", formula, inputs, say("all"))
 
 
 def peak_of(run: Run, given: float | None) -> Peak | None:

@@ -17,6 +17,7 @@ class Throughput:
     tokens_per_s_per_device: float | None = None
     samples_per_s: float | None = None
     tflops_per_device: float | None = None
+    step_time_s: float | None = None  # the median; the mean if steps come in a cycle, or the clock is too coarse
     step_time_median_s: float | None = None
     step_time_p95_s: float | None = None
     first_step: int | None = None
@@ -52,7 +53,10 @@ def _stalled(timeline: Timeline) -> NDArray[np.bool_]:
 def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
     timeline = timeline or timeline_of(run)
     if timeline is None:
-        return Throughput()
+        # A resumed Trainer divides all samples by the time of its last launch.
+        stated = run.get(metrics.trainer_key("train_samples_per_second"))
+        is_whole = stated and metrics.RESTART not in run.series
+        return Throughput(overall_samples_per_s=float(stated.values[-1]) if is_whole else None)
     steady, all_steps = steady_rows(timeline), timeline.steps.tolist()
     times, steps = timeline.step_times.take(steady), spans(timeline.step_times)[steady]
     left_out = [
@@ -74,7 +78,9 @@ def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
         wall = timeline.seconds[known].sum()
         return float(work[known].sum() / wall) if has_wall_time and wall > 0 else None
 
+    is_uneven = np.ptp(timeline.in_cycle) > 0 or robust.median(seconds) < 10 * timeline.tick
     return Throughput(
+        step_time_s=float(seconds.sum() / steps.sum()) if is_uneven else robust.median(times.values),
         stalled_steps=timeline.steps[_stalled(timeline) & ~steady].tolist(),
         overall_tokens_per_s_per_device=overall(metrics.TOKENS_PER_S),
         overall_samples_per_s=overall(metrics.SAMPLES_PER_S),

@@ -1,4 +1,4 @@
-"""Where a run's time went, what it cost in device-hours, and how much of that was lost."""
+"""How long a run took, where that time went, what it cost in device-hours, and how much of that was lost."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from swanlab_ext.model.dates import seconds_of
 from swanlab_ext.model.run import Run
 
 _HOUR_S = 3600
+_RUNTIME = metrics.trainer_key("train_runtime")
 
 
 @dataclass
@@ -26,19 +27,41 @@ class TimeBudget:
 
 
 def time_budget(run: Run, timeline: Timeline | None) -> TimeBudget:
-    """Add up the timeline. A part that the log gives no way to measure is None, and not 0."""
-    if timeline is None or run.fact("thinned_to"):
-        wall = run.finished_at - run.started_at
-        return TimeBudget(wall if run.clock == "logged" and wall > 0 else None)
-    parts = (timeline.seconds, timeline.saving, timeline.evaluating, timeline.in_hooks, timeline.restarting)
-    wall, saving, evaluating, in_hooks, restarting = (float(part.sum()) for part in parts)
-    left = max(wall - saving - evaluating - in_hooks - restarting, 0)
-    training = min(float(timeline.training.sum()), left)  # rounded step times may add up to more than the clock
+    """Return the run's duration and its parts. A part that the log gives no way to measure is None, and not 0.
+
+    The duration is that of the log's clock, else the Trainer's own total, else what the bars or step times add up to.
+    """
     has_clock = run.clock == "logged"
+    knows_restarts = has_clock or metrics.RESTART not in run.series
+    span = run.finished_at - run.started_at
+    stated = 0.0 if has_clock else float(run.get(_RUNTIME).values.max(initial=0))
+    if timeline is None or run.fact("thinned_to"):
+        wall = stated or span
+        return TimeBudget(wall if knows_restarts and wall > 0 else None)
+
+    # Some rows have no step time, such as a Trainer's first, or those after its last bar. They ran at the usual pace.
+    rows = run.training_steps
+    start = max(2 * rows[0] - rows[1], 0) if rows[0] < timeline.steps[0] else timeline.steps[0]
+    steps_before = max(timeline.steps[0] - timeline.spans[0] - start, 0)
+    steps_after = rows[-1] - timeline.steps[-1]
+    pace = timeline.usual / timeline.in_cycle
+    untimed = float(steps_before * pace[0] + steps_after * pace[-1])
+    measured = float(timeline.seconds.sum())
+    if has_clock:
+        wall = max(span, measured)
+    elif stated >= 0.9 * measured:  # a resumed Trainer states only its last launch
+        wall = stated
+    elif steps_after > (rows[-1] - rows[0]) / 2:
+        return TimeBudget()
+    else:
+        wall = max(span, measured + untimed)
+    parts = (timeline.saving, timeline.evaluating, timeline.in_hooks, timeline.restarting)
+    saving, evaluating, in_hooks, restarting = (float(part.sum()) for part in parts)
+    left = max(wall - saving - evaluating - in_hooks - restarting, 0)
+    training = min(float(timeline.training.sum()) + untimed, left)  # rounded step times may add up to more
     is_mixed = timeline.is_save_or_evaluation.any()
     knows_saves = metrics.SAVE_TIME in run.series or (metrics.CHECKPOINT in run.series and has_clock and not is_mixed)
     knows_evaluations = metrics.EVAL_TIME in run.series or (len(evaluation_steps(run)) and has_clock and not is_mixed)
-    knows_restarts = has_clock or metrics.RESTART not in run.series
     return TimeBudget(
         wall_s=wall if knows_restarts else None,
         training_s=training,
@@ -76,16 +99,14 @@ def cost_of_run(run: Run, timeline: Timeline | None, kept_until: int | None) -> 
         seconds = run.finished_at - run.started_at if 0 < run.started_at <= run.finished_at else None
         return Cost.of(seconds, None if run.has_unread_steps else seconds, run.fact("devices"))
     budget = time_budget(run, timeline)
-    is_whole = run.clock == "logged" or not run.fact("restarts")  # without a clock, the down time is unknown
-    seconds = budget.wall_s or (run.finished_at - run.started_at if is_whole else 0)
-    if seconds <= 0:
+    if not (seconds := budget.wall_s):
         return Cost()
     dying = seconds_until_death(run)
     lost = budget.restarting_s if timeline else (None if run.fact("restarts") else 0.0)
     if run.state not in ("finished", "running") and lost is not None:
         # A log that just stops may be of a job that still runs.
         has_died = run.state == "crashed" or run.failure is not None
-        after = _seconds_after(run, timeline, kept_until) if has_died and kept_until is not None else None
+        after = seconds_after(run, timeline, kept_until) if has_died and kept_until is not None else None
         lost = None if after is None else lost + after + dying
     return Cost.of(seconds + dying, lost, run.fact("devices"))
 
@@ -97,10 +118,12 @@ def seconds_until_death(run: Run) -> float:
     return max(seconds_of(run.failure.time) - run.finished_at, 0)
 
 
-def _seconds_after(run: Run, timeline: Timeline | None, step: int) -> float | None:
+def seconds_after(run: Run, timeline: Timeline | None, step: int) -> float | None:
+    """Return the time that the steps after this one took, without restarts."""
     if timeline is not None and not run.fact("thinned_to"):
         # A logged row stands for several steps, of which only some may lie after `step`.
         shares = np.clip((timeline.steps - step) / timeline.spans, 0, 1)
-        return float((shares * (timeline.seconds - timeline.restarting)).sum())
+        untimed = (run.last_step - max(step, timeline.steps[-1])) * timeline.usual[-1] / timeline.in_cycle[-1]
+        return float((shares * (timeline.seconds - timeline.restarting)).sum() + max(untimed, 0))
     curve = run.get(run.convergence_key)
     return float(curve.times[-1] - np.interp(step, curve.steps, curve.times)) if curve else None

@@ -15,6 +15,8 @@ STALL_STEPS = 10
 STALL_S = 300
 _STALL_ROWS = 2.5  # where a row stands for many steps, a stall must be this many rows long too
 _WINDOW = 41
+_SHORT_CYCLES = range(2, 9)  # in steps; a longer one counts only if the log shows where it generates
+_CYCLES_TO_TELL = 5
 
 
 @dataclass
@@ -25,6 +27,8 @@ class Timeline:
     step_times: Series
     spans: Floats  # how many steps were trained
     usual: Floats  # for one step, around this one
+    in_cycle: Floats  # a step's time at this place of a cycle, over the cycle's mean. All are 1 if there is no cycle.
+    tick: float  # 1 if the times come from a clock of whole seconds, and else 0
     seconds: Floats
     training: Floats
     saving: Floats
@@ -62,13 +66,17 @@ def timeline_of(run: Run) -> Timeline | None:
     first_rows = steps.searchsorted(np.append(run.get(metrics.RESTART).steps, steps[0]))
     is_start[first_rows[first_rows < len(steps)]] = True
     is_restart = is_start & (steps > steps[0])
-    is_warm_up = _warm_up(run, times, is_start)
-    usual = _usual(times, is_warm_up)
+    in_cycle = _cycle(run, times)
+    is_warm_up = _warm_up(run, times.with_values(times.values / in_cycle), is_start)
 
-    # For each row: what its step times add up to, what they usually would, and what passed on the clock.
+    # For each row: what its step times add up to, what passed on the clock, and what they usually would add up to.
     logged = times.values * spans
-    expected = usual * spans
     seconds = np.diff(times.times, prepend=times.times[0] - logged[0])
+    timed = sum(np.nan_to_num(run.get(key).at(steps)) for key in (metrics.SAVE_TIME, metrics.EVAL_TIME))
+    holds_pause = (timed < logged) & (seconds - logged < timed / 2)  # VeRL counts a validation in its step
+    without_pauses = times.values - np.where(holds_pause, timed / spans, 0)
+    usual = _usual(times.with_values(without_pauses / in_cycle), is_warm_up) * in_cycle
+    expected = usual * spans
     if run.clock != "logged":
         seconds = np.where(is_start, logged, np.maximum(seconds, logged))  # the time between launches is unknown
     excess = np.where(is_restart, 0, np.maximum(seconds - expected, 0))
@@ -85,7 +93,26 @@ def timeline_of(run: Run) -> Timeline | None:
     training = np.where(is_warm_up | is_stall | is_both, at_usual_pace, logged)
     training = np.where(paused + restarting > 0, np.minimum(training, seconds - paused - restarting), training)
     parts = (training, saving, evaluating, in_hooks, restarting)
-    return Timeline(steps, times, spans, usual, seconds, *parts, is_warm_up, is_stall, is_both)
+    tick = float(np.allclose(logged[1:], logged[1:].round(), rtol=0, atol=1e-3))
+    return Timeline(steps, times, spans, usual, in_cycle, tick, seconds, *parts, is_warm_up, is_stall, is_both)
+
+
+def _cycle(run: Run, times: Series) -> Floats:
+    """Return `Timeline.in_cycle`. In a cycle, such as generating at every fourth step, the same step is always slow."""
+    sample = times.take(slice(1, 400))
+    generating = np.diff(run.get(metrics.REWARD).steps[:400])
+    pauses = max(len(run.get(metrics.CHECKPOINT)), len(evaluation_steps(run)))
+    for length in (*_SHORT_CYCLES, int(generating.max(initial=2))):
+        count = len(sample) // length
+        is_of_pauses = pauses * length > len(times) / 2
+        if length < 2 or count < _CYCLES_TO_TELL or is_of_pauses or np.ptp(sample.steps) >= len(sample):
+            continue
+        cycles = sample.values[: count * length].reshape(count, length)
+        slowest = int(cycles.argmax(axis=1)[count // 2])
+        if (cycles[:, slowest] > 1.2 * np.delete(cycles, slowest, axis=1).mean(axis=1)).mean() >= 0.9:
+            profile = np.median(cycles, axis=0)
+            return (profile / profile.mean())[(times.steps - sample.steps[0]) % length]
+    return np.ones(len(times))
 
 
 def _tracked_start(run: Run, first_logged_step: int) -> int | None:
@@ -169,7 +196,8 @@ def _timed(timer: Series, steps: Ints, excess: Floats, start: int | None) -> Flo
     """Return the seconds that a timer puts into each row."""
     if start is None:
         timer = timer.since(int(steps[0]))
-        rows = _holding_rows(timer.steps, steps, excess)
+        own = np.minimum(steps.searchsorted(timer.steps), len(steps) - 1)
+        rows = np.where(excess[own] > 0.9 * timer.values, own, _holding_rows(timer.steps, steps, excess))
     else:  # a callback logs a step before the pauses that follow it
         rows = np.minimum(steps.searchsorted(timer.steps, side="right"), len(steps) - 1)
     return np.bincount(rows, timer.values, len(steps)).astype(float)

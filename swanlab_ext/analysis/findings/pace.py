@@ -37,7 +37,8 @@ class Pace:
     are two measures, the time and then the time for a token or sample, and both must agree.
     """
 
-    times: Series
+    times: Series  # in a cycle, as if each step had the mean's share
+    rounding: Floats  # by how much a clock of whole seconds may have lengthened each
     measures: list[Slowness]
 
 
@@ -45,12 +46,15 @@ def pace_of(subject: Subject) -> Pace | None:
     """Return None if there are too few steady steps to judge."""
     if subject.timeline is None or len(subject.steps) < FEWEST_ROWS:
         return None
-    times = subject.timeline.step_times.take(steady_rows(subject.timeline))
+    timeline, steady = subject.timeline, steady_rows(subject.timeline)
+    in_cycle = timeline.in_cycle[steady]
+    times = timeline.step_times.take(steady)
+    times = times.with_values(times.values / in_cycle)
     if len(times) < FEWEST_ROWS // 2:
         return None
     measures = [np.log(times.values)]
     for key in (metrics.TOKENS_PER_S, metrics.SAMPLES_PER_S):
-        rates = subject.run.get(key).at(times.steps)
+        rates = subject.run.get(key).at(times.steps) * in_cycle
         if (rates > 0).all():
             work_varies = np.ptp(np.log(rates) + measures[0]) > 1e-3
             if work_varies:
@@ -59,4 +63,5 @@ def pace_of(subject: Subject) -> Pace | None:
     lengths = subject.run.get(metrics.RESPONSE_LENGTH).at(times.steps)
     if len(measures) == 1 and (lengths > 0).all():
         measures.append(np.log(times.values / lengths))
-    return Pace(times, [Slowness(values, robust.rolling_median(values, WINDOW)) for values in measures])
+    rounding = timeline.tick / timeline.spans[steady]
+    return Pace(times, rounding, [Slowness(values, robust.rolling_median(values, WINDOW)) for values in measures])

@@ -85,7 +85,7 @@ class SlowSteps(Rule):
         times = pace.times
         places = np.arange(len(times))
         around = [np.clip(places + shift, WINDOW // 4, len(times) - 1) for shift in (-WINDOW // 2, 0, WINDOW // 2)]
-        is_slow = np.ones(len(times), bool)
+        is_slow = times.values > np.exp(pace.measures[0].level[around[1]]) + 1.01 * pace.rounding
         for measure in pace.measures:
             # Against the slower side, so that the edge of a slowdown is no slow step.
             excess = measure.values - np.max([measure.level[side] for side in around], axis=0)
