@@ -19,7 +19,7 @@ from swanlab_ext.analysis.resuming import where_to_resume
 from swanlab_ext.analysis.settings import changed_settings
 from swanlab_ext.failures.resume import ResumePoint
 from swanlab_ext.failures.wording import CAUSES
-from swanlab_ext.language import COMMA, SEMICOLON, has_code, joined, say
+from swanlab_ext.language import COMMA, SEMICOLON, SPACE, has_code, joined, say
 from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import NOT_FINITE, RESUMED
 from swanlab_ext.model.run import Run, iso_date
@@ -170,6 +170,12 @@ def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> R
     budget = time_budget(run, timeline)
     peak = peak_of(run, goals.peak_tflops)
     steps = run.training_steps
+    best = best_checkpoint(run, checkpoints_on_disk)
+    if best and best.is_saved and not best.is_deleted:
+        use_it = say("Use the checkpoint of step {step:,}.", step=best.step)
+        for finding in findings:
+            if finding.kind == "overfitting" and finding.severity != "info" and best.step < finding.last_step:
+                finding.advice = joined(SPACE, [use_it, finding.advice])
     warnings = list(filter(None, [wrong_peak_notice(run, peak, speed.first_step or 0), *run.notices]))
     repeated = [_SAID_BY_FINDING[finding.kind] for finding in findings if finding.kind in _SAID_BY_FINDING]
     warnings = [warning for warning in warnings if not any(has_code(warning, code) for code in repeated)]
@@ -192,7 +198,7 @@ def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> R
         not_checked=not_checked(run) if run.has_steps else [],
         warnings=warnings,
         failure=run.failure,
-        resume_from=where_to_resume(run, findings),
+        resume_from=where_to_resume(run, findings, checkpoints_on_disk),
         time_budget=budget,
         step_phases=step_phases(run, timeline),
         step_phase_notes=step_phase_notes(run, timeline),
@@ -200,7 +206,7 @@ def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> R
         finished_at=iso_date(run.finished_at),
         time_zone=run.fact("time_zone"),
         final_scores=final_scores(run),
-        best_checkpoint=best_checkpoint(run, checkpoints_on_disk),
+        best_checkpoint=best,
         peak_tflops=peak.tflops if peak and speed.tflops_per_device else None,
         has_unread_steps=run.has_unread_steps,
     )

@@ -16,6 +16,7 @@ SEVERITIES = {"critical": say("critical"), "warning": say("warning"), "info": sa
 TRENDS = {
     "improving": say("still improving at the end"),
     "overfitting": say("still getting better in training, while the evaluation was getting worse"),
+    "plateau": say("still getting better in training, while the evaluation had stopped improving"),
     "flat": say("no longer changing at the end"),
     "worsening": say("getting worse at the end"),
 }

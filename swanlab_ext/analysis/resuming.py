@@ -1,6 +1,6 @@
 """Where to resume a run that did not finish, given what went wrong in it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.failures.resume import ResumePoint, is_known_to_lack_checkpoint, resume_point
@@ -19,11 +19,11 @@ def trouble_began(findings: Sequence[Finding]) -> int | None:
     return min((finding.first_step for finding in related), default=None)
 
 
-def where_to_resume(run: Run, findings: Sequence[Finding]) -> ResumePoint | None:
+def where_to_resume(run: Run, findings: Sequence[Finding], on_disk: Collection[int] = ()) -> ResumePoint | None:
     """Return the last whole checkpoint from before the trouble. None if the run finished, still runs, or has none."""
     if run.state in ("finished", "running"):
         return None
-    return resume_point(run, trouble_began(findings))
+    return resume_point(run, trouble_began(findings), on_disk)
 
 
 def last_kept_step(run: Run, findings: Sequence[Finding]) -> int | None:

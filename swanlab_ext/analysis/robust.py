@@ -32,6 +32,17 @@ def noise(values: Floats) -> float:
     return sigma(np.diff(values)) / 2**0.5
 
 
+def upper_sigma(residuals: Floats) -> float:
+    """Do as `sigma`, but count a wide upper tail as scatter too."""
+    tail = np.sort(residuals)[len(residuals) * 9 // 10 :]
+    return max(sigma(residuals), float(tail[0]) / _Q90_IN_SIGMAS) if len(tail) else 0.0
+
+
+def swing(values: Floats) -> float:
+    """Return how far the values typically go there and back. `noise` can miss a strict alternation."""
+    return median(np.abs(np.diff(values, 2))) / 2
+
+
 def trimmed_mean(values: Floats) -> float:
     """Return the mean of the middle 80%. Unlike the median, it does not jump where two kinds of step alternate."""
     cut = len(values) // 10
@@ -58,11 +69,10 @@ def rolling_mean(values: Floats, window: int) -> Floats:
     return np.round((sums[starts + window] - sums[starts]) / window, 9)  # so that 0.8 is not 0.79999
 
 
-def local_sigma(residuals: Floats, heavy_tail: bool = False) -> Floats:
-    """Return the scatter around each value. With `heavy_tail`, a wide upper tail counts as scatter too."""
+def local_sigma(residuals: Floats) -> Floats:
+    """Return the scatter around each value."""
     blocks = np.array_split(residuals, max(1, len(residuals) // _BLOCK))
-    sigmas = np.array([max(sigma(b), np.quantile(b, 0.9) / _Q90_IN_SIGMAS if heavy_tail else 0) for b in blocks])
-    return np.repeat(sigmas, [len(block) for block in blocks])
+    return np.repeat([sigma(block) for block in blocks], [len(block) for block in blocks])
 
 
 def rare_z(count: int) -> float:

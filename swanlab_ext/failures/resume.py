@@ -1,5 +1,6 @@
 """Where a run that did not finish can go on: its last checkpoint that was completely saved."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from posixpath import join
 
@@ -24,14 +25,15 @@ class ResumePoint:
     steps_lost: int  # that were trained after it
 
 
-def resume_point(run: Run, trouble_from: int | None = None) -> ResumePoint | None:
+def resume_point(run: Run, trouble_from: int | None = None, on_disk: Collection[int] = ()) -> ResumePoint | None:
     """Return the last whole checkpoint of a run that did not finish, or None if its log shows none.
 
     `trouble_from` is the first step of a NaN or a divergence: the checkpoint must be older.
+    `on_disk` has the steps of the checkpoints that the run's folder holds now, if it holds any.
     """
     if run.state == "finished":
         return None
-    steps = _whole_checkpoints(run)
+    steps = [step for step in _whole_checkpoints(run) if not on_disk or step in {*on_disk, *_resumed_steps(run)}]
     if trouble_from is not None:
         steps = [step for step in steps if step < trouble_from]
     if not steps:

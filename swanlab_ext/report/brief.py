@@ -74,7 +74,7 @@ def _figures(report: RunReport) -> str:
 
 def _the_rest(report: RunReport) -> list[Block]:
     """Give the first few of the other findings and of the notes, and count what is left."""
-    leading = [] if report.failure else conclusion.serious_findings(report)[:1]
+    leading = [] if conclusion.has_fault(report) else conclusion.serious_findings(report)[:1]
     others = [finding for finding in conclusion.leading_findings(report) if finding not in leading]
     shown = 1 if report.failure else _MOST_FINDINGS
     blocks: list[Block] = [

@@ -27,9 +27,14 @@ def serious_findings(report: RunReport) -> list[Finding]:
     return [finding for finding in leading_findings(report) if finding.severity != "info"]
 
 
+def has_fault(report: RunReport) -> bool:
+    """Tell whether it died of something. Being stopped is a state, and no fault."""
+    return report.failure is not None and report.failure.kind != "cancelled"
+
+
 def needs_attention(report: RunReport) -> bool:
     misses_a_goal = any(scenario.kind not in _NO_TROUBLE for scenario in report.scenarios)
-    return report.state == "crashed" or bool(report.failure or serious_findings(report)) or misses_a_goal
+    return report.state == "crashed" or has_fault(report) or bool(serious_findings(report)) or misses_a_goal
 
 
 def conclusion(report: RunReport, run: Run) -> list[Paragraph]:
@@ -99,7 +104,7 @@ def what_to_do(report: RunReport, run: Run) -> list[Paragraph]:
 
 
 def first_thing(report: RunReport) -> str:
-    if report.failure:
+    if report.failure and (has_fault(report) or report.last_step < 0):
         return death.advice(report.failure)
     if finding := next(iter(serious_findings(report)), None):
         return say("Look first at this: {evidence}. {advice}", evidence=described(finding), advice=finding.advice)
@@ -107,10 +112,14 @@ def first_thing(report: RunReport) -> str:
         if scenario.kind == "below_baseline":  # the opening has the gap
             return say("Look first at the settings that differ from the baseline's.")
         return say("Look first at this: {title}, {evidence}.", title=scenario.title, evidence=scenario.evidence)
-    verdict = (
-        say("Nothing serious was found.") if report.findings else say("No problem was found in the logged values.")
-    )
-    return joined(SPACE, [verdict, not_checked(report)])
+    if any(entry.kind == "not_learning" for entry in report.not_checked):
+        verdict = say("The log holds too little to tell whether it learns.")
+    elif report.findings:
+        verdict = say("Nothing serious was found.")
+    else:
+        verdict = say("No problem was found in the logged values.")
+    after_stop = death.advice(report.failure) if report.failure and report.failure.advice else None
+    return joined(SPACE, [after_stop, verdict, not_checked(report)])
 
 
 def not_checked(report: RunReport) -> str | None:

@@ -1,6 +1,7 @@
 """Why a job died, what to do about it, and where to resume."""
 
 from swanlab_ext.analysis.assessment import RunReport
+from swanlab_ext.analysis.resuming import trouble_began
 from swanlab_ext.failures.resume import is_known_to_lack_checkpoint, resume_point
 from swanlab_ext.failures.wording import cause_and_rank, is_wait
 from swanlab_ext.language import COMMA, SPACE, joined, plural, say
@@ -19,7 +20,7 @@ def cause(failure: Failure) -> str:
 
 def advice(failure: Failure) -> str:
     if not failure.advice and failure.kind == "cancelled":
-        return say("It was stopped on purpose, so the log has no fault to fix.")
+        return say("It was stopped on purpose.")
     if not failure.advice:
         return say("No fix is known for this error. Start from its message.")
     if failure.is_certain:
@@ -33,8 +34,10 @@ def resuming(report: RunReport, run: Run) -> str | None:
     if point is None:
         if not report.failure:
             return None
-        if resume_point(run):
+        if resume_point(run) and trouble_began(report.findings) is not None:
             return say("Every checkpoint that is left was saved after the trouble began.")
+        if resume_point(run):
+            return say("The checkpoints that the log shows have been deleted.")
         if is_known_to_lack_checkpoint(run):
             return say("It had not saved a checkpoint yet.")
         return say("The log shows no checkpoint to resume from.")

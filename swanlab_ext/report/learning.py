@@ -3,19 +3,14 @@
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.convergence import Convergence
-from swanlab_ext.analysis.figures.evaluation import evaluations_of, preference_figures
+from swanlab_ext.analysis.figures.evaluation import evaluations_of, name_of, preference_figures
 from swanlab_ext.language import AND, COMMA, SPACE, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.report.document import number
 
 _MOST_SCORES = 8
-_NAMES = {
-    metrics.LOSS: say("loss"),
-    metrics.REWARD: say("reward"),
-    metrics.EVAL_LOSS: say("evaluation loss"),
-    metrics.EVAL_REWARD: say("validation score"),
-}
+_NAMES = {metrics.LOSS: say("loss"), metrics.REWARD: say("reward")}
 
 
 def sentences(report: RunReport, run: Run) -> list[str | None]:
@@ -35,7 +30,7 @@ def best_checkpoint(report: RunReport) -> str | None:
     best = report.best_checkpoint
     if best is None:
         return None
-    name = _NAMES.get(best.metric or "", best.metric) or say("the Trainer's metric")
+    name = name_of(best.metric or "") or say("the Trainer's metric")
     value = None if best.value is None else say("{name} {value}", name=name, value=number(best.value))
     facts = joined(COMMA, [say("step {step:,}", step=best.step), value, best.path])
     if not best.is_saved:
@@ -58,7 +53,7 @@ def _evaluations(run: Run) -> str | None:
     evaluations = evaluations_of(run)
     if evaluations is None or evaluations.key.startswith(metrics.FINAL_PREFIX):
         return None
-    name, points = _NAMES.get(evaluations.key, evaluations.key), evaluations.points
+    name, points = evaluations.name, evaluations.points
     if len(points) == 1:
         return say(
             "The {name} was {value} at step {step:,}.", name=name, value=number(points.values[0]), step=points.steps[0]

@@ -53,6 +53,8 @@ def plots_of(report: RunReport, run: Run) -> list[Plot]:
     plots = [plot(run.convergence_key)]
     if evaluations := evaluations_of(run):
         plots.append(plot(evaluations.key))
+        plots[-1].lines[evaluations.key] = evaluations.points  # the mean of several sets is no series of the run
+        plots[-1].marks = _marks(report, run, metrics.EVAL_LOSS)
         if best := report.best_checkpoint:
             plots[-1].marks.append(Mark(best.step, best.step, say("best"), "best"))
         if evaluations.key not in (metrics.EVAL_LOSS, metrics.EVAL_REWARD):

@@ -167,7 +167,7 @@ def test_a_nan_evaluation_is_no_nan_in_training():
         assert "recovered" not in finding.evidence and "learning rate" not in finding.advice
     (skipped,) = with_marks({"health/nonfinite": [10]}, loss=loss, loss_scale=np.ones(30))
     (in_norm,) = with_marks({"health/nonfinite": [10]}, loss=loss, grad_norm=np.where(np.arange(30) == 9, np.nan, 1))
-    assert skipped.pattern is in_norm.pattern is None and "recovered" in in_norm.evidence
+    assert skipped.pattern is in_norm.pattern is None and in_norm.severity == "info" and "Nothing" in in_norm.advice
 
 
 def test_a_run_without_a_gradient_after_a_nan_has_not_recovered():
@@ -227,4 +227,26 @@ def test_a_slowdown_that_is_over_must_have_been_larger():
 
 def test_a_gradient_norm_that_explodes_slowly_and_stays_high():
     norm = np.concatenate([np.full(100, 0.3), np.geomspace(0.3, 5000, 100), np.full(100, 5000)])
-    assert kinds(loss=np.linspace(2, 1, 300), grad_norm=norm) == [("grad_spike", 148)]
+    assert kinds(loss=np.linspace(2, 1, 300), grad_norm=norm) == [("grad_growth", 111)]
+
+
+def test_a_norm_that_creeps_up_is_told_unless_it_only_returns_or_stays_small():
+    noise = np.random.default_rng(0).lognormal(0, 0.05, 160)
+    norm = np.append(np.full(80, 0.2), np.geomspace(0.2, 2.4, 80)) * noise
+    assert kinds(grad_norm=norm) == [("grad_growth", pytest.approx(85, abs=5))]
+    assert kinds(grad_norm=norm / 10) == kinds(grad_norm=np.append(np.geomspace(2, 0.2, 20), norm)) == []
+
+
+def test_an_explosion_does_not_hide_in_its_own_scatter():
+    loss = [11.1, 12.3, 12.1, 14, 10.8, 12, 13, 12, 11.7, 5e5, 4e3, 7e6, 9e6, 2e6, 4e5, 6e3, 1e6, 7e6]
+    assert kinds(loss=np.array(loss)) == [("divergence", 10)]
+
+
+@pytest.mark.parametrize(("count", "width"), [(61, 13), (300, 60), (3000, 400)])
+def test_a_hump_of_any_width_is_a_spike_and_the_loss_is_not_getting_worse(count, width):
+    loss = np.geomspace(3.4, 1.1, count) * np.random.default_rng(0).normal(1, 0.02, count)
+    first = count - width - count // 15
+    loss[first : first + width] *= 1 + 1.3 * np.hanning(width)
+    ((kind, step),) = kinds(loss=loss)
+    assert kind == "loss_spike" and first < step < first + width / 2
+    assert convergence(as_run(np.arange(count), {TIME: np.ones(count), LOSS: loss})).trend != "worsening"

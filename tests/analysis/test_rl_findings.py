@@ -136,7 +136,9 @@ def evaluated(losses, key=EVAL_LOSS):
         ([1.0, 0.9, 0.8, 0.88], [], "overfitting"),
         ([1.0, 0.9, 0.8, 0.805], [], "improving"),
         ([1.0, 0.002, 0.003, 0.004], [], "overfitting"),
-        ([1.0, 0.8] * 10 + [1.0], [], "improving"),
+        ([1.0, 0.8] * 10 + [1.0], ["plateau"], "plateau"),
+        ([0.71, 0.6, 0.8, 0.7, 0.67, 0.84, 0.84, 0.88], ["overfitting"], "overfitting"),
+        (np.linspace(1, 0.97, 20), [], "improving"),
     ],
 )
 def test_an_evaluation_that_gets_worse_is_never_still_improving(losses, found, trend):
@@ -279,3 +281,59 @@ def test_a_loss_that_never_moved_is_told_if_the_evaluation_did_not_either():
 def test_a_very_long_run_has_the_same_onset():
     (finding,) = find_all(as_run(planted("rollout_mismatch", count=30_000, row=20_001)))
     assert (finding.first_step, finding.last_step) == (pytest.approx(20_002, abs=4), 30_000)
+
+
+def test_a_plateau_is_told_with_what_it_cost():
+    columns = evaluated([0.3] + [0.69, 0.7, 0.68] * 7, SCORE) | {REWARD: np.linspace(0.5, 0.9, 220)}
+    run = as_run(columns | {TIME: np.full(220, 360.0)})
+    run.config["run/devices"] = 8
+    (finding,) = find_all(run)
+    assert (finding.kind, finding.severity, finding.first_step) == ("plateau", "warning", 20)
+    assert "for 20 h, which cost 160.0 device-hours" in finding.evidence
+
+
+def test_a_training_loss_that_rose_with_the_evaluation_is_instability():
+    columns = evaluated([0.22, 0.42, 0.42, 0.41, 0.44, 0.4])
+    columns[LOSS] = np.concatenate(
+        [[0.83, 0.45, 0.2], np.linspace(0.11, 0.3, 13), np.full(29, 0.31), np.full(15, 0.15)]
+    )
+    (finding,) = find_all(as_run(columns))
+    assert (finding.kind, finding.severity) == ("divergence", "warning") and "lower learning rate" in finding.advice
+
+
+def test_an_accuracy_is_judged_and_one_that_still_rises_softens_a_rising_loss():
+    assert kinds(evaluated([0.6, 0.8, 0.7, 0.65], "eval/accuracy")) == ["overfitting"]
+    columns = evaluated([1.2, 1.1, 1.3, 1.5]) | evaluated([0.58, 0.616, 0.65, 0.688], "eval/accuracy")
+    (finding,) = find_all(as_run(columns))
+    assert finding.severity == "info" and "accuracy rose from 0.616 at step 20 to 0.688" in finding.evidence
+    run = as_run(columns)
+    run.config["metric_for_best_model"] = "accuracy"
+    assert find_all(run) == []
+
+
+def test_entropy_that_creeps_just_above_its_limit_has_not_come_back():
+    entropy = np.concatenate([np.linspace(0.51, 0.11, 6), np.full(23, 0.04), np.full(16, 0.056)])
+    assert kinds({REWARD: np.resize([0.5, 0.6], 45), ENTROPY: entropy}) == ["entropy_collapse"]
+
+
+@pytest.mark.parametrize(
+    ("config", "names"),
+    [
+        (
+            {"actor_rollout_ref.actor.use_kl_loss": False, "reward.custom_reward_function.path": "r.py"},
+            "reward.custom_reward_function, actor_rollout_ref.actor.use_kl_loss=True, actor_rollout_ref.actor.kl_loss",
+        ),
+        (
+            {"actor_rollout_ref.actor.use_kl_loss": True, "custom_reward_function.path": None},
+            "custom_reward_function, actor_rollout_ref.actor.kl_loss_coef.",
+        ),
+        (
+            {"actor_rollout_ref.actor.use_kl_loss": False, "algorithm.use_kl_in_reward": True},
+            "algorithm.kl_ctrl.kl_coef.",
+        ),
+    ],
+)
+def test_the_advice_names_only_settings_that_work_in_this_verl(config, names):
+    run = as_run(planted("length_collapse"), "verl")
+    run.config |= config
+    assert f"see {names}" in find_all(run)[0].advice

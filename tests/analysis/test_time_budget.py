@@ -39,7 +39,7 @@ def saved(step):
 
 
 def evaluated(step):
-    return f"validation loss at iteration {step} | lm loss value: 2.0 |"
+    return f"validation loss at iteration {step} | lm loss value: {3 - step / 100} |"
 
 
 def test_each_second_goes_to_its_part():

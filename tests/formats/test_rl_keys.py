@@ -35,8 +35,8 @@ def test_the_validation_score_is_the_mean_over_sets_at_the_steps_that_have_all()
         return Series.of(steps, values, steps)
 
     series = {
-        "val-core/a/b/acc/mean@1": at([0, 10, 20], 0.9, 0.9, 0.9),
-        "val-core/a/b/acc/mean@16": at([0, 10, 20], 0.2, 0.4, 0.6),
+        "val-core/a/b/acc/mean@48": at([0, 10, 20], 0.9, 0.9, 0.9),
+        "val-aux/a/b/acc/mean@16": at([0, 10, 20], 0.2, 0.4, 0.6),
         "val-core/a/b/acc/best@16/mean": at([0, 10, 20], 1, 1, 1),
         "val-core/c/reward/mean@1": at([0, 20], 0.4, 0.8),
         "val-aux/c/length/mean@1": at([0, 20], 500, 500),

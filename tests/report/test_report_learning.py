@@ -169,3 +169,41 @@ def test_predictions_are_a_table_of_prompts_by_step():
     run.texts = {"predictions": {step: cards(step) for step in (10, 20)}}
     text = render_markdown(report_document(assess([run], Goals()), [run]))
     assert "| Prompt | Step 10 | Step 20 | Reference |" in text and "| 2+2 | &lt;b&gt;10 | &lt;b&gt;20 | 4 |" in text
+
+
+def shown(*arguments):
+    return " ".join(cli(*arguments).stdout.split())
+
+
+def test_named_sets_are_judged_by_their_mean_loss_and_never_by_the_untrained_model():
+    evaluations = {
+        step: {"eval_a_loss": loss, "eval_b_loss": loss + 1, "eval_a_accuracy": 0.7 - step / 1000}
+        for step, loss in ((0, 5), (10, 1), (20, 1.3), (30, 1.5), (40, 1.7))
+    }
+    trainer_state("sets", lambda step: {"loss": 1 / step}, evaluations, save_steps=10)
+    (row,) = cli_json("list", "sets")["runs"]
+    assert (row["best_eval_step"], row["best_eval"], row["worst_finding"]) == (10, 1.5, "overfitting")
+    assert "Best evaluation: step 10, evaluation loss 1.5" in shown("report", "sets")
+
+
+def test_only_a_checkpoint_that_is_there_is_advised():
+    evaluations = {step: {"eval_loss": loss} for step, loss in ((10, 1), (20, 1.3), (30, 1.5), (40, 1.7))}
+    trainer_state("out", lambda step: {"loss": 1 / step}, evaluations, save_steps=10)
+    Path("out/checkpoint-40").mkdir()
+    assert "Use the checkpoint" not in shown("report", "out")
+    Path("out/checkpoint-10").mkdir()
+    assert "Use the checkpoint of step 10." in shown("report", "out")
+
+
+def test_a_stop_is_no_fault_and_hides_none():
+    stop = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-02T12:00:00 ***"
+    for name, reward_at in (("jobs/well/a", lambda step: step / 40), ("jobs/sick/a", lambda step: 0.0)):
+        path = verl_log(name, lambda step, reward_at=reward_at: {"critic/score/mean": reward_at(step)})
+        path.write_text(f"{path.read_text()}{stop}\n")
+    assert "1 of 2 runs needs attention" in shown("report", "jobs")
+    assert "Look first at this: the reward has been exactly 0" in shown("report", "jobs/sick")
+
+
+def test_no_problem_is_said_only_if_learning_was_checked():
+    said = shown("report", verl_log("short", lambda step: {}, steps=5))
+    assert "No problem" not in said and "too little to tell whether it learns" in said

@@ -1,15 +1,18 @@
-"""The evaluation metric by which a run is judged, its best value, and the checkpoint to keep."""
+"""The one measure by which a run's evaluations are judged, how it went, and the checkpoint to keep."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from swanlab_ext.formats.common.rl_keys import validation_keys
+from swanlab_ext.analysis import robust
+from swanlab_ext.formats.common.rl_keys import mean_of_sets, validation_keys
+from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Series
+from swanlab_ext.model.series import Floats, Series
 
 Change = tuple[float, float]  # the level at the start, and at the end
 
@@ -18,11 +21,19 @@ _PREFERENCE_ACCURACY = "train/rewards/accuracies"
 _SCORE = re.compile(
     r"(?:^|[/_])(?:acc|accuracy|f1|top_?1\w*|exact_match|auc|bleu\w*|rouge\w*)(?:$|[/_])", re.IGNORECASE
 )
-_AROUND_THE_SET = re.compile(r"^(?:val-core|val/test_score|test_score)/|/[^/]+/mean@\d+$")
+_AROUND_THE_SET = re.compile(r"^(?:val-core|val-aux|val/test_score|test_score)/|/[^/]+/mean@\d+$")
 _NO_SCORE = re.compile(r"(?:runtime|per_second|_time|num_tokens|_delta)(?:_\d+)?$")
 _LOWER_IS_BETTER = re.compile(r"(?:loss|ppl|perplexity|wer|cer|mse|mae|error)$")
+_BEST_CHECKPOINT = re.compile(r"checkpoint-(\d{1,14})/?$")
 # The settings that say how many checkpoints are kept.
 _KEEP_LIMITS = ("save_total_limit", "trainer.max_actor_ckpt_to_keep")
+_NAMES = {metrics.EVAL_LOSS: say("evaluation loss"), metrics.EVAL_REWARD: say("validation score")}
+
+_NOTICEABLE_DECLINE = 0.02  # of the best evaluation
+_NOTICEABLE_GAIN = 0.005
+_MOST_SCORES = 6  # more are those of single classes, of which one always improves
+_FEWEST_FOR_SCATTER = 8
+_FEWEST_ON_PLATEAU = 10
 
 
 @dataclass
@@ -33,11 +44,82 @@ class Evaluations:
     points: Series
     higher_is_better: bool
 
-    def best(self) -> tuple[int, float]:
-        """Return the step and the value of the first best one."""
-        values = self.points.values
-        place = int(values.argmax() if self.higher_is_better else values.argmin())
-        return int(self.points.steps[place]), float(values[place])
+    @property
+    def name(self) -> str:
+        return name_of(self.key)
+
+    @property
+    def badness(self) -> Floats:
+        return -self.points.values if self.higher_is_better else self.points.values
+
+    def best(self, with_untrained: bool = False) -> tuple[int, float]:
+        """Return the step and the value of the first best one. That of step 0 counts only if asked for, or alone."""
+        first = int(self.points.steps[0] == 0 and len(self.points) > 1 and not with_untrained)
+        place = first + int(self.badness[first:].argmin())
+        return int(self.points.steps[place]), float(self.points.values[place])
+
+    def change_since(self, step: int) -> str:
+        """Say how it went from its last evaluation up to this step, or else its first, to the end."""
+        first = max(len(self.points.until(step)) - 1, 0)
+        start, end = self.points.values[[first, -1]]
+        return say(
+            "the {name} {went} from {start:.4g} at step {first:,} to {end:.4g} at step {last:,}",
+            name=self.name,
+            went=say("rose") if end > start else say("fell"),
+            start=start,
+            first=self.points.steps[first],
+            end=end,
+            last=self.points.steps[-1],
+        )
+
+    @cached_property
+    def _window(self) -> int:
+        return min(max(len(self.points) // 10, 3), 51) | 1 if len(self.points) >= _FEWEST_FOR_SCATTER else 1
+
+    @cached_property
+    def _level(self) -> Floats:
+        """The badness, which one lucky or unlucky evaluation does not move."""
+        return robust.rolling_median(self.badness, self._window)
+
+    @cached_property
+    def decline(self) -> float:
+        """By how much it ends worse than it has been, or 0 if its scatter may explain that."""
+        badness, level = self.badness, self._level
+        amount, best = float(level[-1] - level.min()), int(badness.argmin())
+        if amount <= _NOTICEABLE_DECLINE * abs(badness[best]) or best == len(badness) - 1:
+            return 0.0
+        if self._window == 1:
+            return amount
+        before = badness[: max(np.flatnonzero(level <= level[-1] - amount / 2)[-1] + 1, _FEWEST_FOR_SCATTER)]
+        ends_with_worst = best < len(badness) - 6 and badness[-3:].min() > badness[best:-3].max()
+        return amount if ends_with_worst or amount > 6 * robust.swing(before) / self._window**0.5 else 0.0
+
+    @cached_property
+    def plateau(self) -> Series | None:
+        """The evaluations since it last improved, if that was at least half of the run ago."""
+        if self._window == 1:
+            return None
+        scatter = robust.swing(self.badness)
+        least_gain = _NOTICEABLE_GAIN * abs(self._level.min())
+        first = int((self._level <= self._level.min() + max(least_gain, scatter)).argmax())
+        flat, half = self.points.take(slice(first, None)), (len(self.points) - first) // 2
+        if len(flat) < _FEWEST_ON_PLATEAU or flat.steps[0] > (self.points.steps[0] + flat.steps[-1]) / 2:
+            return None
+        gain = self.badness[first : first + half].mean() - self.badness[-half:].mean()
+        return flat if gain <= max(least_gain, scatter / half**0.5) else None
+
+
+def name_of(key: str) -> str:
+    """Return what people call an evaluation metric."""
+    return _NAMES.get(key, key)
+
+
+def has_policy_loss(run: Run) -> bool:
+    """Tell whether the loss is RL's, which says little. If the reward has no known key, it shows by lying around 0."""
+    if metrics.REWARD in run.series:
+        return True
+    opening = run.get(metrics.LOSS).values[:20]
+    return bool((opening < 0).sum() >= 2 and (opening >= 0).sum() >= 2 and robust.median(np.abs(opening)) < 0.5)
 
 
 def evaluations_of(run: Run) -> Evaluations | None:
@@ -46,17 +128,48 @@ def evaluations_of(run: Run) -> Evaluations | None:
 
 
 def _judged_by(run: Run, prefix: str) -> Evaluations | None:
-    """Take the validation score in RL. Else take the metric that the Trainer was given, the loss, or else a score."""
-    if metrics.REWARD in run.series:  # a policy's loss says nothing of its quality
+    """Take the validation score in RL. Else take the Trainer's metric, the loss over all sets, or else a score."""
+    if has_policy_loss(run):
         return _evaluations(run, f"{prefix}reward")
+    if chosen := _trainers_metric(run, prefix):
+        return chosen
+    if loss := run.get(f"{prefix}loss") or mean_of_sets([run.series[key] for key in _losses_of_sets(run, prefix)]):
+        return Evaluations(f"{prefix}loss", loss, higher_is_better=False)
+    return _main_score(run, prefix)
+
+
+def _main_score(run: Run, prefix: str) -> Evaluations | None:
+    """Return an accuracy or the like: one with a plain name before that of a single class or set."""
+    keys = [key for key in run.series if key.startswith(prefix) and _SCORE.search(key)]
+    return _evaluations(run, min(keys, key=lambda key: (key.count("_") + key.count("/"), key), default=""))
+
+
+def score_that_improved(run: Run, since: int) -> Evaluations | None:
+    """Return the main score, if it ends better than it has been up to this step."""
+    score = None if has_policy_loss(run) else _main_score(run, "eval/")
+    if score is None or ("_" in score.key and sum(map(bool, map(_SCORE.search, run.series))) > _MOST_SCORES):
+        return None
+    best = score.badness[: len(score.points.until(since))].min(initial=score.badness[0])
+    return score if score.badness[-1] < best - _NOTICEABLE_DECLINE * abs(best) and not score.decline else None
+
+
+def _losses_of_sets(run: Run, prefix: str) -> list[str]:
+    keys = sorted(key for key in run.series if key.startswith(prefix) and key.endswith("_loss"))
+    return [] if f"{prefix}loss" in run.series else keys
+
+
+def _trainers_metric(run: Run, prefix: str) -> Evaluations | None:
     if isinstance(name := run.config.get("metric_for_best_model"), str):
         chosen = _evaluations(run, metrics.valid_key(prefix + name.removeprefix("eval_")))
         if chosen and isinstance(greater_is_better := run.config.get("greater_is_better"), bool):
             chosen.higher_is_better = greater_is_better
-        if chosen:
-            return chosen
-    scores = sorted(key for key in run.series if key.startswith(prefix) and _SCORE.search(key))
-    return _evaluations(run, f"{prefix}loss") or (_evaluations(run, scores[0]) if scores else None)
+        return chosen
+    # A state file holds the best value, but not the name of its metric.
+    if isinstance(stated := run.config.get("best_metric"), int | float) and stated:
+        for key, points in run.series.items():
+            if key.startswith(prefix) and np.isclose(stated, [points.values.min(), points.values.max()], 1e-4).any():
+                return _evaluations(run, key)
+    return None
 
 
 def final_scores(run: Run) -> dict[str, float]:
@@ -81,8 +194,8 @@ def ranking_group_of(run: Run) -> object:
 
 
 def validation_sets(run: Run) -> tuple[str, ...]:
-    """Return the names of the sets that `eval/reward` is the mean of, where the log names them."""
-    return tuple(_AROUND_THE_SET.sub("", key) for key in validation_keys(run.series))
+    """Return the names of the sets that the measure is the mean of, where the log names them."""
+    return tuple(_AROUND_THE_SET.sub("", key) for key in validation_keys(run.series) or _losses_of_sets(run, "eval/"))
 
 
 def preference_accuracy_key(run: Run) -> str | None:
@@ -141,20 +254,16 @@ def best_checkpoint(run: Run, on_disk: Mapping[int, str]) -> BestCheckpoint | No
 
 def _trainers_choice(run: Run) -> BestCheckpoint | None:
     path = run.config.get("best_model_checkpoint")
-    found = re.search(r"checkpoint-(\d{1,14})/?$", path) if isinstance(path, str) else None
+    found = _BEST_CHECKPOINT.search(path) if isinstance(path, str) else None
     if not found:
         return None
     step = int(found[1])
-    at_step = {key: _value_at(run, key, step) for key in run.series if key.startswith("eval/")}
-    best = BestCheckpoint(step, at_step.get(metrics.EVAL_LOSS), path, is_saved=True)
-    # A state file holds the best value, but not the name of its metric.
-    if isinstance(stated := run.config.get("best_metric"), int | float):
-        best.value = float(stated)
-        best.metric = next((key for key, value in at_step.items() if value and np.isclose(value, stated, 1e-4)), None)
-    elif evaluations := evaluations_of(run):
-        best.metric = evaluations.key
-        best.value = at_step.get(evaluations.key)
-    return best
+    best = BestCheckpoint(step, _value_at(run.get(metrics.EVAL_LOSS), step), path, is_saved=True)
+    stated = run.config.get("best_metric")
+    if isinstance(stated, int | float) and not _trainers_metric(run, "eval/"):
+        return replace(best, value=float(stated))
+    measure = evaluations_of(run)
+    return replace(best, metric=measure.key, value=_value_at(measure.points, step) or stated) if measure else best
 
 
 def _best_evaluated(run: Run) -> BestCheckpoint | None:
@@ -163,11 +272,12 @@ def _best_evaluated(run: Run) -> BestCheckpoint | None:
         return None
     saved = evaluations.points.take(np.isin(evaluations.points.steps, run.get(metrics.CHECKPOINT).steps))
     step, value = (replace(evaluations, points=saved) if saved else evaluations).best()
-    return BestCheckpoint(step, _value_at(run, metrics.EVAL_LOSS, step), None, bool(saved), evaluations.key, value)
+    loss = _value_at(run.get(metrics.EVAL_LOSS), step)
+    return BestCheckpoint(step, loss, None, bool(saved), evaluations.key, value)
 
 
-def _value_at(run: Run, key: str, step: int) -> float | None:
-    value = float(run.get(key).at(np.array([step]))[0])
+def _value_at(points: Series, step: int) -> float | None:
+    value = float(points.at(np.array([step]))[0])
     return None if np.isnan(value) else value
 
 

@@ -1,5 +1,10 @@
 """What the owner of a run should look at. docs/findings.md explains each rule.
 
 `search.find_all` checks a run with each rule in `rules/`, and returns their `Finding`s, worst first and grouped by
-cause. `rule` says what a rule is. `pace` holds what the rules about time share, and `levels` what those about RL do.
+cause. `rule` says what a rule is. A rule rests on one of four ideas:
+
+1. A departure from the earlier level, which came back or stayed: `departures`, and `pace` for step times.
+2. A share or a level that stays beyond a limit: `levels`.
+3. No movement: the rules `not_learning` and `plateau`.
+4. A plain fact, such as a NaN, a restart or a stall.
 """

@@ -1,10 +1,14 @@
 """When a noisy series stays beyond a limit, and how the reward did meanwhile. The rules about RL share these."""
 
-from typing import Literal
+from abc import abstractmethod
+from functools import cached_property
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from swanlab_ext.analysis import robust
+from swanlab_ext.analysis.findings.finding import Finding, during
+from swanlab_ext.analysis.findings.rule import Rule, Subject
 from swanlab_ext.analysis.robust import Flags
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
@@ -15,6 +19,9 @@ SHORTEST = 5  # logged steps, of a stretch that counts
 _WIDEST_WINDOW = 51
 _MOST_MEDIANS = 10_000  # more cost time, and hardly differ from their neighbours
 _SHARE_OF_RUN = 0.15  # that a stretch must have lasted, if it is over
+_BACK_TIMES = 1.5  # a series that fell below a limit has come back only at so many times that
+_HIGH_NATS = 1.0
+_RAISED_NATS = 0.5
 
 
 class Level:
@@ -23,11 +30,14 @@ class Level:
     def __init__(self, points: Series, average: Literal["median", "mean"] = "median") -> None:
         self.points = points
         self.window = min(max(len(points) // 20, SHORTEST), _WIDEST_WINDOW) | 1
-        if average == "mean":
-            self.values = robust.rolling_mean(points.values, self.window)
-        else:
-            stride = min(len(points) // _MOST_MEDIANS + 1, self.window // 5)
-            self.values = robust.rolling_median(points.values, self.window, stride)
+        self._average = average
+
+    @cached_property
+    def values(self) -> Floats:
+        if self._average == "mean":
+            return robust.rolling_mean(self.points.values, self.window)
+        stride = min(len(self.points) // _MOST_MEDIANS + 1, self.window // 5)
+        return robust.rolling_median(self.points.values, self.window, stride)
 
     @property
     def opening(self) -> float:
@@ -39,11 +49,15 @@ class Level:
 
     def stretch_above(self, limit: float | Floats) -> Series | None:
         """Return the points from where the series passed the limit to where it came back, if that lasted."""
-        return self._lasting(self.values >= limit, self.points.values >= limit)
+        is_above = self.points.values >= limit
+        return self._lasting(self.values >= limit, is_above) if is_above.any() else None
 
     def stretch_below(self, limit: float | Floats) -> Series | None:
         """Do as `stretch_above`, for a series that fell."""
-        return self._lasting(self.values <= limit, self.points.values <= limit)
+        is_low = self.values <= limit
+        last_back = int(np.flatnonzero(self.values > _BACK_TIMES * limit).max(initial=0))
+        is_low[last_back:] = np.logical_or.accumulate(is_low[last_back:])
+        return self._lasting(is_low, self.points.values <= limit)
 
     def before(self, stretch: Series) -> Floats:
         """Return the levels before a stretch."""
@@ -92,8 +106,57 @@ def reward_change(run: Run, first_step: int, last_step: int) -> int:
     return 1 if change > 0 else -1
 
 
-def lack_in_rl(run: Run, points: Series, absence: str) -> str | None:
-    """Say what an RL run lacks, if it has too few of these points. `absence` says that it has none."""
-    if metrics.REWARD not in run.series or len(points) >= SHORTEST:
-        return None
-    return say("fewer than {count} logged steps", count=SHORTEST) if len(points) else absence
+class LevelRule(Rule):
+    """A rule about one series of an RL run: that of its first plot, unless it says otherwise."""
+
+    absence: ClassVar[str]  # says that the log has no such series
+    average: ClassVar[Literal["median", "mean"]] = "median"
+
+    def series(self, run: Run) -> Series:
+        return run.get(self.plots[0])
+
+    @abstractmethod
+    def judge(self, level: Level, subject: Subject) -> Finding | None:
+        """Return the finding, if the series gives one."""
+
+    def lacks(self, run: Run) -> str | None:
+        if metrics.REWARD not in run.series or len(points := self.series(run)) >= SHORTEST:
+            return None
+        return say("fewer than {count} logged steps", count=SHORTEST) if points else self.absence
+
+    def check(self, subject: Subject) -> list[Finding]:
+        points = self.series(subject.run)
+        finding = len(points) >= SHORTEST and self.judge(Level(points, self.average), subject)
+        return [finding] if finding else []
+
+
+class GrowthRule(LevelRule):
+    """A measure in nats has grown, and is above 1. Above 0.5 is enough if the reward did badly meanwhile."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def grown(self, level: Level) -> Floats:
+        """Return the level at each row from which it counts as grown."""
+
+    @abstractmethod
+    def did_badly(self, run: Run, level: Level, until: int) -> bool:
+        """Tell whether the reward did badly up to this step."""
+
+    def judge(self, level: Level, subject: Subject) -> Finding | None:
+        if level.points.values.max() < _RAISED_NATS:
+            return None
+        high = level.stretch_above(np.maximum(self.grown(level), _HIGH_NATS))
+        if high is None:
+            high = level.stretch_above(np.maximum(self.grown(level), _RAISED_NATS))
+            if high is None or not self.did_badly(subject.run, level, high.steps[-1]):
+                return None
+        is_going_on = level.reaches_the_end(high)
+        evidence = say(
+            "{name} was high {when}: it rose from {start:.2g} to {end:.3g}",
+            name=self.name,
+            when=during(high, is_going_on),
+            start=level.before(high).min(initial=level.opening),
+            end=end_of(high) if is_going_on else level.values.max(),
+        )
+        return self.finding(high.steps[0], high.steps[-1], evidence)

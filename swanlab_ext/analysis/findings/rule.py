@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
+from swanlab_ext.analysis.figures.evaluation import Evaluations, evaluations_of, has_policy_loss
 from swanlab_ext.analysis.figures.timeline import Timeline
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, Severity
 from swanlab_ext.language import say
@@ -32,15 +33,21 @@ class Subject:
     def steps(self) -> Ints:
         return self.run.training_steps
 
+    @cached_property
+    def measure(self) -> Evaluations | None:
+        return evaluations_of(self.run)
+
     def shared(self, work_out: Callable[["Subject"], T]) -> T:
         """Return `work_out(self)`, which is called only the first time."""
         if work_out not in self._shared:
             self._shared[work_out] = work_out(self)
         return self._shared[work_out]
 
-    def found_by(self, rule: "Rule") -> list[Finding]:
+    def found_by(self, rule: type["Rule"]) -> list[Finding]:
         """Return what a rule finds. One rule asks this of another, so that it does not say the same again."""
-        return self.shared(rule.check)
+        if rule not in self._shared:
+            self._shared[rule] = rule().check(self)
+        return self._shared[rule]
 
 
 class Rule(ABC):
@@ -48,9 +55,9 @@ class Rule(ABC):
 
     kind: ClassVar[str]  # its name in JSON
     label: ClassVar[str]  # its name for people
-    severity: ClassVar[Severity]
+    severity: ClassVar[Severity] = "warning"
     advice: ClassVar[str]
-    settings: ClassVar[dict[str, str]] = {}  # by RL framework, the settings that the advice is about
+    settings: ClassVar[tuple[str, ...]] = ()  # of `rl_settings`, those that the advice is about
     plots: ClassVar[tuple[str, ...]] = ()  # the keys of the plots that it is marked on
     shares_root_with: ClassVar[tuple[str, ...]] = ()  # kinds; it is enough that one of two rules names the other
     is_symptom: ClassVar[bool] = False  # so a finding with the same cause that began as early comes before it
@@ -67,15 +74,23 @@ class Rule(ABC):
         """Tell whether a finding of this rule and another at the same steps may have one cause."""
         return other.kind in self.shares_root_with
 
-    def finding(self, first_step: int, last_step: int, evidence: str, size: float = 1.0, **details: Any) -> Finding:
+    @classmethod
+    def finding(cls, first_step: int, last_step: int, evidence: str, size: float = 1.0, **details: Any) -> Finding:
         """Make a finding of this kind. `details` are its other fields, and may replace the severity or the advice."""
-        details = {"severity": self.severity, "advice": self.advice, **details}
-        return Finding(self.kind, int(first_step), int(last_step), evidence, float(size), **details)
+        details = {"severity": cls.severity, "advice": cls.advice, **details}
+        return Finding(cls.kind, int(first_step), int(last_step), evidence, float(size), **details)
 
 
 def lack_of_steps(run: Run) -> str | None:
     """Say so if the run is too short to tell an event from noise."""
     return TOO_FEW_STEPS if len(run.training_steps) < FEWEST_ROWS else None
+
+
+def lack_of_curve(run: Run) -> str | None:
+    """Say so if nothing shows whether the run learns."""
+    if metrics.REWARD not in run.series and (metrics.LOSS not in run.series or has_policy_loss(run)):
+        return say("no loss or reward to judge by")
+    return lack_of_steps(run)
 
 
 def lack_of_step_times(run: Run) -> str | None:

@@ -2,10 +2,10 @@
 
 from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
 from swanlab_ext.analysis.findings.finding import SEVERITIES, Finding, NotChecked
+from swanlab_ext.analysis.findings.rl_settings import with_settings
 from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.analysis.findings.rules import RULES
-from swanlab_ext.formats.common.rl_keys import rl_framework
-from swanlab_ext.language import SEMICOLON, joined, say
+from swanlab_ext.language import SEMICOLON, joined
 from swanlab_ext.model.run import Run
 
 _KINDS = list(RULES)
@@ -17,16 +17,9 @@ def find_all(run: Run, timeline: Timeline | None = None) -> list[Finding]:
     if not run.has_steps:
         return []
     subject = Subject(run, timeline or timeline_of(run))
-    findings = [finding for rule in RULES.values() for finding in subject.found_by(rule)]
-    framework = rl_framework(run.series, run.fact("framework") or run.format)
+    findings = [finding for rule in RULES.values() for finding in subject.found_by(type(rule))]
     for finding in findings:
-        if settings := RULES[finding.kind].settings.get(framework or ""):
-            finding.advice = say(
-                "{advice} In {framework}, see {settings}.",
-                advice=finding.advice,
-                framework=framework,
-                settings=settings,
-            )
+        finding.advice = with_settings(finding.advice, RULES[finding.kind].settings, run)
     groups = sorted(_grouped_by_cause(findings), key=lambda group: _worst_first(group[0]))
     return [finding for group in groups for finding in group]
 

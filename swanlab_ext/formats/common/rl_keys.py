@@ -47,7 +47,7 @@ _EXTREMES = [
 _SPREAD = "train/reward_std"
 _FRAMEWORK_OF_LABEL = {"verl": "VeRL", "mindspeed-rl": "MindSpeed-RL", "ms-swift": "ms-swift"}
 _FRAMEWORK_OF_KEY = {"timing/all": "MindSpeed-RL", "critic/score/mean": "VeRL", _SPREAD: "TRL"}
-_CORE_SCORE = re.compile(r"val-core/(?P<set>.+)/(?P<measure>[^/]+)/mean@(?P<samples>\d{1,9})")
+_CORE_SCORE = re.compile(r"val-(?:core|aux)/(?P<set>.+)/(?P<measure>[^/]+)/mean@(?P<samples>\d{1,9})")
 _OLD_SCORES = ("val/test_score/", "test_score/")
 # A phase is the sum of its parts. Of a part's names only the first that was logged counts, since they overlap.
 _PARTS_OF_PHASES: dict[str, list[tuple[str, ...]]] = {
@@ -77,7 +77,7 @@ def common_rl_keys(series: Mapping[str, Series]) -> dict[str, Series]:
             usable = [name for name in names if name in series and _is_measured(key, name, series[name].values)]
             if usable and key not in series:
                 common[key] = series[usable[0]]
-    if metrics.EVAL_REWARD not in series and (score := _mean_score([series[key] for key in validation_keys(series)])):
+    if metrics.EVAL_REWARD not in series and (score := mean_of_sets([series[key] for key in validation_keys(series)])):
         common[metrics.EVAL_REWARD] = score
     return common
 
@@ -91,16 +91,18 @@ def common_rl_values(row: Mapping[str, float]) -> dict[str, float]:
 
 
 def validation_keys(keys: Iterable[str]) -> list[str]:
-    """Return the key of each validation set's score: its accuracy if it has one, over the most samples."""
-    old = []
-    best_of_set: dict[str, tuple[bool, int, str]] = {}
-    for key in keys:
-        if key.startswith(_OLD_SCORES):
-            old.append(key)
-        elif found := _CORE_SCORE.fullmatch(key):
-            choice = (found["measure"] == "acc", int(found["samples"]), key)
-            best_of_set[found["set"]] = max(choice, best_of_set.get(found["set"], choice))
-    return sorted(key for _, _, key in best_of_set.values()) or sorted(old)
+    """Return the key of each validation set's score: its accuracy if it has one, over all of its prompts.
+
+    A `mean@3` beside a `mean@1` covers only the prompts that the set holds three times, and yet is VeRL's core score.
+    """
+    keys = list(keys)
+    scores = [found for key in keys if (found := _CORE_SCORE.fullmatch(key))]
+    core = {found.group("set", "measure") for found in scores if found[0].startswith("val-core/")}
+    key_of_set = {}
+    for found in sorted(scores, key=lambda found: (found["measure"] == "acc", -int(found["samples"]))):
+        if found.group("set", "measure") in core:
+            key_of_set[found["set"]] = found[0]
+    return sorted(key_of_set.values()) or sorted(key for key in keys if key.startswith(_OLD_SCORES))
 
 
 def tied_share(series: Mapping[str, Series]) -> Series:
@@ -130,7 +132,7 @@ def _is_measured(key: str, name: str, values: np.ndarray) -> bool:
     return key not in _SHARES or not ((values < 0) | (values > 1)).any()
 
 
-def _mean_score(scores: list[Series]) -> Series | None:
+def mean_of_sets(scores: list[Series]) -> Series | None:
     """Average the sets of the first validation, at the steps that have them all: other means can't be compared."""
     scores = [score for score in scores if len(score)]
     if not scores:

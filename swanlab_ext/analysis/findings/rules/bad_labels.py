@@ -33,6 +33,3 @@ class BadLabels(Rule):
     def may_share_root(self, finding: Finding, other: Finding) -> bool:
         """A loss over no token is NaN or 0. A missing end token explains neither."""
         return finding.advice == self.advice and other.kind in ("nonfinite", "not_learning")
-
-
-RULE = BadLabels()

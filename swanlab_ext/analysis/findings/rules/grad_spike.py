@@ -1,8 +1,7 @@
 """Spikes of the gradient norm."""
 
-import numpy as np
-
 from swanlab_ext.analysis import robust
+from swanlab_ext.analysis.findings.departures import spikes
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, at_steps, without_flood
 from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_steps
 from swanlab_ext.analysis.findings.rules.divergence import before_divergence
@@ -11,6 +10,7 @@ from swanlab_ext.formats.common.rl_keys import tied_share
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 
 _TIMES_USUAL = 10
 _EXPLOSION = 100
@@ -34,40 +34,31 @@ class GradSpike(Rule):
         return lack_of_steps(run) if metrics.GRAD_NORM in run.series else say("no gradient norm")
 
     def check(self, subject: Subject) -> list[Finding]:
-        norm = subject.run.get(metrics.GRAD_NORM)
-        # A step whose groups are all tied has next to no gradient, beside which any other would be a spike.
-        is_tied = tied_share(subject.run.series).at(norm.steps) == 1
-        norm = norm.take((norm.values > 0) & ~is_tied)
-        if len(subject.steps) < FEWEST_ROWS or len(norm) < FEWEST_ROWS // 2:
+        norm = subject.shared(gradient_norm)
+        if not norm or len(subject.steps) < FEWEST_ROWS:
             return []
-        level = robust.rolling_median(norm.values, 51)
-        ratio = np.log(norm.values / level)
-        flags = ratio >= np.log(_TIMES_USUAL)
-        if flags.any():
-            flags &= ratio > 0.8 * robust.rare_z(len(norm)) * robust.local_sigma(ratio, heavy_tail=True)
-        # Many explosions, or one that lasts, make each other look usual. So those are measured against the start too.
-        lower_level = np.minimum(level, robust.median(norm.values[:FEWEST_ROWS]))
-        has_exploded = norm.values >= np.maximum(_EXPLOSION * lower_level, _LEAST_EXPLODED_NORM)
-        level = np.where(has_exploded & (ratio < np.log(_TIMES_USUAL)), lower_level, level)
-        flags |= has_exploded
+        gross = max(_EXPLOSION * robust.median(norm.values[:FEWEST_ROWS]), _LEAST_EXPLODED_NORM)
+        found = spikes(norm, _TIMES_USUAL, 0, gross)
+        apart = before_divergence(subject, found)
         findings = []
-        for first, last in robust.stretches(flags, gap=5):
-            steps = norm.steps[first], norm.steps[last]
-            peak = float(norm.values[first : last + 1].max())
-            usual = float(level[first])
-            evidence = say(
-                "the gradient norm reached {peak:.4g} {when}, {times:,.0f} times the usual {usual:.4g}",
-                peak=peak,
-                when=at_steps(*steps),
-                times=peak / usual,
-                usual=usual,
+        for spike in found:
+            first, last, times = spike.first_step, spike.last_step, spike.value / spike.level
+            is_in_loss = any(
+                one.first_step <= last and first <= one.last_step for one in subject.shared(each_loss_spike)
             )
-            findings.append(self.finding(*steps, evidence, peak / usual))
-        apart = before_divergence(subject, findings)
-        loss_spikes = subject.shared(each_loss_spike)
-        told_steps = {spike.first_step for spike in apart if not any(map(spike.overlaps, loss_spikes))}
-        told = [spike for spike in findings if spike.first_step in told_steps or spike.size >= _EXPLOSION]
-        return without_flood(told, say("gradient spikes"))
+            if times >= _EXPLOSION or (spike in apart and not is_in_loss):
+                evidence = say(
+                    "the gradient norm reached {peak:.4g} {when}, {times:,.0f} times the usual {usual:.4g}",
+                    peak=spike.value,
+                    when=at_steps(first, last),
+                    times=times,
+                    usual=spike.level,
+                )
+                findings.append(self.finding(first, last, evidence, times))
+        return without_flood(findings, say("gradient spikes"))
 
 
-RULE = GradSpike()
+def gradient_norm(subject: Subject) -> Series:
+    """Leave out the steps with next to no gradient, as when all groups are tied: beside them any other is a spike."""
+    norm = subject.run.get(metrics.GRAD_NORM)
+    return norm.take((norm.values > 0) & (tied_share(subject.run.series).at(norm.steps) != 1))

@@ -4,18 +4,17 @@ import numpy as np
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.findings.finding import Finding
-from swanlab_ext.analysis.findings.levels import SHORTEST, Level, end_of, lack_in_rl, reward_change
-from swanlab_ext.analysis.findings.rule import Rule, Subject
+from swanlab_ext.analysis.findings.levels import Level, LevelRule, end_of, reward_change
+from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run
 
 _SHRUNK = 0.25  # of the opening length
 _VANISHED = 0.1
 _FEW_TOKENS = 20
 
 
-class LengthCollapse(Rule):
+class LengthCollapse(LevelRule):
     """Answers shrink to a quarter of their length. That may be progress, so a second sign is needed.
 
     It is that they are only a few tokens long, or a tenth of what they were, or that the reward fell.
@@ -23,32 +22,24 @@ class LengthCollapse(Rule):
 
     kind = "length_collapse"
     label = say("length collapse")
-    severity = "warning"
-    advice = say("Check what the reward function gives to a short or empty answer, and resume from before the fall.")
-    settings = {
-        "VeRL": "custom_reward_function, actor_rollout_ref.actor.kl_loss_coef",
-        "MindSpeed-RL": "verifier_function, init_kl_coef",
-        "TRL": "reward_funcs, beta",
-        "ms-swift": "--reward_funcs, --beta",
-    }
+    advice = say(
+        "Check what the reward function gives to a short or empty answer, and train again from before the fall."
+    )
+    settings = ("reward", "KL")
     plots = (metrics.RESPONSE_LENGTH,)
     shares_root_with = ("entropy_collapse", "kl_growth", "zero_advantage", "divergence", "not_learning")
+    absence = say("no answer lengths")
 
-    def lacks(self, run: Run) -> str | None:
-        return lack_in_rl(run, run.get(metrics.RESPONSE_LENGTH), say("no answer lengths"))
-
-    def check(self, subject: Subject) -> list[Finding]:
-        lengths = subject.run.get(metrics.RESPONSE_LENGTH)
-        if len(lengths) < SHORTEST or lengths.values.min() >= _SHRUNK * lengths.values.max():
-            return []
-        level = Level(lengths)
-        short = level.stretch_below(_SHRUNK * level.opening)
+    def judge(self, level: Level, subject: Subject) -> Finding | None:
+        lengths = level.points
+        has_shrunk = lengths.values.min() < _SHRUNK * lengths.values.max()
+        short = level.stretch_below(_SHRUNK * level.opening) if has_shrunk else None
         if short is None:
-            return []
+            return None
         end = end_of(short)
         has_reward_fallen = reward_change(subject.run, lengths.steps[0], short.steps[-1]) < 0
         if end > max(_FEW_TOKENS, _VANISHED * level.opening) and not has_reward_fallen:
-            return []
+            return None
         still_long = np.flatnonzero(level.before(short) >= 0.8 * level.opening)
         first = lengths.steps[still_long[-1] + 1] if len(still_long) else short.steps[0]
         arrival = short.steps[np.argmax(short.values <= 1.5 * end)]
@@ -60,7 +51,4 @@ class LengthCollapse(Rule):
         if not is_going_on:
             evidence = joined(COMMA, [evidence, say("and grew again after step {step:,}", step=short.steps[-1])])
         severity = "critical" if is_going_on and end <= _FEW_TOKENS else self.severity
-        return [self.finding(first, short.steps[-1], evidence, severity=severity)]
-
-
-RULE = LengthCollapse()
+        return self.finding(first, short.steps[-1], evidence, severity=severity)

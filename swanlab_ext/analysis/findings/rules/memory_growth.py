@@ -22,7 +22,6 @@ class MemoryGrowth(Rule):
 
     kind = "memory_growth"
     label = say("memory growth")
-    severity = "warning"
     advice = say("Look for tensors that are kept from step to step, before the device runs out of memory.")
     plots = (metrics.PEAK_MEMORY,)
 
@@ -57,9 +56,6 @@ class MemoryGrowth(Rule):
             end=levels[-1],
         )
         return self.finding(first, points.steps[-1], evidence, growth)
-
-
-RULE = MemoryGrowth()
 
 
 def _have_answers_grown(run: Run) -> bool:

@@ -13,6 +13,7 @@ from swanlab_ext.model.series import Ints
 
 _LOSS_SCALE = "train/loss_scale"
 _FEWEST_DEAD_ROWS = 3
+_MOST_SKIPPED = 2  # logged steps in a row. An fp16 loss scale skips a step whenever it has grown too large.
 _NO_NEED = say("Nothing needs to be done.")
 
 
@@ -22,7 +23,7 @@ class NonFinite(Rule):
     kind = "nonfinite"
     label = say("NaN or Inf")
     severity = "critical"
-    advice = say("Resume from before it with a lower learning rate or in bf16, and check that step's data.")
+    advice = say("Train again from before it, with a lower learning rate or in bf16, and check that step's data.")
     advice_for_evaluations = say(
         "Check the evaluation set for samples with no labels left after truncation, and its precision."
     )
@@ -59,6 +60,9 @@ class NonFinite(Rule):
         if first_row == 0 and len(scale) and scale.values[0] > 1:
             evidence = joined(SEMICOLON, [evidence, say("this is usual while an fp16 loss scale settles")])
             return self.finding(first, last, evidence, rows, pattern="loss scale", severity="info", advice=_NO_NEED)
+        if rows <= _MOST_SKIPPED and np.isin([first, last], subject.run.get(metrics.LOSS).steps).all():
+            evidence = say("the gradient overflowed {when}, and training went on", when=at_steps(first, last))
+            return self.finding(first, last, evidence, rows, severity="info", advice=_NO_NEED)
         return self.finding(first, last, evidence, rows, severity="warning")
 
     def _in_evaluations(self, run: Run, steps: Ints) -> Finding:
@@ -70,9 +74,6 @@ class NonFinite(Rule):
         )
         details = {"pattern": "evaluation", "severity": "warning", "advice": self.advice_for_evaluations}
         return self.finding(steps[0], steps[-1], evidence, 0, count=len(steps), **details)
-
-
-RULE = NonFinite()
 
 
 def _marks_of_evaluations(run: Run, marks: Ints) -> Ints:

@@ -4,8 +4,8 @@ import numpy as np
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding
-from swanlab_ext.analysis.findings.rule import CURVE_PLOTS, Rule, Subject, lack_of_steps
-from swanlab_ext.analysis.findings.rules import divergence
+from swanlab_ext.analysis.findings.rule import CURVE_PLOTS, Rule, Subject, lack_of_curve
+from swanlab_ext.analysis.findings.rules.divergence import Divergence
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
@@ -25,20 +25,15 @@ class NotLearning(Rule):
     advice = say("Check that the weights can be trained, that the learning rate is above 0, and that labels remain.")
     advice_in_rl = say("Check that the reward function tells answers apart, and that the learning rate is above 0.")
     advice_at_chance = say("Raise the learning rate, and check that the two answers or labels of a pair differ.")
-    settings = {
-        "VeRL": "custom_reward_function, actor_rollout_ref.actor.optim.lr",
-        "MindSpeed-RL": "verifier_function, lr",
-        "TRL": "reward_funcs, learning_rate",
-        "ms-swift": "--reward_funcs, --learning_rate",
-    }
+    settings = ("reward", "learning rate")
     plots = CURVE_PLOTS
     is_symptom = True
 
     def lacks(self, run: Run) -> str | None:
-        return lack_of_steps(run)
+        return lack_of_curve(run)
 
     def check(self, subject: Subject) -> list[Finding]:
-        if subject.found_by(divergence.RULE):
+        if subject.found_by(Divergence):
             return []
         run = subject.run
         curve = run.get(run.convergence_key)
@@ -100,9 +95,6 @@ class NotLearning(Rule):
             step=loss.steps[-1],
         )
         return [self.finding(loss.steps[0], loss.steps[-1], evidence, severity="warning")]
-
-
-RULE = NotLearning()
 
 
 def _is_half_over(loss: Series, run: Run) -> bool:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.convergence import Decline, evaluation_decline, evaluation_keys
+from swanlab_ext.analysis.figures.evaluation import Evaluations, evaluations_of, score_that_improved
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.rule import Rule, Subject
-from swanlab_ext.analysis.findings.rules import divergence
+from swanlab_ext.analysis.findings.rules.divergence import Divergence
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import EARLY_STOPPING
@@ -21,83 +21,67 @@ _FEWEST_IN_A_THIRD = 5
 
 
 class Overfitting(Rule):
-    """The evaluation loss or the validation score ends clearly worse than its best, and training has not diverged."""
+    """The measure of the evaluations ends clearly worse than its best, and training has not diverged."""
 
     kind = "overfitting"
     label = say("overfitting")
-    severity = "warning"
-    advice = say("Use the checkpoint with the best evaluation. Next time, train for fewer steps or on more data.")
-    advice_in_rl = say(
-        "Use the checkpoint with the best validation score, and read some answers to see what the reward favours."
+    advice = say("Next time, train for fewer steps or on more data.")
+    advice_in_rl = say("Read some answers to see what the reward favours.")
+    advice_on_two = say(
+        "Choose the checkpoint by the measure that matters to you, and set metric_for_best_model to it."
     )
     plots = (metrics.EVAL_LOSS, metrics.EVAL_REWARD)
     shares_root_with = ("entropy_collapse", "kl_growth", "length_collapse")
     is_symptom = True
 
     def lacks(self, run: Run) -> str | None:
-        count = max((len(run.series[key]) for key in evaluation_keys(run)), default=0)
-        if count == 0:
+        measure = evaluations_of(run)
+        if measure is None:
             return say("no evaluation")
-        return say("only one evaluation") if count == 1 else None
+        return say("only one evaluation") if len(measure.points) == 1 else None
 
     def check(self, subject: Subject) -> list[Finding]:
-        run = subject.run
-        decline = evaluation_decline(run)
-        if decline is None:
+        run, measure = subject.run, subject.measure
+        if measure is None or not measure.decline:
             return []
-        is_large = _is_large(decline, run)
-        if not is_large and not _is_steady(decline, run):
+        best_step, best = measure.best(with_untrained=True)
+        since = measure.points.since(best_step + 1)
+        first, last = since.steps[[0, -1]]
+        if measure.higher_is_better:
+            least = max(_SCORE_FALL * abs(best), _LEAST_SCORE_FALL)
+        else:
+            least = max(_LOSS_RISE * abs(best), _LEAST_OF_FIRST_LOSS * abs(measure.points.values[0]))
+        # One evaluation may be chance, so it must be twice as bad.
+        is_repeated = (abs(since.values[-2:] - best) >= least / 2).sum() == 2
+        is_large = measure.decline >= (least if is_repeated else 2 * least)
+        has_diverged = any(diverged.first_step <= last for diverged in subject.found_by(Divergence))
+        if has_diverged or not (is_large or _is_steady(measure, best)):
             return []
-        first, last = decline.since.steps[[0, -1]]
-        if any(diverged.first_step <= last for diverged in subject.found_by(divergence.RULE)):
-            return []
-        is_score = decline.key == metrics.EVAL_REWARD
-        evidence = say(
-            "{change} from {best:.4g} at step {best_step:,} to {last:.4g} at step {last_step:,}",
-            change=say("the validation score fell") if is_score else say("the evaluation loss rose"),
-            best=decline.best,
-            best_step=decline.best_step,
-            last=decline.last,
-            last_step=last,
-        )
-        evidence = joined(COMMA, [evidence, _training_meanwhile(run, decline)])
-        advice = self.advice_in_rl if is_score else self.advice
-        was_stopped_for_it = run.fact("stop_reason") == EARLY_STOPPING
-        severity = self.severity if is_large and not was_stopped_for_it else "info"
-        return [self.finding(first, last, evidence, decline.share, advice=advice, severity=severity)]
+        evidence = joined(COMMA, [measure.change_since(best_step), _training_meanwhile(run, best_step, last)])
+        advice = self.advice_in_rl if measure.key == metrics.EVAL_REWARD else self.advice
+        if score := score_that_improved(run, best_step):
+            evidence = say("{one}, but {other}", one=evidence, other=score.change_since(best_step))
+            advice = self.advice_on_two
+        is_serious = is_large and not score and run.fact("stop_reason") != EARLY_STOPPING
+        return [self.finding(first, last, evidence, advice=advice, severity="warning" if is_serious else "info")]
 
 
-RULE = Overfitting()
-
-
-def _is_large(decline: Decline, run: Run) -> bool:
-    if decline.key == metrics.EVAL_REWARD:
-        least = max(_SCORE_FALL * abs(decline.best), _LEAST_SCORE_FALL)
-    else:
-        first_loss = run.series[decline.key].values[0]
-        least = max(_LOSS_RISE * abs(decline.best), _LEAST_OF_FIRST_LOSS * abs(first_loss))
-    # One evaluation may be chance, so it must be twice as bad.
-    worse = abs(decline.since.values - decline.best) >= least / 2
-    return decline.amount >= (least if worse[-2:].sum() == 2 else 2 * least)
-
-
-def _is_steady(decline: Decline, run: Run) -> bool:
+def _is_steady(measure: Evaluations, best: float) -> bool:
     """Tell whether a small decline is beyond doubt, since a third of many evaluations agree on it."""
-    values = run.series[decline.key].values
-    third = len(values) // 3
+    third = len(measure.points) // 3
     if third < _FEWEST_IN_A_THIRD:
         return False
-    level = robust.rolling_mean(-values if decline.key == metrics.EVAL_REWARD else values, third)
-    doubt = float(np.diff(values[third:]).std()) / third**0.5  # the standard error of a difference of two means
-    return level[-1] - level.min() > max(_STEADY_DECLINE * abs(decline.best), 5 * doubt)
+    level = robust.rolling_mean(measure.badness, third)
+    doubt = float(np.diff(measure.badness[third:]).std()) / third**0.5  # of a difference of two means
+    return level[-1] - level.min() > max(_STEADY_DECLINE * abs(best), 5 * doubt)
 
 
-def _training_meanwhile(run: Run, decline: Decline) -> str | None:
-    curve = run.get(run.convergence_key).until(decline.since.steps[-1])
+def _training_meanwhile(run: Run, first_step: int, last_step: int) -> str | None:
+    curve = run.get(run.convergence_key).until(last_step)
     if len(curve) < 2:
         return None
     rows = max(len(curve) // 20, 1)
-    at_best = curve.until(decline.best_step) or curve.take(slice(rows))
+    at_best = curve.until(first_step) or curve.take(slice(rows))
     return say(
         "while the {name} went from {start:.4g} to {end:.4g}",
         name=say("reward") if run.convergence_key == metrics.REWARD else say("training loss"),

@@ -7,7 +7,7 @@ from swanlab_ext.analysis.figures.time_budget import time_budget
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.pace import PAUSE_ADVICE
 from swanlab_ext.analysis.findings.rule import Rule, Subject
-from swanlab_ext.analysis.findings.rules import stall
+from swanlab_ext.analysis.findings.rules.stall import Stall
 from swanlab_ext.language import AND, SEMICOLON, joined, say
 from swanlab_ext.model.notices import duration
 from swanlab_ext.model.run import Run
@@ -31,11 +31,10 @@ class Overhead(Rule):
 
     kind = "overhead"
     label = say("overhead")
-    severity = "warning"
     advice = say("Profile what runs between steps, such as data loading or logging.")
 
     def lacks(self, run: Run) -> str | None:
-        return stall.RULE.lacks(run)
+        return Stall().lacks(run)
 
     def check(self, subject: Subject) -> list[Finding]:
         timeline = subject.timeline
@@ -78,6 +77,3 @@ class Overhead(Rule):
         first, last = timeline.steps[places[[0, -1]]]
         advice = PAUSE_ADVICE.get(cause, self.advice)
         return [self.finding(first, last, evidence, all_lost / wall, count=len(places), cause=cause, advice=advice)]
-
-
-RULE = Overhead()

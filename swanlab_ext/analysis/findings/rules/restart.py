@@ -29,6 +29,3 @@ class Restart(Rule):
                 evidence = joined(COMMA, [evidence, delay])
             findings.append(self.finding(step, step, evidence, lost, cause="restart"))
         return without_flood(findings, say("restarts"))
-
-
-RULE = Restart()

@@ -2,11 +2,12 @@
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.findings.finding import Finding, during
-from swanlab_ext.analysis.findings.levels import SHORTEST, Level, lack_in_rl
-from swanlab_ext.analysis.findings.rule import Rule, Subject
+from swanlab_ext.analysis.findings.levels import Level, LevelRule
+from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 
 # One limit can't serve both: a gap between logarithms is several times that between probabilities.
 _GAPS = {
@@ -15,41 +16,30 @@ _GAPS = {
 }
 
 
-class RolloutMismatch(Rule):
+class RolloutMismatch(LevelRule):
     """For many steps, the mean gap between the two is above its limit."""
 
     kind = "rollout_mismatch"
     label = say("rollout mismatch")
-    severity = "warning"
     advice = say("Check that both use the same weights and precision, and turn on importance sampling for the gap.")
-    settings = {
-        "VeRL": "algorithm.rollout_correction",
-        "TRL": "vllm_importance_sampling_correction",
-        "ms-swift": "--rollout_importance_sampling_mode",
-    }
+    settings = ("correction",)
     plots = tuple(_GAPS)
     shares_root_with = ("entropy_growth", "kl_growth", "divergence", "grad_spike")
+    absence = say("no rollout probabilities")
 
-    def lacks(self, run: Run) -> str | None:
-        gaps = max((run.get(key) for key in _GAPS), key=len)
-        return lack_in_rl(run, gaps, say("no rollout probabilities"))
+    def series(self, run: Run) -> Series:
+        return run.get(metrics.ROLLOUT_PROB_DIFF) or run.get(metrics.ROLLOUT_LOGPROB_DIFF)
 
-    def check(self, subject: Subject) -> list[Finding]:
-        for key, (name, limit) in _GAPS.items():
-            gaps = subject.run.get(key)
-            if len(gaps) < SHORTEST or gaps.values.max() < limit:
-                continue
-            level = Level(gaps)
-            if wide := level.stretch_above(limit):
-                evidence = say(
-                    "the {name} of rollout and training differed by {gap:.2g} {when}, where under {limit} is normal",
-                    name=name,
-                    gap=robust.median(wide.values),
-                    when=during(wide, level.reaches_the_end(wide)),
-                    limit=limit,
-                )
-                return [self.finding(wide.steps[0], wide.steps[-1], evidence)]
-        return []
-
-
-RULE = RolloutMismatch()
+    def judge(self, level: Level, subject: Subject) -> Finding | None:
+        name, limit = next(gap for key, gap in _GAPS.items() if key in subject.run.series)
+        wide = level.stretch_above(limit)
+        if wide is None:
+            return None
+        evidence = say(
+            "the {name} of rollout and training differed by {gap:.2g} {when}, where under {limit} is normal",
+            name=name,
+            gap=robust.median(wide.values),
+            when=during(wide, level.reaches_the_end(wide)),
+            limit=limit,
+        )
+        return self.finding(wide.steps[0], wide.steps[-1], evidence)

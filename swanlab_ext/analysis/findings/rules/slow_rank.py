@@ -43,7 +43,6 @@ class SlowRank(Rule):
 
     kind = "slow_rank"
     label = say("slow rank")
-    severity = "warning"
     advice = say("Check that rank's device, host load and data path, or replace its node.")
     plots = (metrics.STEP_TIME,)
 
@@ -53,9 +52,6 @@ class SlowRank(Rule):
 
     def check(self, subject: Subject) -> list[Finding]:
         return slow_ranks(subject.run)
-
-
-RULE = SlowRank()
 
 
 def slow_ranks(run: Run) -> list[Finding]:
@@ -105,7 +101,7 @@ def _slow_in(run: Run, timer: str) -> Finding | None:
         others=_OTHERS[others],
     )
     size = (its - theirs) / max(robust.median(step_ms), 1)
-    return RULE.finding(first, last, evidence, size, rank=rank, host=host, slow_at=slow_at)
+    return SlowRank.finding(first, last, evidence, size, rank=rank, host=host, slow_at=slow_at)
 
 
 def _host_of(rank: int, hosts: list[tuple[int, str]]) -> str | None:

@@ -107,9 +107,6 @@ class SlowSteps(Rule):
         return events
 
 
-RULE = SlowSteps()
-
-
 def _by_timer(
     pause: _Pause, events: list[Finding], run: Run, timeline: Timeline
 ) -> tuple[list[Finding], Finding | None]:

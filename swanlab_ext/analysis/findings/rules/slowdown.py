@@ -20,7 +20,6 @@ class Slowdown(Rule):
 
     kind = "slowdown"
     label = say("slowdown")
-    severity = "warning"
     advice = say("Look for what changed then: other jobs, device temperature, the network or the data.")
     plots = SPEED_PLOTS
 
@@ -79,6 +78,3 @@ class Slowdown(Rule):
             lost = (during - usual) * (last - first)
             findings.append(self.finding(times.steps[first], times.steps[last], evidence, lost, cause="restart"))
         return without_flood(findings, say("slow restarts"))
-
-
-RULE = Slowdown()

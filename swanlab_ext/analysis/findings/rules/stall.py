@@ -17,7 +17,6 @@ class Stall(Rule):
 
     kind = "stall"
     label = say("stall")
-    severity = "warning"
     advice = say("Read the system, storage and network logs of that time.")
     plots = SPEED_PLOTS
 
@@ -52,6 +51,3 @@ class Stall(Rule):
             evidence = joined(SEMICOLON, [evidence, say("a save and an evaluation both fall there")])
         advice = PAUSE_ADVICE.get(cause, self.advice)
         return self.finding(step, timeline.steps[row], evidence, lost, cause=cause, advice=advice)
-
-
-RULE = Stall()

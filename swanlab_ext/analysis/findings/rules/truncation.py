@@ -3,8 +3,8 @@
 import numpy as np
 
 from swanlab_ext.analysis.findings.finding import Finding, during
-from swanlab_ext.analysis.findings.levels import SHORTEST, Level, lack_in_rl
-from swanlab_ext.analysis.findings.rule import Rule, Subject
+from swanlab_ext.analysis.findings.levels import SHORTEST, Level, LevelRule
+from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
@@ -15,42 +15,33 @@ _LEAST_CAP = 32  # shorter answers may well have one length by design
 _NEARLY_ALL = 0.8
 
 
-class Truncation(Rule):
+class Truncation(LevelRule):
     """For many steps, a fifth of the answers are cut."""
 
     kind = "truncation"
     label = say("answers cut off")
-    severity = "warning"
     advice = say("Read some of the cut answers. Raise the length cap if they need the room, or else penalise length.")
-    settings = {
-        "VeRL": "data.max_response_length, overlong_buffer",
-        "MindSpeed-RL": "sampling_config.max_tokens, overlong_buffer_enable",
-        "TRL": "max_completion_length, mask_truncated_completions",
-        "ms-swift": "--max_completion_length, --overlong_filter",
-    }
+    settings = ("cap", "overlong")
     plots = (metrics.TRUNCATED_SHARE, metrics.RESPONSE_LENGTH)
     shares_root_with = ("entropy_growth", "entropy_collapse", "zero_advantage", "divergence", "not_learning")
+    absence = say("no share of cut answers")
+    average = "mean"
 
-    def lacks(self, run: Run) -> str | None:
-        share = run.get(metrics.TRUNCATED_SHARE) or _steps_at_the_cap(run.get(metrics.RESPONSE_LENGTH))
-        return lack_in_rl(run, share, say("no share of cut answers"))
+    def series(self, run: Run) -> Series:
+        lengths = run.get(metrics.RESPONSE_LENGTH)
+        return _really_cut(run.get(metrics.TRUNCATED_SHARE) or _steps_at_the_cap(lengths), lengths)
 
-    def check(self, subject: Subject) -> list[Finding]:
+    def judge(self, level: Level, subject: Subject) -> Finding | None:
         lengths = subject.run.get(metrics.RESPONSE_LENGTH)
-        logged_share = subject.run.get(metrics.TRUNCATED_SHARE)
-        share = logged_share or _steps_at_the_cap(lengths)
-        if len(share) < SHORTEST or share.values.max() < _MANY:
-            return []
-        level = Level(_really_cut(share, lengths), "mean")
         cut = level.stretch_above(_MANY)
         if cut is None:
-            return []
+            return None
         is_going_on = level.reaches_the_end(cut)
-        if not is_going_on and not len(level.before(cut)) and len(cut) < len(share) / 2:
-            return []  # a base model soon learns to end its answers
+        if not is_going_on and not len(level.before(cut)) and len(cut) < len(level.points) / 2:
+            return None  # a base model soon learns to end its answers
         mean = float(cut.values.mean())
         when = during(cut, is_going_on)
-        if logged_share:
+        if metrics.TRUNCATED_SHARE in subject.run.series:
             evidence = say("{share:.0%} of the answers were cut at the cap {when}", share=mean, when=when)
         else:
             evidence = say(
@@ -61,10 +52,7 @@ class Truncation(Rule):
             )
         evidence = joined(COMMA, [evidence, _growth(lengths, cut)])
         severity = "critical" if is_going_on and mean >= _NEARLY_ALL else self.severity
-        return [self.finding(cut.steps[0], cut.steps[-1], evidence, mean, severity=severity)]
-
-
-RULE = Truncation()
+        return self.finding(cut.steps[0], cut.steps[-1], evidence, mean, severity=severity)
 
 
 def _steps_at_the_cap(lengths: Series) -> Series:

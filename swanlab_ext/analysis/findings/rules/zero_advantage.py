@@ -1,8 +1,8 @@
 """Groups whose answers all get the same reward, and so give no gradient."""
 
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, during
-from swanlab_ext.analysis.findings.levels import SHORTEST, Level, lack_in_rl, reward_change
-from swanlab_ext.analysis.findings.rule import Rule, Subject
+from swanlab_ext.analysis.findings.levels import Level, LevelRule, reward_change
+from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.formats.common.rl_keys import tied_share
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
@@ -14,41 +14,34 @@ _MOST = 0.8
 _NEARLY_ALL = 0.95
 
 
-class ZeroAdvantage(Rule):
+class ZeroAdvantage(LevelRule):
     """For many steps, 80% of the groups have no spread in their rewards; or 60%, and the reward has not risen."""
 
     kind = "zero_advantage"
     label = say("tied rewards")
-    severity = "warning"
     advice = say(
         "Check that the reward function tells answers apart. "
         "If the prompts are too easy or too hard, change them, or sample more answers for each."
     )
-    settings = {
-        "VeRL": "actor_rollout_ref.rollout.n, algorithm.filter_groups",
-        "MindSpeed-RL": "n_samples_per_prompt, filter_groups_enable",
-        "TRL": "reward_funcs, num_generations",
-        "ms-swift": "--num_generations, --dynamic_sample",
-    }
+    settings = ("reward", "answers", "filter")
     plots = (metrics.ZERO_ADVANTAGE_SHARE, metrics.REWARD)
     shares_root_with = ("not_learning", "divergence")
     is_symptom = True
+    absence = say("no spread of rewards")
+    average = "mean"
 
-    def lacks(self, run: Run) -> str | None:
-        return lack_in_rl(run, tied_share(run.series), say("no spread of rewards"))
+    def series(self, run: Run) -> Series:
+        return tied_share(run.series)
 
-    def check(self, subject: Subject) -> list[Finding]:
-        share = tied_share(subject.run.series)
-        if len(share) < SHORTEST or share.values.max() < _MANY:
-            return []
-        level = Level(share, "mean")
+    def judge(self, level: Level, subject: Subject) -> Finding | None:
+        share = level.points
         has_learned = reward_change(subject.run, share.steps[0], share.steps[-1]) > 0
         tied = _tied_stretch(level, _MOST)
         if tied is None and not has_learned and len(share) >= FEWEST_ROWS:
             tied = _tied_stretch(level, _MANY)
             tied = tied if tied and len(tied) >= len(share) / 3 else None
         if tied is None:
-            return []
+            return None
         is_going_on = level.reaches_the_end(tied)
         mean = float(tied.values.mean())
         when = during(tied, is_going_on)
@@ -59,10 +52,7 @@ class ZeroAdvantage(Rule):
                 "in {share:.0%} of the steps no answer beat the rest of its group {when}", share=mean, when=when
             )
         severity = "critical" if is_going_on and mean >= _NEARLY_ALL and not has_learned else self.severity
-        return [self.finding(tied.steps[0], tied.steps[-1], evidence, mean, severity=severity)]
-
-
-RULE = ZeroAdvantage()
+        return self.finding(tied.steps[0], tied.steps[-1], evidence, mean, severity=severity)
 
 
 def _tied_stretch(level: Level, least: float) -> Series | None:
