@@ -8,19 +8,23 @@ import json
 import os
 import sqlite3
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from swanlab_ext._version import __version__
 from swanlab_ext.analysis.listing import Row, RunSummary
 from swanlab_ext.errors import SwanLabExtError, show_traceback
 from swanlab_ext.model.launch import LaunchRecord
 from swanlab_ext.model.run import Run
+from swanlab_ext.plain import plain
 from swanlab_ext.store.known_runs import RunKeys
 from swanlab_ext.store.runfile.manifest import MANIFEST_FILE, Lineage, Manifest, id_in, run_file_in
+
+T = TypeVar("T")
 
 OUR_FOLDER = ".swanlab-ext"
 _FILE = "index-1.sqlite"  # another layout gets another name, and is made from the folders
@@ -62,8 +66,8 @@ class Index:
         for name in [*sorted(present - indexed.keys()), *indexed]:
             _, _, stamp, keys = indexed.get(name, [None] * 4)
             folder = self._path / name
-            if stamp and stamp == _stamp_of(folder):
-                entries.append(Entry(folder, _keys_from(keys)))
+            if stamp and stamp == _stamp_of(folder) and (parsed := _parsed(keys, _keys_from)):
+                entries.append(Entry(folder, parsed))
             elif manifest := _manifest_in(folder):
                 entries.append(Entry(folder, RunKeys.of(manifest)))
                 with suppress(OSError, sqlite3.Error):  # storing a run will report it
@@ -77,7 +81,8 @@ class Index:
         """Return the entries that any process has noted since the last call."""
         rows = self._read("SELECT number, folder, keys FROM runs WHERE number > ? ORDER BY number", self._last_number)
         self._last_number = rows[-1][0] if rows else self._last_number
-        return [Entry(self._path / os.fsdecode(folder), _keys_from(keys)) for _, folder, keys in rows]
+        parsed = ((os.fsdecode(folder), _parsed(keys, _keys_from)) for _, folder, keys in rows)
+        return [Entry(self._path / folder, keys) for folder, keys in parsed if keys]
 
     def note(self, folder: Path, manifest: Manifest, summary: str | None = None) -> None:
         """Say what a folder holds now. Without a `summary_text`, the old one stays if the run is the same."""
@@ -107,11 +112,8 @@ class Index:
         summaries = {}
         for name, stamp, text in self._read("SELECT folder, stamp, summary FROM runs WHERE summary IS NOT NULL"):
             folder = self._path / os.fsdecode(name)
-            kept = json.loads(text)
-            if stamp == _stamp_of(folder) and kept["release"] == __version__:
-                run = Run(**kept["run"], files=[run_file_in(folder, id_in(folder.name))])
-                row = Row(**{**kept["summary"]["row"], "path": str(run.files[0])})
-                summaries[run] = RunSummary(**{**kept["summary"], "row": row})
+            if stamp == _stamp_of(folder) and (found := _parsed(text, partial(_summary_from, folder))):
+                summaries[found[0]] = found[1]
         return summaries
 
     def claim_name(self, name: str, id: str) -> bool:
@@ -120,10 +122,10 @@ class Index:
             database.execute("INSERT OR IGNORE INTO names VALUES (?, ?)", (name, id))
             return database.execute("SELECT id FROM names WHERE name = ?", (name,)).fetchone() == (id,)
 
-    def results_of(self, job: str, stamp: str) -> Any:
-        """Return what `keep_results` was given for the job with this stamp, or None."""
+    def results_of(self, job: str, stamp: str, parse: Callable[[Any], T]) -> T | None:
+        """Return what `parse` makes of the results that were kept for the job with this stamp, or None."""
         rows = self._read("SELECT results FROM inputs WHERE job = ? AND stamp = ?", job, stamp)
-        return json.loads(rows[0][0]) if rows else None
+        return _parsed(rows[0][0], parse) if rows else None
 
     def keep_results(self, job: str, stamp: str, results: Any) -> None:
         with suppress(OSError, sqlite3.Error):  # only a short cut is lost
@@ -191,11 +193,26 @@ def summary_text(run: Run, summary: RunSummary) -> str:
     """Return what `list` needs of a run that has ended."""
     fields = {name: getattr(run, name) for name in ("id", "name", "format", "config", "state")}
     fields["finished_at"] = run.last_time  # as a run folder is read
-    return json.dumps({"release": __version__, "run": fields, "summary": {**vars(summary), "row": vars(summary.row)}})
+    content = {"release": __version__, "run": fields, "summary": {**vars(summary), "row": vars(summary.row)}}
+    return json.dumps(content, default=plain)
 
 
-def _keys_from(text: str) -> RunKeys:
-    fields = json.loads(text)
+def _summary_from(folder: Path, kept: dict[str, Any]) -> tuple[Run, RunSummary] | None:
+    run = Run(**kept["run"], files=[run_file_in(folder, id_in(folder.name))])
+    row = Row(**{**kept["summary"]["row"], "path": str(run.files[0])})
+    return (run, RunSummary(**{**kept["summary"], "row": row})) if kept["release"] == __version__ else None
+
+
+def _parsed(text: str, parse: Callable[[Any], T]) -> T | None:
+    """Return None for a row that is damaged."""
+    try:
+        return parse(json.loads(text))
+    except (ValueError, TypeError, LookupError) as error:
+        show_traceback(error)
+        return None
+
+
+def _keys_from(fields: dict[str, Any]) -> RunKeys:
     fields |= {"lineage": Lineage(**fields["lineage"]), "last_launch": LaunchRecord(**fields["last_launch"])}
     return RunKeys(**fields)
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 from swanlab_ext.language import as_json, from_json
 from swanlab_ext.reading.sources.jobs import Job, PassedOver
@@ -25,9 +26,9 @@ class Inputs:
 
     def recall(self) -> Results | None:
         """Return what the job gave, if neither its files nor its run folders have changed since."""
-        kept = None if self._is_dry_run else self._log_dir.index.results_of(self._job, self._stamp)
-        if kept is None:
-            return None
+        return None if self._is_dry_run else self._log_dir.index.results_of(self._job, self._stamp, self._if_stored)
+
+    def _if_stored(self, kept: dict[str, Any]) -> Results | None:
         runs = []
         for fields, digest in kept["runs"]:
             folder = self._log_dir.path / fields["run_dir"]

@@ -11,7 +11,7 @@ import numpy as np
 from swanlab_ext.language import Code
 from swanlab_ext.model import metrics
 from swanlab_ext.model.curves import AS_PRINTED, EXACT, are_close, overlap_of
-from swanlab_ext.model.launch import LaunchRecord
+from swanlab_ext.model.launch import NO_END, LaunchRecord
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 from swanlab_ext.reading.joining.restarts import signs_between
@@ -42,7 +42,10 @@ class RunKeys:
     @classmethod
     def of(cls, run: Run | Manifest) -> "RunKeys":
         lineage, is_open = (Lineage.of(run), False) if isinstance(run, Run) else (run.lineage, run.is_open)
-        return cls(run.id, run.sources, run.launch_ids, run.launches[-1], lineage, is_open)
+        last_launch = (
+            replace(run.launches[-1], last_step=NO_END) if is_open else run.launches[-1]
+        )  # it may have gone on
+        return cls(run.id, run.sources, run.launch_ids, last_launch, lineage, is_open)
 
 
 class KnownRuns:

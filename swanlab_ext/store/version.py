@@ -8,6 +8,7 @@ import numpy as np
 from swanlab_ext import limits
 from swanlab_ext.analysis.figures.summary_columns import summary_config
 from swanlab_ext.analysis.listing import RunSummary, summary_of
+from swanlab_ext.errors import show_traceback
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import PREFIX
@@ -59,6 +60,8 @@ class Version:
         """Write the stored run in place of the one that was read, which adds nothing to it."""
         self._run = masked_again(stored)
         self._is_newly_masked = self._run is not stored
+        # An open run has gone on since its records were made.
+        self._run.launches = [replace(launch, series={}) for launch in stored.split_by_launch([stored.curve_key])]
         self._is_kept = True
         self._read_by = earlier.read_by
         self._lineage = earlier.lineage
@@ -127,7 +130,11 @@ class Version:
 
 def _summary_if_ended(run: Run) -> RunSummary | None:
     """Return what `list` would make of the run's folder, where a run ends with its latest point."""
-    return None if run.state == "running" else summary_of(replace(run, finished_at=run.last_time))
+    try:
+        return None if run.state == "running" else summary_of(replace(run, finished_at=run.last_time))
+    except Exception as error:  # a fault in a rule must not keep a run from being stored
+        show_traceback(error)
+        return None
 
 
 def _thin(run: Run, points: int) -> None:

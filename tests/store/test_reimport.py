@@ -221,12 +221,19 @@ def test_list_reads_the_folders_that_the_index_lacks_and_forgets_those_that_are_
     assert states == {"kept": "finished", "carried": "finished", "cut": "aborted"}
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(b"no database" * 500)])
+def damage_rows(index):
+    with closing(sqlite3.connect(index)) as database, database:
+        database.execute("UPDATE runs SET keys = '{\"id\": 1}', summary = '[cut'")
+        database.execute("UPDATE inputs SET results = '{}'")
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(b"no database" * 500), damage_rows])
 def test_a_lost_or_damaged_index_is_made_again_from_the_run_folders(damage):
     write(LOG, log.megatron(replace(JOB, last=20)))
     backfill()
     damage(INDEX)
     assert [run["last_step"] for run in listed_runs()["runs"]] == [20]
+    assert backfill() == ["up to date"]
     write(LOG, list(log.megatron_steps(JOB))[20:])
     write(Path("elsewhere/qwen/job/train.log"), log.megatron(Job(seed=1)))
     assert sorted(backfill("job", "elsewhere/qwen/job", "--name", "job")) == ["extended", "imported"]
