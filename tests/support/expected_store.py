@@ -149,8 +149,7 @@ class ExpectedStore:
             return
         reported = cli_json("report", "swanlog")["runs"]
         shown = sorted((run["name"], run["first_step"], run["last_step"]) for run in reported)
-        steps = {run.name: [step for points in run.values.values() for step in points] for run in runs}
-        stored = sorted((name, min(held), max(held)) for name, held in steps.items())
+        stored = sorted((run.name, min(run.values["train/loss"]), max(run.values["train/loss"])) for run in runs)
         if self._in_doubt:
             assert set(shown) <= set(stored), f"report disagrees: it shows {shown}, and the store has {stored}"
             return
