@@ -116,7 +116,7 @@ class FollowedJob(ABC):
 
     def note_absence(self, absence: Absence) -> None:
         for watch in self.watches:
-            self._watchlist.note_absence(watch, absence, self.place)
+            watch.note_absence(absence, self.place, self._clock())
 
     def abandon(self) -> None:
         """Its files are gone for good. A job that stores runs ends those that are still open."""
@@ -147,7 +147,7 @@ class FollowedJob(ABC):
                 if start and start.has_stalled_before_first_step and start.id not in shown_ids:
                     watch.state = replace(watch.state, told=start.state.told)  # so its first step is a recovery
             self._put(snapshot, watch, now, is_over)  # first, since an alert has the experiment's name and link
-            self._watchlist.advance(watch, snapshot, self.place, now)
+            watch.advance(snapshot, self.place, now)
             shown.append(watch)
         absence = Absence.UNREACHABLE if snapshots is None or self._problem_since else Absence.GONE
         for watch in set(self.watches).difference(shown):
@@ -172,7 +172,7 @@ class FollowedJob(ABC):
 
     def _note_unshown(self, watch: Watch, absence: Absence, shown: list[Watch], now: float) -> None:
         """Advance a run that the job's files no longer show."""
-        self._watchlist.note_absence(watch, absence, self.place)
+        watch.note_absence(absence, self.place, now)
 
     def _try_to_rest(self, now: float) -> bool:
         """All runs have ended. If nothing is left to do, free what was read and return True."""
@@ -195,7 +195,7 @@ class FollowedJob(ABC):
                 since = 0 if snapshot.id in self._watchlist.left_running else self._discovery.since
                 state = old_state(seen, now + CLOCK_SKEW_S if self.is_archived else since)
                 sent.old_until = -1 if seen.step is None else seen.step
-            watch = Watch(snapshot.id, self.key, StoredWatch(state, snapshot.status(), sent, [], None))
+            watch = Watch(snapshot.id, self.key, StoredWatch(state, snapshot.status(), sent, [], None), self._watchlist)
             self._watchlist.add(watch)
         elif watch.job != self.key and self._may_take(watch, snapshot):
             if self._is_shown(watch):  # by a second record, which may count launches and time in its own way

@@ -316,7 +316,7 @@ class LogJob(FollowedJob):
             seen = Observation(state.step, state.size, state.written_at, state.restarts, logged_at=state.logged_at)
             seen = replace(seen, end="aborted", end_mark=STOPPED, is_over=True)
             name = watch.figures.name
-            self._watchlist.advance(watch, Snapshot(watch.id, Run(name, ""), seen, name), self.place, now)
+            watch.advance(Snapshot(watch.id, Run(name, ""), seen, name), self.place, now)
             self._upload(self._store.abort(watch.id))
         super()._note_unshown(watch, absence, shown, now)
 

@@ -49,7 +49,7 @@ class StoredWatch:
 class Watch:
     """One run, whichever job shows it. Its `id` is that of its `Snapshot`, so it outlasts a move."""
 
-    def __init__(self, id: str, job: str, stored: StoredWatch) -> None:
+    def __init__(self, id: str, job: str, stored: StoredWatch, watchlist: "Watchlist") -> None:
         self.id = id
         self.job = job  # the key of the job whose snapshots count. Other jobs that show the run are copies.
         self.state = stored.life
@@ -58,6 +58,7 @@ class Watch:
         self.sources = stored.sources
         self.link = stored.link
         self.snapshot: Snapshot | None = None  # the last, until its job rests
+        self._watchlist = watchlist
 
     @property
     def status(self) -> Status | None:
@@ -81,29 +82,19 @@ class Watch:
         shows_the_end = seen.end_mark not in ("", STOPPED) and self.state.end_mark in ("", STOPPED)
         return seen.step > known or (seen.step == known and shows_the_end and self.state.doubt_since is None)
 
-    def advance(
-        self, snapshot: Snapshot, now: float, limits: Limits, check: Callable[[bool], list[Alert]], zone: tzinfo | None
-    ) -> list[Alert]:
-        """Take in a snapshot, and return the alerts that it raises.
+    def advance(self, snapshot: Snapshot, place: Place, now: float) -> None:
+        """Take in a snapshot, and raise its alerts. Call it at every poll, with the same one while nothing was read.
 
-        `check` returns those of the run's steps, and is told whether the run ends now.
+        `now` is when the run's files were looked at. The time that reading and storing have taken since is no silence.
         """
         before = self.state
-        state, events = advance(before, snapshot.seen, now, limits)
+        state, events = advance(before, snapshot.seen, now, self._watchlist.limits)
         run = snapshot.run
-        of_steps = []
-        if run.has_steps and state.step is not None and not state.is_behind:
-            if Event.RESTARTED in events or Event.RESTARTED_UNNOTICED in events:
-                marks = run.get(metrics.RESTART).steps
-                self.findings.note_rollback(int(marks[-1] if len(marks) else run.training_steps[0]) - 1)
-            if before.told in _SILENCES and state.moved_at != before.moved_at:
-                self.findings.note_stall_told(state.step, is_logged=state.step != before.step)
-            is_ending = Event.ENDED in events or Event.FELL_SILENT in events
-            if is_ending or not state.end:
-                of_steps = check(is_ending)
+        of_steps = self._check_steps(snapshot, place, state, events) if run.has_steps and not state.is_behind else []
 
         of_events = []
         trouble_from = self.findings.trouble_from
+        zone = self._watchlist.zone
         for event in events:
             if event is Event.STALLED:
                 of_events.append(wording.stalled(state, snapshot, trouble_from, now))
@@ -122,16 +113,54 @@ class Watch:
             else:
                 of_events.append(wording.restarted(state, run, before.step, was_noticed=event is Event.RESTARTED))
 
-        if snapshot is not self.snapshot and not state.is_behind and run.has_steps == (state.step is not None):
+        is_new = snapshot is not self.snapshot
+        if is_new and not state.is_behind and run.has_steps == (state.step is not None):
             self.figures = snapshot.status()
             self.sources = run.sources
         self.state = state
         self.snapshot = snapshot
-        return of_steps + of_events if state.end else of_events + of_steps
+        if state != before or (is_new and run.has_steps):
+            self._watchlist.changed.add(self)
+        self._watchlist.raise_alerts(self, place, of_steps + of_events if state.end else of_events + of_steps)
+
+    def note_absence(self, absence: Absence, place: Place, now: float) -> None:
+        state, events = advance(self.state, absence, now, self._watchlist.limits)
+        if state != self.state:
+            self._watchlist.changed.add(self)
+        self.state = state
+        self.snapshot = None
+        self._watchlist.raise_alerts(self, place, [wording.stalled(state, None, None, now)] if events else [])
+
+    def _check_steps(self, snapshot: Snapshot, place: Place, state: RunState, events: list[Event]) -> list[Alert]:
+        """Return the run's new findings, and the rules that have begun to hold. `state` is the new one."""
+        watchlist, findings, run = self._watchlist, self.findings, snapshot.run
+        if Event.RESTARTED in events or Event.RESTARTED_UNNOTICED in events:
+            marks = run.get(metrics.RESTART).steps
+            findings.note_rollback(int(marks[-1] if len(marks) else run.training_steps[0]) - 1)
+        if self.state.told in _SILENCES and state.moved_at != self.state.moved_at:
+            findings.note_stall_told(run.last_step, is_logged=state.step != self.state.step)
+        is_ending = Event.ENDED in events or Event.FELL_SILENT in events
+        alerts = []
+        if snapshot is not self.snapshot or is_ending:
+            rules = watchlist.routes.rules_for((place.name, snapshot.name))
+            for key in (rule.key for rule in rules):
+                watchlist.rule_keys[key] = watchlist.rule_keys.get(key, False) or key in run.series
+            if is_ending or not state.end:
+                findings.note_reading(run)
+                alerts += findings.new_breaches(run, rules, -1 if self.state.step is None else self.state.step)
+        now = watchlist.options.clock()
+        share = watchlist.options.share_for_findings / max(watchlist.active_jobs, _FEWEST_SHARES)
+        if is_ending or (not state.end and findings.is_due(now, share)):
+            watchlist.changed.add(self)
+            try:
+                alerts += findings.new_findings(run if is_ending else replace(run, state="running"), now)
+            except Exception as error:  # a fault in a rule must not keep a death from being told
+                watchlist.warn_of_error(place.path, error)
+        return alerts
 
 
 class Watchlist:
-    """Finds a follower's watches, advances them, and puts their alerts into the outbox. `commit` ends a poll."""
+    """Finds a follower's watches, and has what they share. `commit` ends a poll."""
 
     def __init__(
         self,
@@ -143,26 +172,26 @@ class Watchlist:
     ) -> None:
         self.options = options
         self.limits = Limits(options.quiet_s, options.alerts.stall_after, options.alerts.dead_after)
-        self._routes = Routes(options.alerts, options.clock, warn)
+        self.routes = Routes(options.alerts, options.clock, warn)
         self.state = FollowerState(state_folder, warn)
-        self.outbox = Outbox(self._routes.channels, self.state, options, warn)
+        self.outbox = Outbox(self.routes.channels, self.state, options, warn)
         self.present_jobs: set[str] = set()  # the keys of those that this follower has, and that are listed now
         # The runs that a follower stored as running. Their end is to be told, even if their state is lost.
         self.left_running: set[str] = set()
         self.active_jobs = 0  # they share the time for findings
         self.by_id: dict[str, Watch] = {}
         self._by_job: dict[str, dict[str, Watch]] = defaultdict(dict)
-        self._changed: set[Watch] = set()
+        self.changed: set[Watch] = set()  # since the last `commit`
         self._alerts: list[Alert] = []
-        self._rule_keys: dict[str, bool] = {}  # whether any run has each
+        self.rule_keys: dict[str, bool] = {}  # whether any run has each
         self._warned: set[object] = set()
         self._on_alert = on_alert
         self._warn = warn
-        self._zone = zone
+        self.zone = zone
 
     def stored_in(self, job: str) -> list[Watch]:
         """Return the runs that a follower last saw in this job."""
-        return [Watch(id, job, stored) for id, _, stored in self.state.runs("job", job, StoredWatch)]
+        return [Watch(id, job, stored, self) for id, _, stored in self.state.runs("job", job, StoredWatch)]
 
     def load(self, job: str) -> None:
         """Take over the runs that an earlier follower last saw in this job."""
@@ -177,12 +206,12 @@ class Watchlist:
     def find(self, id: str) -> Watch | None:
         if id not in self.by_id:
             for _, job, stored in self.state.runs("id", id, StoredWatch):
-                self._index(Watch(id, job, stored))
+                self._index(Watch(id, job, stored, self))
         return self.by_id.get(id)
 
     def add(self, watch: Watch) -> None:
         self._index(watch)
-        self._changed.add(watch)
+        self.changed.add(watch)
 
     def move(self, watch: Watch, job: str, id: str) -> None:
         """Give a run to another job, or give it another id."""
@@ -192,52 +221,20 @@ class Watchlist:
         watch.id = id
         self.add(watch)
 
-    def advance(self, watch: Watch, snapshot: Snapshot, place: Place, now: float) -> None:
-        """Call it at every poll, with the same snapshot for as long as nothing was read.
-
-        `now` is when the run's files were looked at. The time that reading and storing have taken since is no silence.
-        """
-        run = snapshot.run
-        is_new = snapshot is not watch.snapshot
-        rules = self._routes.rules_for((place.name, snapshot.name))
-        for rule in rules if snapshot.seen.step is not None else []:
-            self._rule_keys[rule.key] = self._rule_keys.get(rule.key, False) or rule.key in run.series
-
-        def check_steps(is_ending: bool) -> list[Alert]:
-            findings = watch.findings
-            alerts = []
-            if is_new or is_ending:
-                findings.note_reading(run)
-                alerts += findings.new_breaches(run, rules, -1 if watch.state.step is None else watch.state.step)
-            share = self.options.share_for_findings / max(self.active_jobs, _FEWEST_SHARES)
-            if is_ending or findings.is_due(self.options.clock(), share):
-                self._changed.add(watch)
-                try:
-                    whole = run if is_ending else replace(run, state="running")
-                    alerts += findings.new_findings(whole, self.options.clock())
-                except Exception as error:  # a fault in a rule must not keep a death from being told
-                    self.warn_of_error(place.path, error)
-            return alerts
-
-        before = watch.state, watch.figures
-        alerts = watch.advance(snapshot, now, self.limits, check_steps, self._zone)
-        if alerts or (watch.state, watch.figures) != before:
-            self._raise(watch, place, alerts)
-
-    def note_absence(self, watch: Watch, absence: Absence, place: Place) -> None:
-        now = self.options.clock()
-        state, events = advance(watch.state, absence, now, self.limits)
-        watch.snapshot = None
-        if state != watch.state:
-            watch.state = state
-            self._raise(watch, place, [wording.stalled(state, None, None, now)] if events else [])
+    def raise_alerts(self, watch: Watch, place: Place, alerts: list[Alert]) -> None:
+        name = watch.figures.name
+        for alert in alerts:
+            raised_at = iso_date(self.options.clock())
+            alert = replace(alert, run=name, path=place.path, time=raised_at, link=watch.link).masked()
+            self._alerts.append(alert)
+            self.outbox.add(alert, self.routes.channels_for((place.name, name), alert.severity))
 
     def commit(self) -> None:
         """Store the poll's alerts together with the states that raised them, and only then send and show them."""
-        for watch in self._changed:
+        for watch in self.changed:
             stored = StoredWatch(watch.state, watch.figures, watch.findings.sent, watch.sources, watch.link)
             self.state.set_run(watch.id, watch.job, watch.state.phase in ("running", "stalled"), stored)
-        self._changed = set()
+        self.changed = set()
         self.state.commit()
         self.outbox.send()
         alerts, self._alerts = self._alerts, []
@@ -253,7 +250,7 @@ class Watchlist:
 
     def warn_of_unknown_keys(self) -> None:
         """Call it once all jobs have been read."""
-        for key in (key for key, is_known in self._rule_keys.items() if not is_known):
+        for key in (key for key, is_known in self.rule_keys.items() if not is_known):
             message = say("No run has the key {key!r} so far, so its rule cannot hold. Check its spelling.", key=key)
             self.warn_once(message, ("rule", key))
 
@@ -267,16 +264,6 @@ class Watchlist:
         cause = f"{type(error).__name__}: {redact_text(str(error))}"
         self.warn_once(say("{path} cannot be followed ({cause}).", path=path, cause=cause), (path, type(error)))
 
-    def _raise(self, watch: Watch, place: Place, alerts: list[Alert]) -> None:
-        """Note that the watch has changed, and pass its alerts on."""
-        self._changed.add(watch)
-        name = watch.figures.name
-        for alert in alerts:
-            raised_at = iso_date(self.options.clock())
-            alert = replace(alert, run=name, path=place.path, time=raised_at, link=watch.link).masked()
-            self._alerts.append(alert)
-            self.outbox.add(alert, self._routes.channels_for((place.name, name), alert.severity))
-
     def _index(self, watch: Watch) -> None:
         self._unindex(watch.id)
         self.by_id[watch.id] = self._by_job[watch.job][watch.id] = watch
@@ -284,4 +271,4 @@ class Watchlist:
     def _unindex(self, id: str) -> None:
         if known := self.by_id.pop(id, None):
             del self._by_job[known.job][id]
-            self._changed.discard(known)
+            self.changed.discard(known)

@@ -1,7 +1,9 @@
 """Alerts of jobs' logs: each once, when it happens, also across restarts, and none that is false."""
 
 import json
+import math
 import os
+import random
 import re
 import shutil
 import sqlite3
@@ -359,6 +361,21 @@ def test_a_failure_says_where_to_resume():
     following.settle()
     (alert,) = following.alerts
     assert "step 20, in /ckpt/job" in alert.advice and "10 steps are lost" in alert.advice
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_console_whose_bars_come_late_stays_one_run_with_no_alert(seed):
+    """wandb keeps a bar of a later moment before each row, so the steps of the first rows change as the log grows."""
+    chance = random.Random(seed)
+    following = Following()
+    following.poll()
+    for step in range(50, 500, 50):
+        rate = 5e-5 * (1 + math.cos(math.pi * (step - 1) / 853)) / 2
+        row = {"loss": 2 + 9 / step, "grad_norm": 1.0, "learning_rate": rate, "epoch": round(step / 853, 2)}
+        following.add([bars([step + chance.randrange(8)], total=853, first=""), str(row)])
+        following.poll(20)
+    assert (following.states, following.alerts, len(stored_runs())) == (["running"], [], 1)
+    assert sorted(stored_run().values["train/loss"]) == list(range(50, 450, 50))  # the last row awaits its bar
 
 
 def test_a_renamed_job_goes_on_and_leaves_no_ghost():
