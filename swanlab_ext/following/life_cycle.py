@@ -155,9 +155,11 @@ def _take_in(state: RunState, seen: Observation, limits: Limits) -> tuple[RunSta
 
 
 def _take_in_progress(state: RunState, seen: Observation, events: list[Event]) -> tuple[RunState, list[Event]]:
-    """A step that is not logged ends a silence too. After a death it is another launch's, whose rows will tell."""
+    """A step that is not logged ends a silence too. After a finish or a death it is another launch's."""
+    if state.end and state.end_mark != STOPPED:
+        return state, events
     state = replace(state, progress=seen.progress)
-    if seen.is_confirmed or (state.end and state.end_mark != STOPPED):
+    if seen.is_confirmed:
         return state, events
     moved = replace(state, moved_at=seen.written_at, written_at=seen.written_at, doubt_since=None)
     return replace(moved, end=None, end_mark="", told=None), [*events, Event.RECOVERED] if state.told else events
@@ -217,6 +219,7 @@ def _judge_end(state: RunState, seen: Observation, now: float, limits: Limits) -
         phase: Phase = "ended" if state.end else "stalled" if state.told else _active_phase(state)
         return replace(state, phase=phase, doubt_since=shown_since), []
     ended = replace(state, phase="ended", end=seen.end, end_mark=seen.end_mark, doubt_since=None)
+    ended = replace(ended, progress=seen.progress)
     if shown_since < state.old_until:
         return ended, []
     return replace(ended, told=None if seen.end == "finished" else Event.ENDED), [Event.ENDED]

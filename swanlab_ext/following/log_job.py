@@ -193,7 +193,7 @@ class LogJob(FollowedJob):
     def _stepless_snapshots(self, is_over: bool) -> list[Snapshot]:
         """A launch that is starting, or died so, has no experiment. It is known by the name that its logs share."""
         job, reading = self.listed, self._reading
-        in_runs = {file for snapshot in self._trained for file in snapshot.files}
+        in_runs = {file for each in self._trained if not self._has_bar_after_end(each) for file in each.files}
         with_only_a_bar = [log for log, bar in self._bars.items() if bar.progress.is_under_way and log not in in_runs]
         starting = [*reading.starting, *(log for log in with_only_a_bar if log in self._changes.stamps)]
         launches = [(job.shown(file), Run("", "")) for file in starting]
@@ -211,6 +211,13 @@ class LogJob(FollowedJob):
             name = self._store.plan.name or run.name or (source.title if source and reading.runs else "") or job.name
             by_launch[launch] = Snapshot(encodable(job.shown(launch)), run, seen, name, files=files)
         return list(by_launch.values())
+
+    def _has_bar_after_end(self, snapshot: _Trained) -> bool:
+        """A launch that appends to a log, as under nohup, may show nothing but its bar for a long time."""
+        watch = self._watchlist.find(snapshot.id)
+        if watch is None or not watch.state.end or watch.state.end_mark != snapshot.seen.end_mark:
+            return False
+        return watch.state.progress not in (0, snapshot.seen.progress)
 
     def _logs_of_endings(self, now: float) -> set[Path]:
         """Return the logs of the runs that are about to be taken as ended."""

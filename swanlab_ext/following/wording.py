@@ -111,7 +111,8 @@ def died(snapshot: Snapshot, failure: Failure, zone: tzinfo | None) -> Alert:
 
 
 def died_again(failure: Failure) -> Alert:
-    message = say("It was started again, and died before its first step. The cause is {cause}", cause=headline(failure))
+    cause = headline(failure)
+    message = say("It was started again, and died before it logged a step. The cause is {cause}", cause=cause)
     return Alert("failure", None, message, "critical", failure.advice)
 
 

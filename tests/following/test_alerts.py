@@ -182,13 +182,31 @@ def bars(counts, total=2000, title="", first="\r"):
     )
 
 
+def trainer_row(step):
+    row = {"loss": 2 + 9 / step, "grad_norm": 1.0, "learning_rate": 5e-5 * (1 - step / 2000), "epoch": step / 2000}
+    return f"{bars([step - 1, step])}\r{' ' * 50}\r{row}\n{bars([step])}"
+
+
+@pytest.mark.parametrize("ending", [OUT_OF_MEMORY + VERDICT, ["{'train_runtime': 80.0, 'epoch': 0.5}"]])
+def test_a_launch_that_appends_only_its_bar_to_an_ended_log_can_stall(ending):
+    following = Following()
+    following.poll()
+    following.add([trainer_row(500) + trainer_row(1000), *ending])
+    following.settle()
+    following.add(["a last word"])
+    following.poll(HOUR)
+    assert following.kinds in (["failure"], ["finished"])
+    following.add(bars(range(40)))
+    following.poll(6 * MINUTE)
+    assert following.told[1:] == [("stall", None)]
+
+
 @pytest.mark.parametrize("rows", [0, 1, 2])
 def test_a_trainer_whose_rows_wait_in_a_buffer_stalls_only_when_its_bars_stand_still(rows):
     following = Following()
     following.poll()
     for step in range(500, 500 * rows + 1, 500):
-        row = {"loss": 2 + 9 / step, "grad_norm": 1.0, "learning_rate": 5e-5 * (1 - step / 2000), "epoch": step / 2000}
-        following.add(f"{bars([step - 1, step])}\r{' ' * 50}\r{row}\n{bars([step])}")
+        following.add(trainer_row(step))
     training = [bars(range(first, first + 30)) for first in range(1001, 1300, 30)]
     evaluation = [bars([count], total=10, first="\n\r") + "\x1b[A" for count in range(1, 11)]
     for drawn in training + evaluation:
