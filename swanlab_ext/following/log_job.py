@@ -121,8 +121,8 @@ class LogJob(FollowedJob):
         if not (is_due and is_final) and (ending_logs := self._logs_of_endings(now)):
             self._read_logs(ending_logs, now, is_over)
 
-        # Nothing is stored of a new log from which no step can be read, and its owner should know that.
-        is_unwatched = not self._reading.runs and not self._reading.starting and written_at >= self._discovery.since
+        # A new log from which no step can be read raises no stall, and its owner should know that.
+        is_unwatched = not self._trained and not self._stepless and written_at >= self._discovery.since
         self._unwatched_since = (self._unwatched_since or now) if is_unwatched else None
         if self._unwatched_since and now - self._unwatched_since >= _LINGER_S / 2:
             self._watchlist.warn_of_passed_over([entry for entry in self._reading.passed_over if entry.serious])

@@ -212,7 +212,7 @@ def test_a_trainer_whose_rows_wait_in_a_buffer_stalls_only_when_its_bars_stand_s
     for drawn in training + evaluation:
         following.add(drawn)
         following.poll(2 * MINUTE)
-    assert following.alerts == []
+    assert following.alerts == [] and "left out" not in str(following.warnings)
     following.poll(4 * MINUTE)
     following.add(bars([1301]))
     assert following.told == [(kind, 500 * rows or None) for kind in ("stall", "recovered")]
