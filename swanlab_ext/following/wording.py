@@ -74,6 +74,8 @@ def ended(snapshot: Snapshot, trouble_from: int | None, zone: tzinfo | None) -> 
     step = snapshot.seen.step
     if snapshot.seen.end == "finished":
         message = say("It finished.") if step is None else say("It finished at step {step:,}.", step=step)
+        if step is not None and step < (snapshot.run.fact("total_steps") or 0):
+            message = say("It finished. The last step that it logged is {step:,}.", step=step)
         return Alert("finished", step, message, "info")
     if snapshot.run.failure:
         death = died(snapshot, snapshot.run.failure, zone)

@@ -51,6 +51,13 @@ def test_a_spike_and_the_finish_are_said_once_each():
     assert all(alert.message.count(str(alert.step)) == 1 for alert in following.alerts)
 
 
+def test_a_finish_does_not_give_the_last_row_as_the_last_step():
+    following = running(30)
+    following.add(END)
+    following.settle()
+    assert [alert.message for alert in following.alerts] == ["It finished. The last step that it logged is 30."]
+
+
 def test_a_loss_that_stays_nan_is_said_at_once_and_once():
     following = running(50)
     for line in STEPS[50:60]:
