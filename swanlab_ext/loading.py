@@ -96,7 +96,11 @@ def load_runs(
         ]
     for run in set(reading.runs) - set(stored.runs):
         if _is_log_being_written(run, followed):
-            run.state = "running"
+            if run.failure:
+                run.notices.append(
+                    say("It printed an error, which it may have caught: {error}", error=headline(run.failure))
+                )
+            run.state, run.failure, run.error = "running", None, ""
     for run in reading.runs:
         run.config.update(as_config(facts))
     return reading
@@ -258,7 +262,8 @@ def hold_from_logs(
 
 
 def _is_log_being_written(run: Run, followed: set[str]) -> bool:
-    """Tell whether a run from logs that show no end is running, by a follower or by its own clock."""
-    if run.state != "aborted" or run.failure or run.is_superseded:
+    """Tell whether a run from logs that show no sure end is running, by a follower or by its own clock."""
+    has_ended = run.failure.is_confirmed or run.failure.kind == "cancelled" if run.failure else run.state != "aborted"
+    if has_ended or run.is_superseded or not run.has_steps:
         return False
     return not followed.isdisjoint(run.sources) or logged_lately(run)

@@ -18,7 +18,7 @@ from swanlab_ext.analysis.findings.search import find_all, not_checked
 from swanlab_ext.analysis.resuming import where_to_resume
 from swanlab_ext.analysis.settings import changed_settings
 from swanlab_ext.failures.resume import ResumePoint
-from swanlab_ext.failures.wording import CAUSES
+from swanlab_ext.failures.wording import CAUSES, died_at_start
 from swanlab_ext.language import COMMA, SEMICOLON, SPACE, has_code, joined, say
 from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import NOT_FINITE, RESUMED
@@ -147,7 +147,7 @@ def assess(
             _set_objectives(report, (run, report.throughput), baseline, scaled)
             _set_scenarios(report, (run, report.throughput), fastest_alike[run], scaled)
         elif run.failure:
-            title = say("The job died") if run.has_unread_steps else say("The job died before its first step")
+            title = say("The job died before its first step") if died_at_start(run) else say("The job died")
             report.scenarios.append(Scenario("failure", title, CAUSES.get(run.failure.kind, run.failure.kind)))
         report.scenarios += [Scenario("user", text, say("reported by the user")) for text in goals.scenarios]
     compared = [goals.baseline, *trained] if goals.baseline else trained

@@ -81,11 +81,13 @@ def timeout(situation: Situation) -> str:
     else:
         where = say("Read the last lines of rank {rank}, which the others waited for.", rank=situation.rank)
     if not situation.has_trained:
-        usual_timeout = "HCCL_EXEC_TIMEOUT" if situation.is_on_ascend else "ddp_timeout"
+        usual = "actor_rollout_ref.nccl_timeout" if "/verl/" in situation.traceback else "ddp_timeout"
+        if situation.is_on_ascend and "store" not in situation.message.lower():  # HCCL does not govern the TCP store
+            usual = "HCCL_EXEC_TIMEOUT"
         why = say(
             "Before the first step, one rank is often still preparing the data. If so, prepare it beforehand or with "
             "more workers, or raise the timeout ({setting}).",
-            setting=situation.key(*_TIMEOUT) or usual_timeout,
+            setting=situation.key(*_TIMEOUT) or usual,
         )
     elif _SEES_IMAGES.search(str(situation.config.get("run/model", ""))):
         why = say(

@@ -50,7 +50,7 @@ _RANK_IN_TEXT = re.compile(
 _EARLIER_TIME = re.compile(r"(?i)start|submit")
 
 # Signs that a program trains, starts or ends, in a log of any format.
-_LOSS = re.compile(r"""loss['"]?(?: is|:|=| =)? ?['"\[]?\d""")
+_LOSS = re.compile(r"""[Ll]oss['"]?(?: is|:|=| =)? ?['"\[]?\d""")
 _COUNTS_STEPS = re.compile(r"(?i)(?:step|epoch|iter(?:ation)?|batch)\W{1,4}\d|it/s|s/it")
 _BAR = re.compile(r"\| *[1-9]\d*/\d+ \[\d")
 _TRAINING_BAR = re.compile(r"(?:Train\w*(?: Progress)?:|Epoch.{0,20}|Steps:)? *\d+%\|[^|]*\| *[1-9]\d*/\d+ \[\d")
@@ -89,9 +89,17 @@ class ErrorReader:
         self._has_task_prefixes = False
         self._clock: float | None = None  # the latest on an ordinary line
 
-    def goes_on(self) -> None:
-        """Note a step. Earlier errors did not end the job, unless a buffer only printed the step late."""
+    def bar_moves(self) -> None:
+        self._bars_since_error += 1
+
+    def goes_on(self, has_bar: bool = False) -> None:
+        """Note a step. Earlier errors did not end the job, unless a buffer only printed the step late.
+
+        A bar is printed at once. So if the training `has_bar`, and that stood still, the step came before the error.
+        """
         self._steps_since_error += 1
+        if has_bar and not self._bars_since_error and self._steps_since_error <= _BUFFERED_STEPS:
+            return
         is_over = self._has_verdict or self._steps_since_error > _BUFFERED_STEPS
         self._outlive([] if is_over else self.ending.evidence, still_open=[])
 
@@ -109,11 +117,12 @@ class ErrorReader:
                 self._bars_since_error += 1
                 is_step = self._bars_since_error > _BARS_AT_EXIT and bool(_TRAINING_BAR.match(line))
             else:
-                is_step = "loss" in line and not line.startswith(" ") and bool(_LOSS.search(line))
+                is_step = "oss" in line and not line.startswith(" ") and bool(_LOSS.search(line))
             if is_step and not MAY_MATTER.search(line):
                 self.goes_on()
             elif _PROGRAM_START.search(line) and not MAY_MATTER.search(line):
                 self.starts_again(line)
+        self.ending.last_lines = [*self.ending.last_lines[-2:], line]
         self.feed(line, file, number)
 
     def feed(self, line: str, file: Path, number: int) -> None:
@@ -146,7 +155,7 @@ class ErrorReader:
         ending = self.ending
         if not line.startswith(_TRACKERS):
             ending.ordinary_lines += 1
-        if not ending.has_trained and ("loss" in line or "%|" in line):
+        if not ending.has_trained and ("oss" in line or "%|" in line):
             shows_loss = _LOSS.search(line) and _COUNTS_STEPS.search(line)
             ending.has_trained = bool(shows_loss or _TRAINING_BAR.match(line))
         if " in " in line and (frame := _LOOSE_FRAME.search(line)):

@@ -22,6 +22,7 @@ _UNSPECIFIC_KINDS = ("exception", "killed", "cancelled")
 _TELLING_ROLES = (Role.CAUSE, Role.VAGUE, Role.WRAPPER, Role.SYMPTOM, Role.WAIT)
 _FAILED_WRITE = re.compile(r"No space left|quota exceeded|PytorchStreamWriter|Error while serializing|, in \w*copy")
 _STOP_FOR_A_REASON = re.compile(r"DUE TO|walltime|TERM_|KeyboardInterrupt|exiting program|sidecar")
+_KILLED_RANK = re.compile(r"exitcode: -\d+\) local_rank: (\d{1,7})")
 _FAILED_RANK = re.compile(r"failed \(exitcode: ?1\)|exits with return code = 1\b")
 
 
@@ -33,7 +34,7 @@ class Error:
     ending: LogEnding
     signature: Signature
     moment: float  # orders the errors of all logs
-    is_stale: bool = False  # its log went on for long before anything showed a death
+    is_stale: bool = False  # its log went on for long before anything showed a death, or to a surer error
 
     @property
     def role(self) -> Role:
@@ -58,6 +59,11 @@ class Error:
         return self.evidence.is_exception and "[rank" in self.evidence.prefix
 
     @property
+    def ends_training(self) -> bool:
+        """Whether it reached the top of a program that had trained, so that whatever follows is another program's."""
+        return bool(self.evidence.is_whole) and self.ending.has_trained
+
+    @property
     def is_doubtful(self) -> bool:
         """Whether the job may have lived on after it."""
         return self.evidence.may_be_survived or self.is_stale
@@ -75,14 +81,14 @@ class Error:
         """Whether it proves a death, with no other error beside it."""
         evidence = self.evidence
         is_fatal_kind = self.kind in FATAL_KINDS and self.role in (Role.CAUSE, Role.WAIT)
-        if evidence.is_outlived or (self.is_final and self.is_stale):
+        if evidence.is_outlived or self.is_stale:
             return False
         if evidence.is_aside:
             return is_fatal_kind and self.lines_after <= _LINES_AFTER_FATAL_KIND
         if self.is_final:
             return self.lines_after <= _LINES_AFTER_VERDICT
         if evidence.is_exception and not evidence.is_logged:
-            return self.is_recent
+            return self.is_recent or self.ends_training
         if self.role is Role.ECHO and not evidence.is_exception:
             return False  # helper processes also say such things as a healthy job ends
         return self.lines_after <= (_LINES_AFTER_FATAL_KIND if is_fatal_kind else _LINES_AFTER_DOUBTFUL)
@@ -127,16 +133,13 @@ def of_relaunch(ending: LogEnding) -> LogEnding | None:
     errors = [Error(evidence, ending, _signature(evidence), 0) for evidence in ending.evidence]
     raised = [error for error in errors if error.evidence.is_exception and not error.evidence.may_be_survived]
     for last in reversed(raised):
-        # A launcher's verdict may stand right below the exception.
-        own = replace(last.evidence, lines=last.evidence.lines[:1]) if last.is_final else last.evidence
-        signature = _signature(own)
-        if signature.role is not Role.CAUSE or signature.kind == "cancelled":
+        if last.role is not Role.CAUSE or last.kind == "cancelled":
             continue
         place = errors.index(last)
         before = [error for error in errors[:place] if error.is_final or error in raised]
         has_ended = any(error.is_final or error.evidence.prefix == last.evidence.prefix for error in before)
         is_same_program = any(error.evidence.program == last.evidence.program for error in before if error in raised)
-        if has_ended and (is_same_program or signature.kind == "environment"):
+        if has_ended and (is_same_program or last.kind == "environment"):
             return replace(ending, evidence=ending.evidence[place:])
     return None
 
@@ -184,16 +187,21 @@ def _of_last_launch(errors: list[Error]) -> list[Error]:
 
 
 def _mark_stale(errors: list[Error], ordinary_lines: int) -> None:
-    """Mark the errors that many ordinary lines follow before any sign of a death."""
+    """Mark the errors that many ordinary lines follow before any sign of a death, or that their process outlived."""
     next_sign = ordinary_lines
+    dying = set()  # the prefixes of the processes that die further down
     last_failed_command = None
     for error in reversed(errors):
         evidence = error.evidence
         if _FAILED_COMMAND.search(evidence.text):  # a shell script goes on to its next command
             last_failed_command = last_failed_command or evidence.text
             error.is_stale = evidence.text != last_failed_command
-        if not error.is_final and not error.is_uncaught:
-            error.is_stale = next_sign - evidence.ordinary_lines_before > _LINES_AFTER_EXCEPTION
+        if not error.is_final and not error.is_uncaught and not error.ends_training:
+            # A traceback that was caught begins at the frame that caught it.
+            is_caught = evidence.is_whole is False and evidence.prefix in dying and not error.signature.advice
+            error.is_stale = is_caught or next_sign - evidence.ordinary_lines_before > _LINES_AFTER_EXCEPTION
+        if evidence.is_whole and error.role is Role.CAUSE and not evidence.may_be_survived:
+            dying.add(evidence.prefix)
         if error.is_final or error.role is not Role.CAUSE:
             next_sign = evidence.ordinary_lines_before
 
@@ -255,6 +263,10 @@ def _cause(sure: list[Error], doubtful: list[Error]) -> Error:
         if error.is_recent or (error.evidence.is_exception and not error.evidence.may_be_survived)
     ]
     cause = _first_telling(sure)
+    if cause is not None and cause.role is Role.SYMPTOM and cause.rank is None and cause.kind != "cancelled":
+        # A program that was told to stop may abort, or be killed, on its way out.
+        earlier = sure[: sure.index(cause)]
+        cause = next((error for error in earlier if error.kind == "cancelled" and not error.evidence.prefix), cause)
     if cause is not None and cause.role is Role.WRAPPER:
         return _wrapped_error(cause, sure, recent)
     if cause is not None and cause.role in (Role.VAGUE, Role.WAIT, Role.SYMPTOM):
@@ -357,6 +369,8 @@ def _place_of(cause: Error, errors: list[Error]) -> tuple[int | None, str | None
     is_of_scheduler = cause.is_final and cause.kind == "host_memory"
     if cause.rank is not None or cause.kind == "cancelled" or is_of_scheduler:
         return cause.rank, host
+    if killed := _KILLED_RANK.search(cause.evidence.text):
+        return int(killed[1]), host
     # A tracker prints a traceback once more, without the rank.
     copies = [error for error in errors if error.evidence.lines[0] == cause.evidence.lines[0]]
     if ranks := [error.rank for error in copies if error.rank is not None]:

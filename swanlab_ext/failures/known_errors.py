@@ -57,6 +57,7 @@ _SOURCE_CANN = say("Run CANN's set_env.sh in the job's shell, and check that CAN
 _QUOTING = (
     Signature("exception", VERDICT, IN_ERROR,
         r"ChildFailedError|Command '.{0,200}?(?:torchrun|deepspeed|launch|python)", _SEE_RANKS_LOG),
+    Signature("communication", ECHO, IN_ERROR, r", in _tensor_to_object", _SEE_OTHER_RANKS),
 )
 
 _HARDWARE = (
@@ -190,6 +191,8 @@ _ENVIRONMENT = (
     Signature("environment", CAUSE, FINAL,
         r": (?:python3?|torchrun|deepspeed|accelerate|msrun|llamafactory-cli|swift): command not found",
         say("The command is not on the PATH. Activate the environment in the job's script.")),
+    Signature("environment", CAUSE, FINAL, r"error: Unable to (?:create step|allocate resources)",
+        say("The scheduler refused the request. Check its resources against what the job and the partition have.")),
     Signature("environment", CAUSE, IN_ERROR, r"No module named|ModuleNotFoundError", advice.missing_module),
     Signature("environment", CAUSE, IN_ERROR,
         r"cannot import name|does not recognize this architecture"
@@ -280,7 +283,7 @@ _WAITS = (
         say("Not all nodes joined. Check that each one started, and that all have the same master address, port and "
             "number of nodes, under the names that this launcher reads.")),
     Signature("communication", WAIT, IN_ERROR,
-        r"failed to pass monitoredBarrier|Timed out (?:waiting|after)|Socket Timeout|socket has timed out"
+        r"failed to pass monitoredBarrier|Timed out (?:waiting|after) \d|Socket Timeout|socket has timed out"
         r"|wait timeout after|TIMEOUT self_rank|TCPStore timeouted|elapsed > _timeout|watchdog got stuck",
         advice.timeout),
     Signature("communication", WAIT, IN_ERROR,
@@ -339,7 +342,7 @@ _DEVICES = (
         r"illegal memory access|illegal instruction|launch failure|Memory access fault by GPU", _FIND_CUDA_KERNEL),
     Signature("device", VAGUE, IN_ERROR, r"CUDA error[:(]|HIP error:|CU(?:BLAS|DNN)_STATUS_|cuDNN error",
         _FIND_CUDA_KERNEL),
-    Signature("device", VAGUE, ALONE, r"EZ9999", _FIND_ASCEND_OPERATOR),
+    Signature("device", VAGUE, ALONE, r"E[Z1]9999", _FIND_ASCEND_OPERATOR),
 )
 
 _CONNECTIONS = (
@@ -406,7 +409,7 @@ _DEATHS = (
     Signature("cancelled", ECHO, IN_ERROR, r"FORCE STOP|device task abort",
         say("The device's tasks were stopped, as is done after a fault elsewhere. Look for the first error on the "
             "other ranks.")),
-    Signature("exception", CAUSE, ALONE, r"what\(\): "),
+    Signature("exception", CAUSE, ALONE, r"what\(\): |: F [\w/.]{1,200}:\d+\] |F\d{4} \d\d:\d\d:\d\d\."),
     Signature("device", ECHO, IN_ERROR,
         rf"EE9999|EL9999|{_codes(507000, 507001, 507011, 507899, 507900, 507901)}"
         r"|NPU function error|ACL stream synchronize failed",

@@ -28,6 +28,8 @@ _INNER_HEADER = re.compile(r"(?:C\+\+|Compile|Original) Traceback")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _FRAME = re.compile(r'\s+File "|\s*frame #|Exception raised from')
 _FILE_OF_FRAME = re.compile(r'\s+File "(?!<frozen|.*/runpy\.py)([^"]+)"')
+_START_OF_PROCESS = re.compile(r", in (?:<module>|_run_module_as_main|_bootstrap|_wrap)$")
+_TELLING_FRAME = ", in _tensor_to_object"  # unpickles what a collective brought, which an aborted one has cut
 _EXCEPTION = re.compile(
     r"\s{0,8}(?:\w{1,60}\.){0,9}[A-Z_]\w{0,80}(?:Error|Exception|Interrupt)(?:\([\w.]{1,200}\))?(?::|$)"
 )
@@ -153,6 +155,9 @@ class TracebackReader:
         exception.is_logged = self.is_logged
         exception.is_aside = self.is_aside or bool(_BUSY_NFS_FILE.search(exception.text))
         exception.traceback = [*self.frames, *exception.lines]
+        if frames := [line for line in self.frames if line.lstrip().startswith("File ")]:
+            exception.is_whole = bool(_START_OF_PROCESS.search(frames[0]))
+            exception.lines += [line.strip() for line in frames[-1:] if _TELLING_FRAME in line]
         exception.program = self._program
         exception.time = self._time
         self.exception = exception
@@ -168,7 +173,8 @@ class TracebackReader:
         is_inner = self.is_exception(text)
         is_of_runtime = RUNTIME_LINE in text
         ends_job = signature is not None and signature.where is Where.FINAL and not is_of_runtime
-        if self._lines_below > _LINES_BELOW or ends_job or _ANOTHER_MATTER.search(text):
+        is_launchers = is_inner and signature is not None and signature.role is Role.VERDICT and not self.frames
+        if self._lines_below > _LINES_BELOW or is_launchers or ends_job or _ANOTHER_MATTER.search(text):
             return Below.END
         if not is_inner and not self._open_tracebacks and _LOG_LINE.search(text):
             return Below.END
@@ -200,7 +206,12 @@ class TracebackReader:
         elif not _RAY_WRAPPER.search(text):
             exception.lines = [line for line in exception.lines if not _RAY_WRAPPER.search(line)]
         del exception.lines[MESSAGE_LINES - 1 :]
+        count, is_unknown = len(exception.lines), signature_of(exception.text) is None
         self._add_to_message(exception, text, MESSAGE_LINES)
+        if self._is_chained and is_unknown and len(exception.lines) > count:
+            # The last exception of a chain ended the program, so it leads, unless an earlier one is known.
+            exception.lines.insert(0, exception.lines.pop())
+            exception.line = number
         self._open_tracebacks = 0
         self._is_chained = False
         self._lines_below = 0

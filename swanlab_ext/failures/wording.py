@@ -6,6 +6,7 @@ from swanlab_ext.failures.known_errors import signature_of
 from swanlab_ext.failures.signature import Role
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model.failure import Failure
+from swanlab_ext.model.run import Run
 
 CAUSES = {
     "device_memory": say("out of device memory"),
@@ -29,6 +30,12 @@ def is_wait(failure: Failure) -> bool:
     """Tell whether the failure's rank is the one that others wait for, and not the one that printed its message."""
     signature = signature_of(failure.message)
     return signature is not None and signature.role is Role.WAIT
+
+
+def died_at_start(run: Run) -> bool:
+    """Tell whether the log of a job without steps proves that it made none. Else they may only be unreadable."""
+    is_of_set_up = run.failure is not None and run.failure.kind == "environment"
+    return not run.has_unread_steps and (bool(run.format) or is_of_set_up)
 
 
 def cause_and_rank(failure: Failure) -> str:
@@ -88,9 +95,8 @@ def _place_of_cause(lines: list[str]) -> tuple[int, int, int]:
         for place, line in enumerate(lines):
             if found := signature.regex.search(line):
                 return place, found.start(), found.end()
-    # The innermost error is printed last.
-    for place in reversed(range(len(lines))):
-        if found := _NAMES_ERROR.search(lines[place]):
+    for place, line in enumerate(lines):
+        if (found := _NAMES_ERROR.search(line)) and ": Caught " not in line:  # a data loader's quotes the real one
             return place, found.start(), found.end()
     return 0, 0, 0
 

@@ -164,8 +164,8 @@ def rule_holds(rule: TeamRule, breach: Breach) -> Alert:
 def _when(snapshot: Snapshot) -> str:
     if snapshot.seen.step is not None:
         return say("after step {step:,}", step=snapshot.seen.step)
-    has_trained = snapshot.run.has_unread_steps or (snapshot.seen.progress and not snapshot.run.failure)
-    return say("at a step that could not be read") if has_trained else say("before its first step")
+    has_trained = not died_at_start(snapshot.run) if snapshot.run.failure else snapshot.seen.progress
+    return say("with no step that could be read") if has_trained else say("before its first step")
 
 
 def _may_have_finished(snapshot: Snapshot) -> str | None:

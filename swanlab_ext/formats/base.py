@@ -155,6 +155,9 @@ class LogFormat(Generic[L]):
             self.problem(say("had over {count:,} characters, and could not be read", count=limits.LINE_CHARS), number)
         if not self._is_after_foreign_step:
             self.launch.end_line = lines.first + len(lines.texts)
+            last = [*self.launch.ending.last_lines, *lines.texts[-3:]][-3:]
+            steps = [place for place, line in enumerate(last) if line in lines.texts[-3:] and line not in others[-3:]]
+            self.launch.ending.last_lines = last[max(steps, default=-1) + 1 :] if self.is_console else []
         return others
 
     def add_found(self, found: Found, line: str) -> None:
@@ -194,9 +197,9 @@ class LogFormat(Generic[L]):
         """Look for errors in the present line."""
         self._errors.feed(line, self._lines.path, self._lines.numbers[self._line - self._lines.first])
 
-    def training_goes_on(self) -> None:
+    def training_goes_on(self, has_bar: bool = False) -> None:
         if self._errors.has_open_errors:
-            self._errors.goes_on()
+            self._errors.goes_on(has_bar)
 
     def _end_at_foreign_step(self) -> None:
         """End this launch's lines here, since another framework logs a step on the present line."""

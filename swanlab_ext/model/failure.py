@@ -80,6 +80,7 @@ class Evidence:
     traceback: list[str] = field(default_factory=list)  # with `lines` at their places in it
     program: str | None = None  # the file of its outermost frame
     is_exception: bool = False
+    is_whole: bool | None = None  # its traceback begins where its process does. None if it shows no frame.
     is_of_worker: bool = False  # of Ray
     is_logged: bool = False  # a logger printed it, which usually means that it was caught
     is_aside: bool = False  # of a thread or a Ray worker, whose errors need not end the job
@@ -107,4 +108,5 @@ class LogEnding:
     ordinary_lines: int = 0  # the number of lines that are no part of an error
     has_trained: bool = False  # a line that was not read as a step shows a loss, or a training's progress bar
     has_finished: bool = False  # just before its first error, a line says that training is over
+    last_lines: list[str] = field(default_factory=list)  # a few, of those after its last step
     has_succeeded: bool = False  # the platform says that the job returned 0

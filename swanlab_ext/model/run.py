@@ -59,6 +59,7 @@ class Run:
     images: dict[str, bytes] = field(default_factory=dict, repr=False)
     texts: Texts = field(default_factory=dict, repr=False)  # only a run that a callback stored has any
     failure: Failure | None = None
+    last_lines: list[str] = field(default_factory=list, repr=False)  # of a log that stops with no known error
     is_superseded: bool = False  # a fresh start follows it in its log
     has_unread_steps: bool = False  # it has no steps, but its log shows that it trained
     launches: list[LaunchRecord] = field(default_factory=list, repr=False)  # only a run from logs has any

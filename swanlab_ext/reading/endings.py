@@ -19,6 +19,7 @@ from swanlab_ext.failures import plog
 from swanlab_ext.failures.evidence import MAY_MATTER, ErrorReader
 from swanlab_ext.failures.explanation import error_text, explained, failure_of
 from swanlab_ext.failures.judgement import Judgement, judge, of_relaunch, since, with_set_up_errors_outlived
+from swanlab_ext.failures.tracebacks import message_line
 from swanlab_ext.failures.wording import headline
 from swanlab_ext.formats import FORMATS, Format
 from swanlab_ext.language import SEMICOLON, joined, plural, say
@@ -35,7 +36,7 @@ from swanlab_ext.reading.sources.jobs import Job
 from swanlab_ext.reading.sources.source import PassedOver, Source, natural
 from swanlab_ext.reading.sources.source_text import Stamp, stamps_of
 from swanlab_ext.reading.sources.text import DAMAGED_ARCHIVE, GLANCE_BYTES, last_lines, lines_before_last
-from swanlab_ext.redact import redact_config
+from swanlab_ext.redact import redact_config, redact_text
 
 _CLOCK_SKEW_S = 120
 _START_UP_S = 3600
@@ -78,6 +79,8 @@ class Endings:
             if judgement and judgement.evidence.is_exception and judgement.kind != "communication":
                 error = headline(failure_of(judgement, secrets))
                 run.notices.append(say("Training finished, and then the job printed an error ({error})", error=error))
+        else:
+            run.last_lines = [redact_text(message_line(line), secrets) for line in logged.ending.last_lines]
 
     def dead_launches(self, job: Job, sources: list[Source], device_logs: list[Path]) -> list[tuple[Run, list[Source]]]:
         """Return a run without steps, and its sources, for each launch in these sources that died."""
@@ -104,7 +107,9 @@ class Endings:
         endings += [self._ending_of(source, [last.main.format], len(others)) for source in others]
         consoles = []
         for source, ending in zip(sources, _with_ranks(sources, endings), strict=True):
-            if source not in with_steps:
+            if source in with_steps:
+                ending = replace(ending, has_trained=True)
+            else:
                 ending = with_set_up_errors_outlived(ending)
                 if last.logged.clocked:  # some logs are appended to, so their last error may be an earlier launch's
                     times = last.logged.times

@@ -1,5 +1,6 @@
 """Say why a source is part of no run."""
 
+import re
 from dataclasses import replace
 
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
@@ -11,6 +12,12 @@ from swanlab_ext.reading.source_reader import SourceReader
 from swanlab_ext.reading.sources import layouts
 from swanlab_ext.reading.sources.jobs import PassedOver
 from swanlab_ext.reading.sources.source import Source
+from swanlab_ext.redact import redact_text
+
+_SOUNDS_FATAL = re.compile(
+    r"(?i)\b(?:error|fatal|failed|cannot|unable|not found|denied|exiting|abort)\b(?!\W{1,3}\d*\.\d)"
+)
+_QUOTED_CHARS = 200
 
 
 def why_unused(source: Source, strays: list[LoggedLaunch], reader: SourceReader | None) -> PassedOver:
@@ -28,6 +35,9 @@ def why_unused(source: Source, strays: list[LoggedLaunch], reader: SourceReader 
         reason = say("it has no training step in a known format. For lines of your own, give --pattern")
         if reader and reader.text.may_be_binary:
             reason = say("it is a binary file. If it is text, give its --encoding")
+        elif reader and any(map(_SOUNDS_FATAL.search, reader.ending.last_lines)):
+            lines = redact_text("\n".join(line[:_QUOTED_CHARS] for line in reader.ending.last_lines), set())
+            reason = say("no step could be read, and no known error. It ends with {lines!r}", lines=lines)
         return replace(entry, reason=reason, serious=source.named or bool(layouts.LOG_FILE.fullmatch(source.path.name)))
     logged = strays[-1]
     if logged.steps:

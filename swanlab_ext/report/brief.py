@@ -56,6 +56,9 @@ def _one_run(report: RunReport, run: Run) -> list[Block]:
     blocks: list[Block] = [Heading(report.name), *conclusion.opening(report, run)]
     if report.failure:
         blocks += _error(report.failure, report.time_zone, _ERROR_LINES)
+    elif run.last_lines and report.state == "aborted":
+        quoted = "\n".join(line[:_ERROR_LINE_CHARS] for line in run.last_lines)
+        blocks += [Paragraph(say("Its last lines:"), "note"), Paragraph(quoted, "code")]
     blocks.append(conclusion.facts(report, run))
     blocks += [Paragraph(text) for text in (_figures(report), learning.best_checkpoint(report)) if text]
     blocks += conclusion.what_to_do(report, run)

@@ -5,6 +5,7 @@ from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.performance import MFU
 from swanlab_ext.analysis.figures.time_budget import seconds_until_death
 from swanlab_ext.analysis.findings.finding import Finding
+from swanlab_ext.failures.wording import died_at_start
 from swanlab_ext.language import COMMA, SEMICOLON, SPACE, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import EARLY_STOPPING
@@ -59,9 +60,9 @@ def opening(report: RunReport, run: Run) -> list[Paragraph]:
 
 
 def ending(report: RunReport, run: Run) -> Paragraph:
-    if report.failure and run.has_unread_steps:
+    if report.failure and not run.has_steps and not died_at_start(run):
         cause = death.cause(report.failure)
-        return Paragraph(say("The job died, and its steps could not be read. {cause}", cause=cause), "bad")
+        return Paragraph(say("The job died, and no step could be read. {cause}", cause=cause), "bad")
     if report.failure and not run.has_steps:
         return Paragraph(say("The job died before it logged a step. {cause}", cause=death.cause(report.failure)), "bad")
     step: str = f"{report.last_step:,}"

@@ -52,6 +52,8 @@ def _details(report: RunReport, run: Run, scaled: Linearity | None) -> list[Bloc
         blocks += [Heading(say("The failure"), 3), *death.failure_blocks(report.failure, report.time_zone)]
     elif report.error and report.state == "crashed":
         blocks.append(Paragraph("\n".join(report.error.splitlines()[-_ERROR_LINES:]), "code"))
+    elif run.last_lines and report.state == "aborted":
+        blocks += [Paragraph(say("Its last lines:"), "note"), Paragraph("\n".join(run.last_lines), "code")]
     if not run.has_steps:
         return blocks + form.run_form(report, None)
     blocks += plots_of(report, run)

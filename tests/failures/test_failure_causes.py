@@ -1,5 +1,6 @@
 """Which error is the cause, and how sure that is. All logs here are synthetic."""
 
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -173,6 +174,34 @@ CAUSES = {
         [*traceback("KeyError: 'lr'"), *["INFO starting"] * 9, *frames("FileNotFoundError: model.pt", "evaluate")],
         ("exception", True, "KeyError"),
     ),
+    "not a traceback that was caught, if the process then dies": (
+        [*frames("RuntimeError: Event loop is closed", "aclose"), "INFO scored", *traceback("KeyError: 'lr'")],
+        ("exception", True, "KeyError"),
+    ),
+    "a program's end, whatever its script prints next": (
+        [*traceback("RuntimeError: CUDA out of memory"), *CHATTER],
+        ("device_memory", True, "out of memory"),
+    ),
+    "a stop, and not the abort on the way out": (
+        ["*** SIGTERM received at time=1772000000 on cpu 3 ***", "run.sh: line 4: 42 Aborted  (core dumped) python3"],
+        ("cancelled", False, "SIGTERM"),
+    ),
+    "a verdict right below the error": (
+        [*traceback("ValueError: No available memory for the cache blocks."), "torch.errors.ChildFailedError: "],
+        ("device_memory", True, "cache blocks"),
+    ),
+    "the cut data of an aborted collective": (
+        frames("EOFError: Ran out of input", "all_gather_object", "_tensor_to_object"),
+        ("communication", False, "EOFError"),
+    ),
+    "a fatal line of native code": (
+        ["2026-03-02 10:00:00.000000: F kernels/geop_npu.cc:766] DoRunAsync Failed", "E19999: Inner Error!"],
+        ("device", False, "DoRunAsync Failed\nE19999"),
+    ),
+    "the scheduler's refusal": (
+        ["srun: error: Unable to create step for job 7: Invalid generic resource (gres) specification"],
+        ("environment", True, "gres"),
+    ),
     "ModelArts' return code": (
         ["[Modelarts Service Log]Training end with return code: 137"],
         ("killed", False, "137"),
@@ -278,6 +307,7 @@ def test_only_a_verdict_confirms_that_the_process_ended():
     ("line", "has_unread_steps"),
     [
         ("epoch 2 batch 500 of 500, loss 1.7", True),
+        ("INFO: Iter 20/20000 | Lr: 0.01 | Loss: 1.99", True),
         ("Training Progress:  40%|####   | 80/200 [5:00:00<7:30:00, 225.00s/it]", True),
         ("Loading checkpoint shards: 100%|####| 2/2 [00:03<00:00,  1.6s/it]", False),
         ("aux_loss: 0.1", False),
@@ -303,9 +333,69 @@ def test_a_short_message_keeps_the_words_of_the_cause():
     for most_lines in (1, 2):
         lines = shortened(message, most_lines, line_chars=100)
         assert len(lines) == most_lines and "No space left on device" in lines[-1] and len(lines[-1]) <= 100
-    assert shortened("first\nValueError: inner", 1, 100) == ["ValueError: inner"]
+    assert shortened("first\nKeyError: Caught it\nValueError: inner", 1, 100) == ["ValueError: inner"]
 
 
 def test_a_symptom_is_given_as_likely():
     assert headline(read_lines(log.megatron(CUT), ["Killed"]).failure).startswith("probably a killed process")
     assert "host memory" in " ".join(cli("report", "train.log").stdout.split())
+
+
+def test_the_last_of_a_chain_of_unknown_errors_leads():
+    failure = failure_in(
+        traceback("TimeoutError: Timed out waiting for response"),
+        ["The above exception was the direct cause of the following exception:"],
+        traceback("wandb.errors.CommError: Run initialization has timed out"),
+    )
+    assert (failure["kind"], failure["line"]) == ("exception", len(Path("job/train.log").read_text().splitlines()))
+    assert failure["message"].startswith("wandb.errors.CommError") and "TimeoutError" in failure["message"]
+
+
+def test_a_kill_has_its_rank_without_the_launchers_summary():
+    failure = failure_in([VERDICT.replace("exitcode: 1", "exitcode: -9")])
+    assert (failure["kind"], failure["rank"]) == ("killed", 1)
+
+
+def test_a_wait_for_the_tcp_store_is_not_hccls():
+    error = "RuntimeError: [3] is setting up HCCL communicator, but store->get('0') got error: wait timeout after 6ms"
+    lines = [line.replace("lib.py", "/app/verl/main_ppo.py") for line in frames(error, "main")]
+    assert "(actor_rollout_ref.nccl_timeout)" in failure_in(lines)["advice"]
+
+
+@pytest.mark.parametrize(("bars_after", "state"), [([], "crashed"), ([30], "crashed"), ([31, 40], "aborted")])
+def test_only_a_step_beyond_an_error_outlives_it(bars_after, state):
+    def bars(*steps):
+        return [f"{step * 2}%|##| {step}/50 [00:{step:02}<00:10,  1.00s/it]" for step in steps]
+
+    rows = [str({"loss": 2 - step / 50, "learning_rate": 1e-4, "epoch": step / 50}) for step in (10, 20, 30, 40)]
+    before = [*bars(0, 10), rows[0], *bars(20), rows[1], *bars(30)]
+    after = [rows[2], *bars(*bars_after), *rows[3 : 2 + len(bars_after)]]
+    assert read_lines(before, frames("TypeError: cannot pickle", "_save_checkpoint"), after).state == state
+
+
+@pytest.mark.parametrize(
+    ("age_s", "after", "state"), [(0, [], "running"), (0, [VERDICT], "crashed"), (7200, [], "crashed")]
+)
+def test_a_traceback_needs_a_verdict_or_silence_to_be_a_death(age_s, after, state):
+    now = datetime.now().replace(microsecond=0) - timedelta(seconds=age_s)
+    rows = [
+        f" [{now - timedelta(seconds=9 - step)}] iteration {step}/ 99 | elapsed time per iteration (ms): 1000 |"
+        f" lm loss: {3 - step / 10} |"
+        for step in range(1, 9)
+    ]
+    (run,) = cli_json("report", write(Path("a.log"), rows, traceback("OSError: a cut image"), after))["runs"]
+    assert (run["state"], run["failure"] is None) == (state, state == "running")
+    assert any("a cut image" in note for note in run["warnings"]) == (state == "running")
+
+
+def test_with_no_known_error_the_last_lines_are_quoted_without_secrets():
+    last = "giving up: the quota of made-up-7 is spent, cannot go on"
+    said = " ".join(cli("report", write(Path("a.log"), log.megatron(CUT, hf_token="made-up-7"), [last])).stdout.split())
+    assert "Its last lines: giving up: the quota of *** is spent" in said
+    said = " ".join(cli("report", write(Path("b.log"), ["starting", last]), status=1).output.split())
+    assert "cannot go on" in said and "--pattern" not in said
+
+
+def test_a_death_before_the_first_step_needs_proof():
+    for error, words in (("KeyError: 'lr'", "no step could be read"), ("ImportError: a", "before it logged a step")):
+        assert words in cli("report", write(Path("a.log"), traceback(error)), status=1).stdout

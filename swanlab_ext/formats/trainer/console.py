@@ -53,6 +53,7 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._follows_bar = False
+        self._bar_step = 0
         self._is_wiped = False
         self._stored_launches = 0  # those before the present one, which are whole
 
@@ -89,6 +90,9 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
             self._follows_bar = start < _PERCENT_CHARS or not _OTHER_TITLE.search(text, max(start - 8, 0), start)
             if self._follows_bar:
                 step, total, hours, minutes, seconds = map(int, found.groups("0"))
+                if step != self._bar_step:
+                    self._errors.bar_moves()
+                self._bar_step = step
                 self.launch.transcript.add_bar(step, total, (hours * 60 + minutes) * 60 + seconds, self._is_wiped)
                 self._is_wiped = False
 
@@ -110,7 +114,7 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
             return True
         if self._starts_over(epoch, step):
             self._relaunch_with_its_bars()
-        self.training_goes_on()
+        self.training_goes_on(has_bar=self._bar_step > len(self.launch.rows))
         launch = self.launch
         launch.loose_rows.append(values)
         launch.rows.append(Row(values, clock_in(line[:start]), self._line))
