@@ -95,10 +95,11 @@ class ErrorReader:
     def goes_on(self, has_bar: bool = False) -> None:
         """Note a step. Earlier errors did not end the job, unless a buffer only printed the step late.
 
-        A bar is printed at once. So if the training `has_bar`, and that stood still, the step came before the error.
+        The step came before the error if nobody caught that, or if the training `has_bar` and that stood still since.
         """
         self._steps_since_error += 1
-        if has_bar and not self._bars_since_error and self._steps_since_error <= _BUFFERED_STEPS:
+        is_dead = not self._has_verdict and any(error.is_uncaught for error in self.ending.evidence[-1:])
+        if (is_dead or (has_bar and not self._bars_since_error)) and self._steps_since_error <= _BUFFERED_STEPS:
             return
         is_over = self._has_verdict or self._steps_since_error > _BUFFERED_STEPS
         self._outlive([] if is_over else self.ending.evidence, still_open=[])

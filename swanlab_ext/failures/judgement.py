@@ -54,11 +54,6 @@ class Error:
         return self.signature.where is Where.FINAL or self.role is Role.VERDICT
 
     @property
-    def is_uncaught(self) -> bool:
-        """PyTorch puts a rank before a traceback only when nobody caught it."""
-        return self.evidence.is_exception and "[rank" in self.evidence.prefix
-
-    @property
     def ends_training(self) -> bool:
         """Whether it reached the top of a program that had trained, so that whatever follows is another program's."""
         return bool(self.evidence.is_whole) and self.ending.has_trained
@@ -196,7 +191,7 @@ def _mark_stale(errors: list[Error], ordinary_lines: int) -> None:
         if _FAILED_COMMAND.search(evidence.text):  # a shell script goes on to its next command
             last_failed_command = last_failed_command or evidence.text
             error.is_stale = evidence.text != last_failed_command
-        if not error.is_final and not error.is_uncaught and not error.ends_training:
+        if not error.is_final and not evidence.is_uncaught and not error.ends_training:
             # A traceback that was caught begins at the frame that caught it.
             is_caught = evidence.is_whole is False and evidence.prefix in dying and not error.signature.advice
             error.is_stale = is_caught or next_sign - evidence.ordinary_lines_before > _LINES_AFTER_EXCEPTION
@@ -250,7 +245,7 @@ def judge(endings: list[LogEnding], devices: int | None = None) -> Judgement | N
         host,
         echoes=len(echoing),
         is_certain=_is_certain(cause, sure),
-        is_confirmed=any(error.is_final or error.is_uncaught for error in sure),
+        is_confirmed=any(error.is_final or error.evidence.is_uncaught for error in sure),
         spoils_finished_run=_spoils_finished_run(cause, sure),
     )
 

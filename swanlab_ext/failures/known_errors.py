@@ -368,7 +368,8 @@ _CONNECTIONS = (
 _PATHS = (
     Signature("storage", CAUSE, IN_ERROR,
         r"No such file or directory|FileNotFoundError|ADirectoryError|Repo id must be in the form|no file named"
-        r"|Incorrect path_or_model_id|does not appear to have a file named|does not exist or is not a directory",
+        r"|Incorrect path_or_model_id|does not appear to have a file named|does not exist or is not a directory"
+        r"|irectory \S{1,400} does not exist",
         say("A file or folder is missing. Check the path in the error, and that every node can see it.")),
     Signature("storage", CAUSE, IN_ERROR, r"Permission denied",
         say("The job's user may not use that path. Change its permissions, or choose another.")),

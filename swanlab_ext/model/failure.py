@@ -94,6 +94,11 @@ class Evidence:
         return self.is_logged or self.is_aside or self.is_outlived
 
     @property
+    def is_uncaught(self) -> bool:
+        """PyTorch puts a rank before a traceback only when nobody caught it."""
+        return self.is_exception and "[rank" in self.prefix
+
+    @property
     def text(self) -> str:
         return "\n".join(self.lines)
 

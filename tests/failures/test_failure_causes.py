@@ -399,3 +399,8 @@ def test_with_no_known_error_the_last_lines_are_quoted_without_secrets():
 def test_a_death_before_the_first_step_needs_proof():
     for error, words in (("KeyError: 'lr'", "no step could be read"), ("ImportError: a", "before it logged a step")):
         assert words in cli("report", write(Path("a.log"), traceback(error)), status=1).stdout
+
+
+def test_a_late_row_does_not_outlive_a_traceback_that_nobody_caught():
+    lines = traceback("torch.OutOfMemoryError: CUDA out of memory.", "[rank0]: ")
+    assert failure_in(lines, ["Epoch 542, Loss: 0.33"])["kind"] == "device_memory"
