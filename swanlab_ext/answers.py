@@ -15,6 +15,7 @@ from swanlab_ext.analysis.compare import alignment
 from swanlab_ext.analysis.compare.rules import RULES, THRESHOLDS
 from swanlab_ext.analysis.listing import RunList, list_of
 from swanlab_ext.analysis.orders import ORDERS
+from swanlab_ext.analysis.window import within_steps
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import COMMA, has_code, joined, say
 from swanlab_ext.loading import apply_named_facts, indexed_runs, load_runs, only_run, parse_facts
@@ -56,13 +57,18 @@ class Loader:
                 run.config.setdefault(f"{PREFIX}time_zone", self.options.tz)
         return reading
 
-    def load_one(self, path: Path, name: str | None = None) -> Run:
-        """Load the only run at this path, or the one with this name."""
-        return only_run(path, self.load([path], {}, with_stepless=False), name)
+    def load_one(self, path: Path, name: str | None = None, steps: str | None = None) -> Run:
+        """Load the only run at this path, or the one with this name. `steps` is the value of `--steps`."""
+        return within_steps(only_run(path, self.load([path], {}, with_stepless=False), name), steps)
 
 
 def report(
-    loader: Loader, paths: list[Path], goals: Goals, baseline: Path | None, assignments: tuple[str, ...]
+    loader: Loader,
+    paths: list[Path],
+    goals: Goals,
+    baseline: Path | None,
+    assignments: tuple[str, ...],
+    steps: str | None = None,
 ) -> tuple[Assessment, list[Run]]:
     """Assess the runs at these paths, and return those too. `assignments` are the values of `--set`."""
     for number in (goals.target, goals.peak_tflops):
@@ -72,9 +78,9 @@ def report(
     reading = loader.load(paths, facts.pop("", {}), with_stepless=True, texts=True)
     reference = loader.load_one(baseline) if baseline else None
     apply_named_facts([*reading.runs, *([reference] if reference else [])], facts)
-    on_disk = {run: checkpoints_on_disk(run) for run in reading.trained}
-    assessment = assess(reading.runs, replace(goals, baseline=reference), on_disk)
-    return assessment, reading.runs
+    runs = [within_steps(run, steps) for run in reading.runs]
+    on_disk = {run: checkpoints_on_disk(run) for run in runs if run.has_steps}
+    return assess(runs, replace(goals, baseline=reference and within_steps(reference, steps)), on_disk), runs
 
 
 def listing(loader: Loader, paths: list[Path], sort: str, since: str | None) -> RunList:

@@ -34,6 +34,7 @@ def assess_runs(
     baseline: str | os.PathLike[str] | None = None,
     peak_tflops: float | None = None,
     scenarios: Iterable[str] = (),
+    steps: str | None = None,
     set: Mapping[str, object] | Iterable[str] = (),
     **reading: Any,
 ) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def assess_runs(
     goals = Goals(target_throughput, target_source, None, peak_tflops, as_texts(scenarios))
     loader = answers.Loader(reading)
     assessment, _ = answers.report(
-        loader, as_paths(paths), goals, Path(baseline) if baseline else None, tuple(assignments)
+        loader, as_paths(paths), goals, Path(baseline) if baseline else None, tuple(assignments), steps
     )
     _warn_of(loader.passed_over)
     return answers.as_json(assessment)
@@ -67,6 +68,7 @@ def compare_runs(
     metric: str | None = None,
     baseline_run: str | None = None,
     candidate_run: str | None = None,
+    steps: str | None = None,
     **flags: Any,
 ) -> dict[str, Any]:
     """Return what `swanlab-ext compare --json` prints. Runs that fail the rule raise nothing: read `verdict`.
@@ -75,7 +77,7 @@ def compare_runs(
     """
     limits, reading = answers.split_limits(flags)
     loader = answers.Loader(reading)
-    runs = loader.load_one(Path(baseline), baseline_run), loader.load_one(Path(candidate), candidate_run)
+    runs = loader.load_one(Path(baseline), baseline_run, steps), loader.load_one(Path(candidate), candidate_run, steps)
     _warn_of(loader.passed_over)
     return answers.as_json(answers.comparison(*runs, rule, metric, limits))
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from swanlab_ext.analysis.findings.finding import Finding
+from swanlab_ext.analysis.window import ends_within
 from swanlab_ext.failures.resume import ResumePoint, is_known_to_lack_checkpoint, resume_point
 from swanlab_ext.model.run import Run
 
@@ -21,7 +22,7 @@ def trouble_began(findings: Sequence[Finding]) -> int | None:
 
 def where_to_resume(run: Run, findings: Sequence[Finding], on_disk: Collection[int] = ()) -> ResumePoint | None:
     """Return the last whole checkpoint from before the trouble. None if the run finished, still runs, or has none."""
-    if run.state in ("finished", "running"):
+    if run.state in ("finished", "running") or not ends_within(run):
         return None
     return resume_point(run, trouble_began(findings), on_disk)
 

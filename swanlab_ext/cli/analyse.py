@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _output_option = click.option(
     "--output", "-o", type=PATH, metavar="FILE.html|FILE.md", help="Also write a page or Markdown."
 )
+_steps_option = click.option("--steps", metavar="FIRST:LAST", help="Look only at these steps.")
 _threshold_options = common.options(
     *(
         click.option(f"--{name.replace('_', '-')}", type=click.FloatRange(0), metavar="X", help=f"Limit on {meaning}.")
@@ -62,6 +63,7 @@ def _deliver(
 @_output_option
 @common.json_option
 @common.language_option
+@_steps_option
 @click.option("--target-throughput", type=Positive(), metavar="X", help="The goal, in tokens/s per device.")
 @click.option("--target-source", metavar="TEXT", help="Where the goal comes from.")
 @click.option("--baseline", type=PATH, metavar="PATH", help="A run to measure against.")
@@ -80,6 +82,7 @@ def report(
     output: Path | None,
     as_json: bool,
     language: str,
+    steps: str | None,
     target_throughput: float | None,
     target_source: str | None,
     baseline: Path | None,
@@ -98,7 +101,7 @@ def report(
         _check_output(output)
         goals = Goals(target_throughput, target_source, None, peak_tflops, scenarios)
         with common.loading(reading) as loader:
-            assessment, runs = answers.report(loader, list(paths), goals, baseline, assignments)
+            assessment, runs = answers.report(loader, list(paths), goals, baseline, assignments, steps)
         brief = brief_document(assessment, runs)
         whole = report_document(assessment, runs) if output else brief
         _deliver(whole, brief, assessment, output, as_json, language)
@@ -111,6 +114,7 @@ def report(
 @_output_option
 @common.json_option
 @common.language_option
+@_steps_option
 @click.option("--rule", type=click.Choice(list(RULES)), help="The pass rule. Default: mindspore, or reward for RL.")
 @click.option("--metric", metavar="KEY", help="The series to compare. Default: train/loss, or train/reward for RL.")
 @_threshold_options
@@ -123,6 +127,7 @@ def compare(
     output: Path | None,
     as_json: bool,
     language: str,
+    steps: str | None,
     rule: str | None,
     metric: str | None,
     baseline_run: str | None,
@@ -137,7 +142,7 @@ def compare(
     with common.clear_errors(status=2):
         _check_output(output)
         with common.loading(reading) as loader:
-            runs = loader.load_one(baseline, baseline_run), loader.load_one(candidate, candidate_run)
+            runs = loader.load_one(baseline, baseline_run, steps), loader.load_one(candidate, candidate_run, steps)
         result = answers.comparison(*runs, rule, metric, limits)
         whole, brief = (comparison_document(result, *runs, with_hints=hints) for hints in (False, True))
         _deliver(whole, brief, result, output, as_json, language)

@@ -4,7 +4,8 @@ from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.performance import MFU
 from swanlab_ext.analysis.figures.time_budget import seconds_until_death
-from swanlab_ext.analysis.findings.finding import Finding
+from swanlab_ext.analysis.findings.finding import Finding, step_range
+from swanlab_ext.analysis.window import ends_within
 from swanlab_ext.failures.wording import died_at_start
 from swanlab_ext.language import COMMA, SEMICOLON, SPACE, joined, say
 from swanlab_ext.model import metrics
@@ -65,12 +66,13 @@ def ending(report: RunReport, run: Run) -> Paragraph:
         return Paragraph(say("The job died, and no step could be read. {cause}", cause=cause), "bad")
     if report.failure and not run.has_steps:
         return Paragraph(say("The job died before it logged a step. {cause}", cause=death.cause(report.failure)), "bad")
-    step: str = f"{report.last_step:,}"
+    last_step = run.fact("whole_last_step") or report.last_step
+    step: str = f"{last_step:,}"
     total = run.fact("total_steps") if isinstance(run.fact("total_steps"), int) else 0
     tone = "warn" if serious_findings(report) else "good"  # green would call a sick run healthy
     if report.state == "finished" and run.fact("stop_reason") == EARLY_STOPPING:
         return Paragraph(say("The run finished by early stopping, after step {step}.", step=step), tone)
-    if report.state == "finished" and report.last_step >= _NEARLY_ALL * total:
+    if report.state == "finished" and last_step >= _NEARLY_ALL * total:
         return Paragraph(say("The run finished. Its last logged step is {step}.", step=step), tone)
     if total:
         step = say("{step} of {total:,}", step=step, total=total)
@@ -95,12 +97,17 @@ def facts(report: RunReport, run: Run) -> Paragraph:
     """Say what the run learned and how it ran. The owner of an RL run asks first for its reward."""
     learned = learning.sentences(report, run)
     ran = [_when(report, run), _speed(report), *time_spent.sentences(report)]
-    return Paragraph(joined(SPACE, learned + ran if metrics.REWARD in run.series else ran + learned))
+    sentences = learned + ran if metrics.REWARD in run.series else ran + learned
+    if run.fact("whole_last_step") is not None:
+        sentences.insert(
+            0, say("The rest is about steps {steps}.", steps=step_range(report.first_step, report.last_step))
+        )
+    return Paragraph(joined(SPACE, sentences))
 
 
 def what_to_do(report: RunReport, run: Run) -> list[Paragraph]:
     """Say what to look at first, and where to resume."""
-    resuming = run.has_steps and death.resuming(report, run)
+    resuming = run.has_steps and ends_within(run) and death.resuming(report, run)
     return [Paragraph(first_thing(report), "lead"), *([Paragraph(resuming)] if resuming else [])]
 
 

@@ -22,6 +22,7 @@ _GROUPS = {
         "framework", "framework_version", "cann_version", "mindspore_version", "torch_version",
     ),
 }  # fmt: skip
+_ALWAYS_LISTED = ("cann_version", "mindspore_version", "torch_version")  # support asks for them, so leave a blank
 
 
 def run_form(report: RunReport, scaled: Linearity | None) -> list[Block]:
@@ -44,7 +45,8 @@ def _basics(basic: dict[str, Any]) -> Table:
         labels["seq_length"] = say("Mean sequence length")
     rows: list[list[str]] = []
     for group, names in _GROUPS.items():
-        known = [say("{name}: {value}", name=labels[name], value=basic[name]) for name in names if basic[name]]
+        listed = [name for name in names if basic[name] or name in _ALWAYS_LISTED]
+        known = [say("{name}: {value}", name=labels[name], value=basic[name] or "") for name in listed]
         rows.append([group, joined(SEMICOLON, known) or say("not in the logs")])
     return Table([], rows)
 

@@ -6,6 +6,7 @@ from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.evaluation import PREFERENCE_MARGIN, evaluations_of, preference_accuracy_key
 from swanlab_ext.analysis.figures.performance import memory_series
 from swanlab_ext.analysis.findings.rules import RULES
+from swanlab_ext.analysis.window import ends_within
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
@@ -77,7 +78,7 @@ def _marks(report: RunReport, run: Run, key: str) -> list[Mark]:
     marks = [Mark(first, last, RULES[finding.kind].label) for finding in findings for first, last in finding.places()]
     restarts = run.get(metrics.RESTART).steps.tolist()[:_MOST_RESTARTS]
     marks += [Mark(step, step, RULES["restart"].label, "event") for step in restarts]
-    if report.failure:
+    if report.failure and ends_within(run):
         marks.append(Mark(report.last_step, report.last_step, say("failure")))
     return marks
 

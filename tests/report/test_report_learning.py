@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.commands import cli, cli_json
-from synthetic import write
+from synthetic import traceback, write
 
 from swanlab_ext import Run, Series
 from swanlab_ext.analysis.assessment import Goals, assess
@@ -207,3 +207,33 @@ def test_a_stop_is_no_fault_and_hides_none():
 def test_no_problem_is_said_only_if_learning_was_checked():
     said = shown("report", verl_log("short", lambda step: {}, steps=5))
     assert "No problem" not in said and "too little to tell whether it learns" in said
+
+
+def test_a_window_has_the_means_of_exactly_its_steps_and_the_runs_own_ending():
+    def line(step):
+        rates = f"e2e_tps : {step}.0000 | update_tps : {2 * step}.0000 | vllm_tps : {3 * step}.0000"
+        return f"iteration: {step} / 99 | timing/all : 10.0000 | grpo/score/mean : {step / 50:.4f} | {rates}"
+
+    path = write(Path("rl.log"), map(line, range(1, 41)), traceback("KeyError: 'lr'"))
+    report = report_of(path, "--steps", "11:20")
+    means = {figure["name"]: figure["value"] for figure in report["figures"] if figure["name"].endswith("_tps")}
+    assert means == {"e2e_tps": 15.5, "update_tps": 31, "vllm_tps": 46.5}
+    assert (report["throughput"]["tokens_per_s_per_device"], report["time_budget"]["wall_s"]) == (15.5, 100)
+    said = shown("report", path, "--steps", "11:20")
+    assert "died after step 40" in said and "The rest is about steps 11-20." in said
+    assert "logs no step in 50:" in cli("report", path, "--steps", "50:", status=1).output
+    assert "no range" in cli("report", path, "--steps", "20:11", status=2).output
+
+
+def test_a_comparison_within_a_window():
+    grpo("a", lambda step: step / 40, 1)
+    grpo("b", lambda step: step / 40 if step <= 30 else 0.2, 2)
+    assert cli_json("compare", "a", "b", "--steps", ":30")["matched_steps"] == 30
+    assert cli_json("compare", "a", "b", "--steps", "31:", status=1)["matched_steps"] == 10
+
+
+def test_the_form_leaves_blanks_for_versions_and_names_the_model_by_its_tokenizer():
+    run = Run("sft", "megatron", series={"train/loss": Series.of([10, 20], [2, 1], [1, 2])})
+    run.config["tokenizer_model"] = "/models/Qwen3-8B/tokenizer.model"
+    text = render_markdown(report_document(assess([run], Goals()), [run]))
+    assert "Model: Qwen3-8B" in text and all(f"{name}: " in text for name in ("CANN", "MindSpore", "PyTorch"))

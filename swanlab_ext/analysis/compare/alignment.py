@@ -12,6 +12,7 @@ from swanlab_ext.analysis.compare.rules import LOSS_RULE, REWARD_RULE, RULES
 from swanlab_ext.analysis.figures.throughput import rates_at_same_steps
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.settings import changed_settings, one_sided_settings
+from swanlab_ext.analysis.window import ends_within
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.failures.wording import CAUSES
 from swanlab_ext.formats import logs_mean_loss
@@ -139,8 +140,9 @@ def compare(
     norm_errors = Difference.of(baseline.get(metrics.GRAD_NORM), candidate.get(metrics.GRAD_NORM)).errors()
     checks = [_finite_check(baseline, candidate, metric, difference.steps)] if metric == metrics.LOSS else []
     sides = {say("The candidate"): candidate, say("The baseline"): baseline}
+    crashed = [run for run in sides.values() if run.state == "crashed" and ends_within(run)]
     cautions: list[str] = [
-        say("{side} {what}.", side=side, what=_crash_of(run)) for side, run in sides.items() if run.state == "crashed"
+        say("{side} {what}.", side=side, what=_crash_of(run)) for side, run in sides.items() if run in crashed
     ]
     if errors and rule == REWARD_RULE:
         whole, fifths = rewards.mean_rewards(*curves, limits)
@@ -157,7 +159,7 @@ def compare(
             cautions.append(say("Warning: the runs drift apart from step {step:,}, by up to {error:.1%}.", **drift))
     if errors and metric == metrics.LOSS and np.isfinite(limits.get("grad_norm_rel", np.inf)):
         checks += _norm_checks(baseline, candidate, norm_errors, limits["grad_norm_rel"], difference.steps)
-    if candidate.state == "crashed":
+    if candidate in crashed:
         checks.insert(0, Check(say("the candidate did not crash"), False, _crash_of(candidate), "-"))
     if errors and _leaves_much_out(logged, difference.steps):
         compared = step_range(int(difference.steps[0]), int(difference.steps[-1]))

@@ -5,6 +5,7 @@ from typing import Any
 
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import short_model_name
 from swanlab_ext.model.run import Run
 
 # Each can be given with `--set name=value`.
@@ -31,6 +32,7 @@ TEXTS = {
     "torch_version": "PyTorch",
 }
 
+_TOKENIZER_FILE = re.compile(r"(?:(?:^|/)tokenizer(?:\.\w+)?)+/?$")
 _FAMILIES = (
     (say("MoE-like"), re.compile(r"moe|mixtral|deepseek[-_]?(?:v[23]|r1(?![-_]distill))|[-_]a\d+b")),
     (say("Llama-like"), re.compile(r"llama|qwen|mistral|baichuan|internlm|gemma|glm|deepseek|telechat|smollm|\byi-")),
@@ -43,11 +45,18 @@ def basic_information(run: Run) -> dict[str, Any]:
     stated = {name: run.fact(name) for name in (*TEXTS, *COUNTS)}
     measured = None if stated["seq_length"] else _mean_length(run)
     return stated | {
+        "model": stated["model"] or _tokenizers_model(run),
         "seq_length": stated["seq_length"] or measured,
         "seq_length_is_measured": measured is not None,
         "model_type": stated["model_type"] or _model_type(run),
         "framework": stated["framework"] or run.format or None,
     }
+
+
+def _tokenizers_model(run: Run) -> str | None:
+    """Return the name of the folder that the tokenizer came from, which is usually the model's."""
+    path = run.config.get("tokenizer_name_or_path") or run.config.get("tokenizer_model")
+    return short_model_name(_TOKENIZER_FILE.sub("", path)) or None if isinstance(path, str) else None
 
 
 def _mean_length(run: Run) -> int | None:
@@ -67,7 +76,7 @@ def _model_type(run: Run) -> str | None:
     if (run.fact("experts") or 0) > 1:
         return say("MoE-like")
     names = " ".join(str(name) for name in (run.fact("architecture"), run.fact("model")) if name).lower()
-    known = names + str(run.config.get("tokenizer_name_or_path") or "").lower().rstrip("/").rpartition("/")[2]
+    known = names + (_tokenizers_model(run) or "").lower()
     for family, pattern in _FAMILIES:
         if pattern.search(known):
             return family

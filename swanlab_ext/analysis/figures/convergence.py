@@ -60,7 +60,8 @@ def _trend(goodness: Floats) -> str:
     fifth = len(goodness) // 5
     levels = robust.block_medians(goodness[-5 * fifth :], fifth)
     gains = np.diff(levels)
-    doubt = max(robust.noise(goodness[-2 * fifth :]), robust.swing(goodness[-2 * fifth :])) / fifth**0.5
+    recent = goodness[-2 * fifth :]  # a loss in bf16 is the same at most steps, and still scatters
+    doubt = (max(robust.noise(recent), robust.swing(recent)) or float(np.diff(recent).std())) / fifth**0.5
     if abs(gains[-1]) > max(0.005 * abs(levels[-2]), 5 * doubt):
         has_come_back = robust.median(goodness[-max(fifth // 4, 3) :]) >= levels[-2]
         return "improving" if gains[-1] > 0 or has_come_back else "worsening"

@@ -23,7 +23,8 @@ _OVERALL = say("Overall throughput")
 _PEAK_MEMORY = say("Peak memory")
 _COMPUTE = say("Compute")
 MFU = "MFU"
-BRIEF_FIGURES = (_SAMPLES, _OVERALL, _PEAK_MEMORY, _COMPUTE)  # those that the conclusion's sentences lack
+_RL_RATES = ("e2e_tps", "update_tps", "vllm_tps")  # by which MindSpeed-RL is measured
+BRIEF_FIGURES = (_SAMPLES, _OVERALL, _PEAK_MEMORY, _COMPUTE, *_RL_RATES)  # those that the conclusion's sentences lack
 _SAME_PEAK = 0.1  # a device's rated peak and that of its cores differ by less
 
 
@@ -49,7 +50,7 @@ class Peak:
 
 
 def performance_figures(run: Run, speed: Throughput, budget: TimeBudget, peak: Peak | None) -> list[Figure]:
-    window = _window(speed)
+    window = _window(speed, is_past_warm_up=bool(run.fact("step_before")))
     total = say("{steps:,} logged steps, {seconds:,.1f} s", steps=speed.logged_steps, seconds=speed.seconds)
 
     def steady(name: str, value: float | None, unit: str, formula: str, *needed_facts: str) -> Figure:
@@ -76,8 +77,14 @@ def performance_figures(run: Run, speed: Throughput, budget: TimeBudget, peak: P
         sizes = [say("{name}: {value}", name=COUNTS[name], value=run.fact(name)) for name in used]
         throughput.inputs = joined(SEMICOLON, [*sizes, total])
     mean_tflops = say("time-weighted mean of {key}", key=metrics.TFLOPS)
+    rl_rates = [
+        steady(name, float(points.values.mean()), "tokens/s/device", say("mean of {key}", key=f"perf/{name}"))
+        for name in _RL_RATES
+        if (points := run.get(f"perf/{name}").since(speed.first_step or 0))
+    ]
     return [
         throughput,
+        *rl_rates,
         _overall(speed),
         steady(_SAMPLES, speed.samples_per_s, "samples/s", say("total samples / total time"), "global_batch_size"),
         steady(say("Step time, median"), speed.step_time_median_s, "s", say("median of perf/step_time_s")),
@@ -103,15 +110,14 @@ def _mfu(run: Run, speed: Throughput, peak: Peak | None, total: str, window: str
     return Figure(MFU, None, "%", "the log prints neither TFLOP/s nor MFU")
 
 
-def _window(speed: Throughput) -> str:
+def _window(speed: Throughput, is_past_warm_up: bool) -> str:
     if speed.first_step is None or speed.last_step is None:
         return ""
     warm_up = some([step_range(*steps) for steps in speed.warm_up_steps], 4)
     parts = [
         step_range(speed.first_step, speed.last_step),
-        say("warm-up is not counted (step {steps})", steps=warm_up)
-        if warm_up
-        else say("too few steps to skip the warm-up"),
+        say("warm-up is not counted (step {steps})", steps=warm_up) if warm_up else None,
+        None if warm_up or is_past_warm_up else say("too few steps to skip the warm-up"),
         say("stalls are not counted (step {steps})", steps=some(speed.stalled_steps)) if speed.stalled_steps else None,
     ]
     return joined(SEMICOLON, parts)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from swanlab_ext.analysis.figures.timeline import Timeline, evaluation_steps
+from swanlab_ext.analysis.window import ends_within
 from swanlab_ext.model import metrics
 from swanlab_ext.model.dates import seconds_of
 from swanlab_ext.model.run import Run
@@ -113,7 +114,7 @@ def cost_of_run(run: Run, timeline: Timeline | None, kept_until: int | None) -> 
 
 def seconds_until_death(run: Run) -> float:
     """Return the time from the last step to the error, such as a wait for a timeout."""
-    if run.clock != "logged" or not (run.failure and run.failure.time):
+    if run.clock != "logged" or not (run.failure and run.failure.time and ends_within(run)):
         return 0.0
     return max(seconds_of(run.failure.time) - run.finished_at, 0)
 

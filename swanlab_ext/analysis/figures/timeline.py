@@ -1,6 +1,7 @@
 """Split the time between each two logged steps into training, saving, evaluating, hooks, restarting and the rest."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -67,7 +68,9 @@ def timeline_of(run: Run) -> Timeline | None:
     is_start[first_rows[first_rows < len(steps)]] = True
     is_restart = is_start & (steps > steps[0])
     in_cycle = _cycle(run, times)
-    is_warm_up = _warm_up(run, times.with_values(times.values / in_cycle), is_start)
+    is_warm_up = _warm_up(
+        run, times.with_values(times.values / in_cycle), is_restart if run.fact("step_before") else is_start
+    )
 
     # For each row: what its step times add up to, what passed on the clock, and what they usually would add up to.
     logged = times.values * spans
@@ -120,7 +123,7 @@ def _tracked_start(run: Run, first_logged_step: int) -> int | None:
     if run.fact("process_started_at") is None:
         return None
     resumed = run.get(metrics.RESTART).until(first_logged_step)
-    return int(resumed.steps[0]) - 1 if resumed else 0
+    return int(resumed.steps[0]) - 1 if resumed else run.fact("step_before") or 0
 
 
 def _warm_up(run: Run, times: Series, is_start: Flags) -> Flags:
@@ -128,8 +131,7 @@ def _warm_up(run: Run, times: Series, is_start: Flags) -> Flags:
     lengths = run.get(metrics.RESPONSE_LENGTH).at(times.steps)
     per_token = times.values / lengths if (lengths > 0).all() else times.values
     flags = np.zeros(len(times), bool)
-    starts = np.flatnonzero(is_start).tolist()
-    for start, end in zip(starts, [*starts[1:], len(times)], strict=True):
+    for start, end in pairwise([*np.flatnonzero(is_start).tolist(), len(times)]):
         length = min(_warm_up_length(times.values[start:end]), _warm_up_length(per_token[start:end]))
         flags[start : start + length] = True
     return flags
