@@ -233,6 +233,7 @@ class _Comparison:
         self.new_curve = new.get(key)
         steps_overlap = new.first_step <= old.last_step and old.first_step <= new.last_step
         self.shares_first_row = steps_overlap and not set(old.ids).isdisjoint(new.ids)
+        self.began_together = old.first_time is not None and old.first_time == new.first_time
         shared = overlap_of(self.old_curve, self.new_curve, tolerance)
         self.shared_steps = shared.steps
         self.differs_at = int(shared.differing_steps.min(initial=NO_END))
@@ -299,7 +300,8 @@ def _relate_in_same_logs(known: Known, both: _Comparison, is_last: bool) -> Rela
     is_other_time = both.clock_shift is not None and not _is_time_zone_shift(both.clock_shift, _SAME_MOMENT_S)
     if both.shares_first_row:
         has_same_logs = set(new.ids) <= set(old.ids) and set(new.sources) == set(old.sources)
-        if known.is_read_alike and has_same_logs and (is_other_time or both.most_speeds_differ()):
+        began_anew = old.first_step == new.first_step and len({old.first_time, new.first_time} - {None}) == 2
+        if known.is_read_alike and has_same_logs and (is_other_time or began_anew or both.most_speeds_differ()):
             return Relation.OTHER  # a rerun wrote over the log
     elif new.has_header and new.first_step > old.first_step:
         return Relation.OTHER  # a resume, even if it repeats the losses
@@ -308,7 +310,7 @@ def _relate_in_same_logs(known: Known, both: _Comparison, is_last: bool) -> Rela
         is_rest = is_abandoned_end or (is_last and _is_later_in_log(old, new))
         return Relation.SAME if is_rest else Relation.OTHER
     else:
-        needed = 2 if new.first_step == old.first_step else 1
+        needed = 2 if new.first_step == old.first_step and not both.began_together else 1
         is_other = is_other_time or both.speeds_differ() or contradict(old.facts, new.facts, *_SAME_JOB)
         if is_other or both.distinct_values < needed:
             return Relation.OTHER
@@ -336,12 +338,11 @@ def _relate_in_other_logs(known: Known, both: _Comparison, is_last: bool) -> Rel
     if is_other_time or contradict(old.facts, new.facts, *_SAME_JOB, "save_dir"):
         return Relation.OTHER
 
-    began_together = old.first_time is not None and old.first_time == new.first_time
-    has_same_clock = shift is not None or (began_together and "save_dir" in old.facts.keys() & new.facts.keys())
+    has_same_clock = shift is not None or (both.began_together and "save_dir" in old.facts.keys() & new.facts.keys())
     if both.timings_repeat(NO_END) or (has_same_clock and len(both.shared_steps) >= TELLING_ROWS):
         is_proven = True
     elif has_moved and both.shares_first_row:
-        is_proven = both.distinct_values > 1 or shift is not None or began_together
+        is_proven = both.distinct_values > 1 or shift is not None or both.began_together
     elif has_moved or (old.first_step, old.last_step) == (new.first_step, new.last_step):
         is_proven = both.distinct_values >= TELLING_ROWS
     else:  # two logs that lie side by side may be two jobs that have not parted yet, however long they have agreed

@@ -61,6 +61,8 @@ def read_banner(log: LogFormat[Any], line: str) -> None:
     elif "ing training from" in line and (found := _RESUME.search(line)):
         log.launch.resumed_from = int(found[1])
     elif "Loading model from" in line and (found := _LOADED.search(line)):
+        if log.launch.training_began:
+            log.relaunch()
         log.header()
         log.launch.facts["load_dir"] = found[1]
     elif "Saving model" in line and (found := _SAVED.search(line)):
