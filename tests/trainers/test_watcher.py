@@ -95,7 +95,7 @@ def test_run_leaves_a_watcher_that_tells_of_a_hang_and_a_kill_once_for_all_nodes
             assert psutil.Process(process.pid).cmdline()[1:] == ["train.py", "automatic"]
             assert [TOKEN in " ".join(watcher.cmdline()) for watcher in watchers()] == [False, False]
             assert not set(watchers()) & set(psutil.Process(process.pid).children(recursive=True))
-            wait_for(lambda: "since step 5" in "".join(chats.texts))
+            wait_for(lambda: "logged is step 5" in "".join(chats.texts))
         wait_for(lambda: not watchers())
     told = "".join(chats.texts)
-    assert (told.count("since step 5"), told.count(": failure"), "died after step 5" in told) == (1, 1, True)
+    assert (told.count("logged is step 5"), told.count(": failure"), "died after step 5" in told) == (1, 1, True)
