@@ -54,6 +54,10 @@ class Error:
         return self.signature.where is Where.FINAL or self.role is Role.VERDICT
 
     @property
+    def is_specific(self) -> bool:
+        return self.role is Role.CAUSE and self.kind not in _UNSPECIFIC_KINDS
+
+    @property
     def ends_training(self) -> bool:
         """Whether it reached the top of a program that had trained, so that whatever follows is another program's."""
         return bool(self.evidence.is_whole) and self.ending.has_trained
@@ -251,91 +255,61 @@ def judge(endings: list[LogEnding], devices: int | None = None) -> Judgement | N
 
 
 def _cause(sure: list[Error], doubtful: list[Error]) -> Error:
-    """Pick the cause. A doubtful error is picked only if no sure one says why the job died."""
+    """Pick the earliest error that is no echo, unless another explains it. A doubtful one is the last resort."""
     recent = [
         error
         for error in reversed(doubtful)
         if error.is_recent or (error.evidence.is_exception and not error.evidence.may_be_survived)
     ]
-    cause = _first_telling(sure)
-    if cause is not None and cause.role is Role.SYMPTOM and cause.rank is None and cause.kind != "cancelled":
-        # A program that was told to stop may abort, or be killed, on its way out.
-        earlier = sure[: sure.index(cause)]
-        cause = next((error for error in earlier if error.kind == "cancelled" and not error.evidence.prefix), cause)
-    if cause is not None and cause.role is Role.WRAPPER:
-        return _wrapped_error(cause, sure, recent)
-    if cause is not None and cause.role in (Role.VAGUE, Role.WAIT, Role.SYMPTOM):
-        # One Ray worker's lack of memory, or its device's fault, makes the others time out or abort.
-        of_workers = [error for error in recent if error.evidence.is_of_worker and error.ends_job]
-        return next(filter(_is_specific, reversed(of_workers)), cause)
-    if cause is not None:
-        return cause
-    # What CANN raises with no reason may be an echo, but it is nearer to the death than an error that was caught.
-    telling = [error for error in sure if error.kind == "device"]
-    telling = telling or [error for error in recent if error.role in _TELLING_ROLES]
-    if telling:
-        return min(telling, key=lambda error: (error.evidence.is_aside, error.evidence.is_outlived))
-    return min(sure, key=lambda error: (error.role is Role.VERDICT, -len(error.evidence.lines)))
-
-
-def _is_specific(error: Error) -> bool:
-    return error.role is Role.CAUSE and error.kind not in _UNSPECIFIC_KINDS
-
-
-def _first_telling(errors: list[Error]) -> Error | None:
-    """Return the earliest error that is no echo, unless a later one explains it."""
-    telling = [error for error in errors if error.role in _TELLING_ROLES]
+    telling = [error for error in sure if error.role in _TELLING_ROLES]
     if not telling:
-        return None
+        # What CANN raises with no reason may be an echo, but it is nearer to the death than an error that was caught.
+        telling = [error for error in sure if error.kind == "device"]
+        if telling := telling or [error for error in recent if error.role in _TELLING_ROLES]:
+            return min(telling, key=lambda error: (error.evidence.is_aside, error.evidence.is_outlived))
+        return min(sure, key=lambda error: (error.role is Role.VERDICT, -len(error.evidence.lines)))
+
     first = telling[0]
-    specific = list(filter(_is_specific, telling))
     # The kernel's report comes late, and the traceback before it only says that a worker vanished.
-    oom_kills = [error for error in specific if error.kind == "host_memory" and not error.evidence.is_exception]
+    oom_kills = [error for error in telling if error.kind == "host_memory" and not error.evidence.is_exception]
     if oom_kills and first.kind != "device_memory":
-        return next((error for error in oom_kills if error.signature.where is Where.FINAL), oom_kills[0])
+        return min(oom_kills, key=lambda error: not error.is_final)
+    if first.role is Role.CAUSE:
+        return first
+    if first.role is Role.WRAPPER:
+        candidates = sure + [error for error in reversed(recent) if not error.evidence.is_outlived]
+    else:  # one Ray worker's lack of memory, or its device's fault, makes the others time out or abort
+        of_workers = [error for error in reversed(recent) if error.evidence.is_of_worker and error.ends_job]
+        candidates = sure + [error for error in of_workers if error.is_specific]
+    waiting = {error.rank for error in telling if error.role is Role.WAIT}
+    grounds = {error: _grounds(error, first, waiting) for error in candidates}
+    explaining = [error for error in candidates if any(grounds[error])]
+    return min(explaining, key=lambda error: grounds[error].index(True), default=first)
+
+
+def _grounds(error: Error, first: Error, waiting: set[int | None]) -> list[bool]:
+    """Tell on which grounds an error explains the first one, which does not say why. The best ground comes first."""
+    is_cause, is_stop = error.role is Role.CAUSE, error.kind == "cancelled"
+    if first.role is Role.WRAPPER:
+        # An error that a worker only logged, such as a reward function's, did not kill it. An engine logs its last.
+        is_its_last = is_cause and not is_stop and (not error.evidence.is_logged or first.kind == "exception")
+        return [error.is_specific, is_its_last, error.role in (Role.VAGUE, Role.WAIT), error.role is Role.SYMPTOM]
+    if first.role is Role.WAIT:
+        is_in_other_log = (
+            is_cause and error.ending is not first.ending and error.moment <= first.moment + _SAME_MOMENT_S
+        )
+        is_dead_rank = error.kind == "killed" and error.role in _TELLING_ROLES and error.rank not in {*waiting, None}
+        return [error.is_specific and error.kind != "communication", is_in_other_log, is_dead_rank]
     if first.role is Role.VAGUE:
-        explaining = specific
-    elif first.role is Role.SYMPTOM:
-        explaining = specific + [error for error in telling if _explains_symptom(error, first)]
-    elif first.role is Role.WAIT:
-        explaining = _explanations_of_wait(first, telling)
-    else:
-        explaining = []
-    return explaining[0] if explaining else first
-
-
-def _explains_symptom(error: Error, symptom: Error) -> bool:
-    if error.role not in (Role.CAUSE, Role.VAGUE):
-        return False
-    if error.kind != "cancelled":
-        return error.moment == symptom.moment
+        return [error.is_specific]
     # SLURM also cancels the rest of a job, with no reason given, once one of its tasks has died.
-    was_told_to_stop = symptom.kind == "cancelled" or "Terminated" in symptom.evidence.text
-    return was_told_to_stop or bool(_STOP_FOR_A_REASON.search(error.evidence.text))
-
-
-def _explanations_of_wait(wait: Error, telling: list[Error]) -> list[Error]:
-    """Return the errors that may show why a rank did not answer, the surest first."""
-    specific = [error for error in telling if _is_specific(error) and error.kind != "communication"]
-    in_other_logs = [
-        error
-        for error in telling
-        if error.role is Role.CAUSE and error.ending is not wait.ending and error.moment <= wait.moment + _SAME_MOMENT_S
-    ]
-    waiting_ranks = {error.rank for error in telling if error.role is Role.WAIT} | {None}
-    dead_ranks = [error for error in telling if error.kind == "killed" and error.rank not in waiting_ranks]
-    return specific + in_other_logs + dead_ranks
-
-
-def _wrapped_error(wrapper: Error, sure: list[Error], recent: list[Error]) -> Error:
-    """Return the error that a wrapper such as Ray's `ActorDiedError` stands for, or else the wrapper."""
-    candidates = sure + [error for error in reversed(recent) if not error.evidence.is_outlived]
-    causes = [error for error in candidates if error.role is Role.CAUSE and error.kind != "cancelled"]
-    # An error that a worker only logged, such as a reward function's, did not kill it. An engine logs its last one.
-    uncaught = [error for error in causes if not error.evidence.is_logged or wrapper.kind == "exception"]
-    vague = [error for error in candidates if error.role in (Role.VAGUE, Role.WAIT)]
-    signals = [error for error in candidates if error.role is Role.SYMPTOM]
-    return next(iter([*filter(_is_specific, causes), *uncaught, *vague, *signals]), wrapper)
+    was_told_to_stop = first.kind == "cancelled" or "Terminated" in first.evidence.text
+    is_reason = is_stop and is_cause and (was_told_to_stop or bool(_STOP_FOR_A_REASON.search(error.evidence.text)))
+    is_at_same_moment = not is_stop and error.role in (Role.CAUSE, Role.VAGUE) and error.moment == first.moment
+    # A program that was told to stop may abort, or be killed, on its way out.
+    is_before = error.ending is first.ending and error.evidence.line < first.evidence.line
+    is_request = is_stop and is_before and not error.evidence.prefix and first.rank is None and not was_told_to_stop
+    return [error.is_specific, is_reason or is_at_same_moment, is_request]
 
 
 def _is_certain(cause: Error, sure: list[Error]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from swanlab_ext.analysis.assessment import batch_notes
 from swanlab_ext.analysis.compare import rewards
 from swanlab_ext.analysis.compare.rules import LOSS_RULE, REWARD_RULE, RULES
-from swanlab_ext.analysis.figures.throughput import rates_at_same_steps
+from swanlab_ext.analysis.figures.scaling import rates_at_same_steps
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.settings import changed_settings, one_sided_settings
 from swanlab_ext.analysis.window import ends_within
@@ -182,7 +182,7 @@ def compare(
         errors=errors,
         grad_norm_errors=norm_errors,
         parting_step=parting_step,
-        throughput_ratio=rates[2] / rates[1] if rates else None,
+        throughput_ratio=rates[1][1] / rates[1][0] if rates else None,
         throughput_measure=rates[0] if rates else None,
         checks=checks,
         thresholds={name: _finite(limit) for name, limit in limits.items()},

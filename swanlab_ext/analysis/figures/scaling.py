@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from swanlab_ext.analysis.figures.throughput import Throughput
+from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.settings import model_of
+from swanlab_ext.analysis.window import within_steps
 from swanlab_ext.model.run import Run
 
 GOOD_LINEARITY = 0.8
@@ -68,6 +69,16 @@ def per_device(*measured: tuple[Run, Throughput]) -> tuple[str, list[float]] | N
     if all(speed.samples_per_s and run.fact("devices") for run, speed in measured):
         return "samples/s/device", [(speed.samples_per_s or 0) / run.fact("devices") for run, speed in measured]
     return None
+
+
+def rates_at_same_steps(*runs: Run) -> tuple[str, list[float]] | None:
+    """Do as `per_device`, over the steady steps that all runs trained."""
+    speeds = [steady_throughput(run) for run in runs]
+    first, last = max(speed.first_step or 0 for speed in speeds), min(speed.last_step or -1 for speed in speeds)
+    if not all(((run.training_steps >= first) & (run.training_steps <= last)).any() for run in runs):
+        return None
+    parts = [run if run.fact("thinned_to") else within_steps(run, f"{first}:{last}") for run in runs]
+    return per_device(*((part, steady_throughput(part)) for part in parts))
 
 
 def _likeness_key(entry: tuple[Run, Throughput], *facts: str) -> tuple[object, ...]:

@@ -32,7 +32,7 @@ class Throughput:
     overall_samples_per_s: float | None = None
 
 
-def spans(points: Series) -> Floats:
+def _spans(points: Series) -> Floats:
     """Return how many steps each row stands for. A gap in the log does not count as steps."""
     gaps = np.diff(points.steps).astype(float)
     usual = robust.median(gaps) if len(gaps) else 1.0
@@ -58,7 +58,7 @@ def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
         is_whole = stated and metrics.RESTART not in run.series
         return Throughput(overall_samples_per_s=float(stated.values[-1]) if is_whole else None)
     steady, all_steps = steady_rows(timeline), timeline.steps.tolist()
-    times, steps = timeline.step_times.take(steady), spans(timeline.step_times)[steady]
+    times, steps = timeline.step_times.take(steady), _spans(timeline.step_times)[steady]
     left_out = [
         (all_steps[first], all_steps[last]) for first, last in robust.stretches(timeline.is_warm_up & ~steady, 1)
     ]
@@ -96,31 +96,3 @@ def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
         warm_up_steps=left_out,
         upper_bound=bool(run.fact("tokens_upper_bound")),
     )
-
-
-def rates_at_same_steps(baseline: Run, candidate: Run) -> tuple[str, float, float] | None:
-    """Return a measure and each run's throughput per device, over the steady steps that both trained."""
-    runs, timelines = (baseline, candidate), [timeline_of(baseline), timeline_of(candidate)]
-    if timelines[0] is None or timelines[1] is None:
-        return None
-    both = [timeline for timeline in timelines if timeline]
-    measure, key = "tokens/s/device", metrics.TOKENS_PER_S
-    if not all(key in run.series for run in runs):
-        measure, key = "samples/s/device", metrics.SAMPLES_PER_S
-    devices = [1 if key == metrics.TOKENS_PER_S else run.fact("devices") for run in runs]
-    # A stretch ends at each step that either logs, and has the rates of the rows that it lies in.
-    ends = np.union1d(both[0].steps, both[1].steps)
-    ends = ends[ends <= min(timeline.steps[-1] for timeline in both)]
-    rows, usable = [timeline.steps.searchsorted(ends) for timeline in both], np.ones(len(ends), bool)
-    rates = [run.get(key).at(timeline.steps)[own] for run, timeline, own in zip(runs, both, rows, strict=True)]
-    for timeline, own, rate in zip(both, rows, rates, strict=True):
-        is_within = ends > (timeline.steps - spans(timeline.step_times))[own]
-        usable &= steady_rows(timeline)[own] & is_within & (rate > 0)
-    if not usable.any() or not all(devices):
-        return None
-    lengths = np.minimum(np.diff(ends, prepend=0), spans(both[0].step_times)[rows[0]])
-    means = []
-    for timeline, own, rate, count in zip(both, rows, rates, devices, strict=True):
-        seconds = (timeline.step_times.values[own] * lengths)[usable]
-        means.append(float((rate[usable] * seconds).sum() / seconds.sum() / count))
-    return measure, means[0], means[1]

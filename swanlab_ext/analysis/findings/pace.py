@@ -6,6 +6,7 @@ import numpy as np
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.figures.throughput import steady_rows
+from swanlab_ext.analysis.figures.timeline import Timeline
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS
 from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.language import say
@@ -37,6 +38,7 @@ class Pace:
     are two measures, the time and then the time for a token or sample, and both must agree.
     """
 
+    timeline: Timeline
     times: Series  # in a cycle, as if each step had the mean's share
     rounding: Floats  # by how much a clock of whole seconds may have lengthened each
     measures: list[Slowness]
@@ -64,4 +66,6 @@ def pace_of(subject: Subject) -> Pace | None:
     if len(measures) == 1 and (lengths > 0).all():
         measures.append(np.log(times.values / lengths))
     rounding = timeline.tick / timeline.spans[steady]
-    return Pace(times, rounding, [Slowness(values, robust.rolling_median(values, WINDOW)) for values in measures])
+    return Pace(
+        timeline, times, rounding, [Slowness(values, robust.rolling_median(values, WINDOW)) for values in measures]
+    )

@@ -17,8 +17,7 @@ T = TypeVar("T")
 
 CURVE_PLOTS = (metrics.LOSS, metrics.REWARD)
 SPEED_PLOTS = (metrics.STEP_TIME, metrics.TOKENS_PER_S, metrics.SAMPLES_PER_S)
-TOO_FEW_STEPS = say("fewer than {count} logged steps", count=FEWEST_ROWS)
-NO_STEP_TIMES = say("no step times")
+BY_KIND: dict[str, type["Rule"]] = {}  # the rules whose files were imported
 
 
 class Subject:
@@ -53,7 +52,7 @@ class Subject:
 class Rule(ABC):
     """One kind of finding. Its docstring says when it is raised."""
 
-    kind: ClassVar[str]  # its name in JSON
+    kind: ClassVar[str]  # its name in JSON, which is that of its file
     label: ClassVar[str]  # its name for people
     severity: ClassVar[Severity] = "warning"
     advice: ClassVar[str]
@@ -61,6 +60,11 @@ class Rule(ABC):
     plots: ClassVar[tuple[str, ...]] = ()  # the keys of the plots that it is marked on
     shares_root_with: ClassVar[tuple[str, ...]] = ()  # kinds; it is enough that one of two rules names the other
     is_symptom: ClassVar[bool] = False  # so a finding with the same cause that began as early comes before it
+    needs: ClassVar[tuple[Callable[[Run], str | None], ...]] = ()  # each says what a log lacks, if it does
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = cls.__module__.rpartition(".")[2]
+        BY_KIND[cls.kind] = cls
 
     @abstractmethod
     def check(self, subject: Subject) -> list[Finding]:
@@ -68,7 +72,7 @@ class Rule(ABC):
 
     def lacks(self, run: Run) -> str | None:
         """Say what the log lacks, if this rule applies to such a run and can't check it."""
-        return None
+        return next(filter(None, (lack(run) for lack in self.needs)), None)
 
     def may_share_root(self, finding: Finding, other: Finding) -> bool:
         """Tell whether a finding of this rule and another at the same steps may have one cause."""
@@ -83,16 +87,21 @@ class Rule(ABC):
 
 def lack_of_steps(run: Run) -> str | None:
     """Say so if the run is too short to tell an event from noise."""
-    return TOO_FEW_STEPS if len(run.training_steps) < FEWEST_ROWS else None
+    return say("fewer than {count} logged steps", count=FEWEST_ROWS) if len(run.training_steps) < FEWEST_ROWS else None
 
 
 def lack_of_curve(run: Run) -> str | None:
-    """Say so if nothing shows whether the run learns."""
-    if metrics.REWARD not in run.series and (metrics.LOSS not in run.series or has_policy_loss(run)):
-        return say("no loss or reward to judge by")
-    return lack_of_steps(run)
+    has_curve = metrics.REWARD in run.series or (metrics.LOSS in run.series and not has_policy_loss(run))
+    return None if has_curve else say("no loss or reward to judge by")
 
 
 def lack_of_step_times(run: Run) -> str | None:
-    """Say so if the run has no step times, or too few."""
-    return lack_of_steps(run) if metrics.STEP_TIME in run.series else NO_STEP_TIMES
+    return None if metrics.STEP_TIME in run.series else say("no step times")
+
+
+def lack_of_whole_run(run: Run) -> str | None:
+    return say("only some steps were stored") if run.fact("thinned_to") else None
+
+
+def lack_of_norm(run: Run) -> str | None:
+    return None if metrics.GRAD_NORM in run.series else say("no gradient norm")

@@ -9,7 +9,6 @@ from swanlab_ext.model.facts import END_TOKEN_IS_TRAINED, TRAINED_TOKEN_SHARE
 class BadLabels(Rule):
     """In the first batches that a callback saw, no token is trained, or instructions never train their end token."""
 
-    kind = "bad_labels"
     label = say("bad labels")
     severity = "critical"
     advice = say(

@@ -4,10 +4,9 @@ from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.figures.evaluation import Evaluations, has_policy_loss
 from swanlab_ext.analysis.findings.departures import Departure, lasting_rise
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding
-from swanlab_ext.analysis.findings.rule import CURVE_PLOTS, Rule, Subject, lack_of_curve
+from swanlab_ext.analysis.findings.rule import CURVE_PLOTS, Rule, Subject, lack_of_curve, lack_of_steps
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 
 _LOSS_RISE = 0.20
@@ -18,7 +17,6 @@ _LEAST_OF_OPENING = 0.1  # a loss near 0 easily doubles
 class Divergence(Rule):
     """The curve ends clearly worse than it has been. Or the loss rose for long, and the evaluation with it."""
 
-    kind = "divergence"
     label = say("divergence")
     severity = "critical"
     advice = say("Train again from before it, with a lower learning rate.")
@@ -26,9 +24,7 @@ class Divergence(Rule):
     plots = CURVE_PLOTS
     shares_root_with = ("loss_spike",)
     is_symptom = True
-
-    def lacks(self, run: Run) -> str | None:
-        return lack_of_curve(run)
+    needs = (lack_of_curve, lack_of_steps)
 
     def check(self, subject: Subject) -> list[Finding]:
         run, measure = subject.run, subject.measure

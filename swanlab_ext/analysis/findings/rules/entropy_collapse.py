@@ -22,7 +22,6 @@ class EntropyCollapse(LevelRule):
     nothing since. At 1%, that is enough.
     """
 
-    kind = "entropy_collapse"
     label = say("entropy collapse")
     advice = say("Train again from before it, with a higher upper clip limit, such as 0.28, or a lower learning rate.")
     settings = ("clip", "entropy", "learning rate")

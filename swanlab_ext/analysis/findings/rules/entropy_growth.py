@@ -15,7 +15,6 @@ _ANY_RISE_NATS = 1.5  # for a run that began high, and so can't multiply
 class EntropyGrowth(GrowthRule):
     """Entropy is 2.5 times its lowest level, and above 1 nat, or above 0.5 while the reward falls."""
 
-    kind = "entropy_growth"
     label = say("entropy growth")
     advice = say("Read some answers for gibberish. Lower the entropy bonus, the upper clip limit or the learning rate.")
     settings = ("entropy", "clip", "learning rate")

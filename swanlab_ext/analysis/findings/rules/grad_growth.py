@@ -3,8 +3,8 @@
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.findings.departures import lasting_rise
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding
-from swanlab_ext.analysis.findings.rule import Rule, Subject
-from swanlab_ext.analysis.findings.rules.grad_spike import GradSpike, gradient_norm
+from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_norm, lack_of_steps
+from swanlab_ext.analysis.findings.rules.grad_spike import gradient_norm
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 
@@ -16,14 +16,13 @@ _LEAST_NORM = 1  # below the usual limit for clipping, a norm does no harm
 class GradGrowth(Rule):
     """The gradient norm ends at eight times its lowest level, and at five times that of the start."""
 
-    kind = "grad_growth"
     label = say("gradient growth")
     advice = say("This often comes before a divergence. Lower the learning rate, and check that clipping is on.")
     settings = ("learning rate",)
     plots = (metrics.GRAD_NORM,)
     shares_root_with = ("divergence", "grad_spike", "entropy_growth", "entropy_collapse", "kl_growth", "overfitting")
     is_symptom = True
-    lacks = GradSpike.lacks
+    needs = (lack_of_norm, lack_of_steps)
 
     def check(self, subject: Subject) -> list[Finding]:
         norm = subject.shared(gradient_norm)

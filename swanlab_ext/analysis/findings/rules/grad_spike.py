@@ -2,14 +2,13 @@
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.findings.departures import spikes
-from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, at_steps, without_flood
-from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_steps
+from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, without_flood
+from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_norm, lack_of_steps
 from swanlab_ext.analysis.findings.rules.divergence import before_divergence
-from swanlab_ext.analysis.findings.rules.loss_spike import each_loss_spike
+from swanlab_ext.analysis.findings.rules.loss_spike import each_loss_spike, spike_finding
 from swanlab_ext.formats.common.rl_keys import tied_share
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 
 _TIMES_USUAL = 10
@@ -23,15 +22,12 @@ class GradSpike(Rule):
     Within a spike of the loss or a divergence, it is told only if it is a hundred times.
     """
 
-    kind = "grad_spike"
     label = say("gradient spike")
     severity = "info"
     advice = say("Check that gradient clipping is on, and look at the data of those steps.")
     plots = (metrics.GRAD_NORM,)
     shares_root_with = ("divergence",)
-
-    def lacks(self, run: Run) -> str | None:
-        return lack_of_steps(run) if metrics.GRAD_NORM in run.series else say("no gradient norm")
+    needs = (lack_of_norm, lack_of_steps)
 
     def check(self, subject: Subject) -> list[Finding]:
         norm = subject.shared(gradient_norm)
@@ -40,21 +36,12 @@ class GradSpike(Rule):
         gross = max(_EXPLOSION * robust.median(norm.values[:FEWEST_ROWS]), _LEAST_EXPLODED_NORM)
         found = spikes(norm, _TIMES_USUAL, 0, gross)
         apart = before_divergence(subject, found)
-        findings = []
-        for spike in found:
-            first, last, times = spike.first_step, spike.last_step, spike.value / spike.level
-            is_in_loss = any(
-                one.first_step <= last and first <= one.last_step for one in subject.shared(each_loss_spike)
-            )
-            if times >= _EXPLOSION or (spike in apart and not is_in_loss):
-                evidence = say(
-                    "the gradient norm reached {peak:.4g} {when}, {times:,.0f} times the usual {usual:.4g}",
-                    peak=spike.value,
-                    when=at_steps(first, last),
-                    times=times,
-                    usual=spike.level,
-                )
-                findings.append(self.finding(first, last, evidence, times))
+        for other in subject.shared(each_loss_spike):
+            apart = [
+                spike for spike in apart if spike.last_step < other.first_step or spike.first_step > other.last_step
+            ]
+        told = [spike for spike in found if spike in apart or spike.value >= _EXPLOSION * spike.level]
+        findings = [spike_finding(self, say("gradient norm"), spike) for spike in told]
         return without_flood(findings, say("gradient spikes"))
 
 

@@ -12,7 +12,6 @@ _TIMES_LOWEST = 4
 class KlGrowth(GrowthRule):
     """The KL is four times its lowest level, and above 1 nat a token, or above 0.5 with no gain in the reward."""
 
-    kind = "kl_growth"
     label = say("KL growth")
     advice = say("Read some answers to see what changed. Raise the KL coefficient, or lower the learning rate.")
     settings = ("KL", "learning rate")

@@ -20,7 +20,6 @@ class LengthCollapse(LevelRule):
     It is that they are only a few tokens long, or a tenth of what they were, or that the reward fell.
     """
 
-    kind = "length_collapse"
     label = say("length collapse")
     advice = say(
         "Check what the reward function gives to a short or empty answer, and train again from before the fall."

@@ -24,7 +24,6 @@ _LEAST_POLICY_TIMES = 10
 class LossSpike(Rule):
     """The loss rises far above its scatter, and comes down again. Or it jumps where training resumed."""
 
-    kind = "loss_spike"
     label = say("loss spike")
     advice = say("Look at the data of those steps, and try a longer warm-up or a lower learning rate.")
     advice_at_resume = say("Check that the resume loaded the right weights, the optimizer's state and the same data.")
@@ -36,15 +35,7 @@ class LossSpike(Rule):
 
     def check(self, subject: Subject) -> list[Finding]:
         jumps = self._jumps_at_resumes(subject.run)
-        findings = []
-        for spike in subject.shared(each_loss_spike):
-            evidence = say(
-                "the loss reached {peak:.4g} {when}, against {usual:.4g} around it",
-                peak=spike.value,
-                when=at_steps(spike.first_step, spike.last_step),
-                usual=spike.level,
-            )
-            findings.append(self.finding(spike.first_step, spike.last_step, evidence, spike.value / spike.level))
+        findings = [spike_finding(self, say("loss"), spike) for spike in subject.shared(each_loss_spike)]
         findings = [finding for finding in findings if not any(map(finding.overlaps, jumps))]
         return without_flood(jumps, say("jumps of the loss")) + without_flood(findings, say("loss spikes"))
 
@@ -71,6 +62,18 @@ class LossSpike(Rule):
                 steps = after.steps[0], after.steps[rows - 1]
                 findings.append(self.finding(*steps, evidence, rows, cause="restart", advice=self.advice_at_resume))
         return findings
+
+
+def spike_finding(rule: Rule, name: str, spike: Departure) -> Finding:
+    when, peak, usual = at_steps(spike.first_step, spike.last_step), spike.value, spike.level
+    evidence = say(
+        "the {name} reached {peak:.4g} {when}, against {usual:.4g} around it",
+        name=name,
+        peak=peak,
+        when=when,
+        usual=usual,
+    )
+    return rule.finding(spike.first_step, spike.last_step, evidence, peak / usual)
 
 
 def each_loss_spike(subject: Subject) -> list[Departure]:

@@ -20,7 +20,6 @@ _FEWEST_RISES = 5
 class MemoryGrowth(Rule):
     """Memory still climbs, in many small rises, long after the start. Only the worst device is told."""
 
-    kind = "memory_growth"
     label = say("memory growth")
     advice = say("Look for tensors that are kept from step to step, before the device runs out of memory.")
     plots = (metrics.PEAK_MEMORY,)

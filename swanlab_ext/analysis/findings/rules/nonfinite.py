@@ -20,7 +20,6 @@ _NO_NEED = say("Nothing needs to be done.")
 class NonFinite(Rule):
     """A loss or the gradient norm is not a number. It is critical unless training went on properly."""
 
-    kind = "nonfinite"
     label = say("NaN or Inf")
     severity = "critical"
     advice = say("Train again from before it, with a lower learning rate or in bf16, and check that step's data.")

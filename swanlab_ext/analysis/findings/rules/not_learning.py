@@ -4,11 +4,10 @@ import numpy as np
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding
-from swanlab_ext.analysis.findings.rule import CURVE_PLOTS, Rule, Subject, lack_of_curve
+from swanlab_ext.analysis.findings.rule import CURVE_PLOTS, Rule, Subject, lack_of_curve, lack_of_steps
 from swanlab_ext.analysis.findings.rules.divergence import Divergence
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 
 _UNTRAINED_LOSS = 6.9  # of guessing among a thousand tokens
@@ -19,7 +18,6 @@ _UNMOVED = 0.005
 class NotLearning(Rule):
     """There is no gradient, the curve does not move at all, or the loss stays that of a guess."""
 
-    kind = "not_learning"
     label = say("not learning")
     severity = "critical"
     advice = say("Check that the weights can be trained, that the learning rate is above 0, and that labels remain.")
@@ -28,82 +26,46 @@ class NotLearning(Rule):
     settings = ("reward", "learning rate")
     plots = CURVE_PLOTS
     is_symptom = True
-
-    def lacks(self, run: Run) -> str | None:
-        return lack_of_curve(run)
+    needs = (lack_of_curve, lack_of_steps)
 
     def check(self, subject: Subject) -> list[Finding]:
-        if subject.found_by(Divergence):
-            return []
         run = subject.run
         curve = run.get(run.convergence_key)
+        if subject.found_by(Divergence):
+            return []
         is_reward = run.convergence_key == metrics.REWARD
+        name, stuck = say("reward") if is_reward else say("loss"), _stuck_end(curve)
         # Some frameworks print a norm of 0 when they don't clip, and so don't compute it.
-        advice = self.advice_in_rl if is_reward else self.advice
-        if not _has_moved(curve) and (stuck := _stuck_end(run.get(metrics.GRAD_NORM))) and stuck.values[0] == 0:
-            return [self._constant(say("gradient norm"), stuck, advice)]
-        if stuck := _stuck_end(curve):
-            return [self._constant(say("reward") if is_reward else say("loss"), stuck, advice)]
-        return [] if is_reward else self._untrained(curve) or self._at_chance(curve, run) or self._level(curve, run)
-
-    def _constant(self, name: str, stuck: Series, advice: str) -> Finding:
+        if (norm := _stuck_end(run.get(metrics.GRAD_NORM))) and norm.values[0] == 0 and not _has_moved(curve):
+            name, stuck = say("gradient norm"), norm
+        if stuck is None:
+            return [] if is_reward or len(curve) < FEWEST_ROWS else self._flat_loss(curve, subject)
+        first, last = stuck.steps[[0, -1]]
         evidence = say(
-            "the {name} has been exactly {value:.6g} since step {step:,}",
-            name=name,
-            value=stuck.values[0],
-            step=stuck.steps[0],
+            "the {name} has been exactly {value:.6g} since step {step:,}", name=name, value=stuck.values[0], step=first
         )
-        return self.finding(stuck.steps[0], stuck.steps[-1], evidence, advice=advice)
+        return [self.finding(first, last, evidence, advice=self.advice_in_rl if is_reward else self.advice)]
 
-    def _untrained(self, loss: Series) -> list[Finding]:
-        """Find a loss that stays that of a language model which guesses."""
-        if len(loss) < 5 * FEWEST_ROWS:
-            return []
-        start = robust.median(loss.values[:5])
-        end = robust.median(loss.values[-FEWEST_ROWS:])
-        if end <= max(_UNTRAINED_LOSS, 0.99 * start) or not _is_from_the_start(loss):
-            return []
-        evidence = say(
-            "the loss went from {start:.4g} to {end:.4g} by step {step:,}, like that of an untrained language model",
-            start=start,
-            end=end,
-            step=loss.steps[-1],
-        )
-        return [self.finding(loss.steps[0], loss.steps[-1], evidence)]
-
-    def _at_chance(self, loss: Series, run: Run) -> list[Finding]:
-        """Find a loss that stays at ln 2, where DPO begins."""
-        if not _is_half_over(loss, run):
-            return []
+    def _flat_loss(self, loss: Series, subject: Subject) -> list[Finding]:
+        """A flat loss may be that of a model which was good already. So it must be a guess's, or evaluations agree."""
+        first, last = loss.steps[[0, -1]]
+        start, end = robust.median(loss.values[:5]), robust.median(loss.values[-FEWEST_ROWS:])
+        is_from_the_start = first <= loss.steps[1] - first
+        stayed = say("the loss stayed near {value:.3g} up to step {step:,}", value=end, step=last)
+        if is_from_the_start and len(loss) >= 5 * FEWEST_ROWS and end > max(_UNTRAINED_LOSS, 0.99 * start):
+            return [self.finding(first, last, say("{stayed}, like that of an untrained language model", stayed=stayed))]
+        if last < (subject.run.fact("total_steps") or 5 * FEWEST_ROWS) / 2:
+            return []  # a loss moves little during a warm-up
         levels = robust.block_medians(loss.values[::-1], len(loss) // 4)
-        if np.abs(levels - _CHANCE_LOSS).max() > 0.01 * _CHANCE_LOSS:
+        if np.abs(levels / _CHANCE_LOSS - 1).max() <= 0.01:
+            evidence = say("{stayed}, that of random guessing", stayed=stayed)
+            return [self.finding(first, last, evidence, advice=self.advice_at_chance)]
+        evaluations = subject.measure.points.values if subject.measure else levels[:0]
+        moves = (np.ptp(values) > _UNMOVED * abs(values[0]) for values in (np.append(start, levels), evaluations))
+        if not is_from_the_start or len(evaluations) < 3 or any(moves):
             return []
-        evidence = say("the loss stayed at 0.693, that of random guessing, up to step {step:,}", step=loss.steps[-1])
-        return [self.finding(loss.steps[0], loss.steps[-1], evidence, advice=self.advice_at_chance)]
-
-    def _level(self, loss: Series, run: Run) -> list[Finding]:
-        """Find a loss that never moved. That alone may be a model that was good already, so evaluations must agree."""
-        evaluations = run.get(metrics.EVAL_LOSS).values
-        if len(evaluations) < 3 or not _is_half_over(loss, run) or not _is_from_the_start(loss):
-            return []
-        levels = np.append(robust.block_medians(loss.values, len(loss) // 4), robust.median(loss.values[:3]))
-        if any(np.ptp(values) > _UNMOVED * abs(values[0]) for values in (levels, evaluations)):
-            return []
-        evidence = say(
-            "the loss stayed at {value:.3g} up to step {step:,}, and the evaluation loss did not move either",
-            value=levels[0],
-            step=loss.steps[-1],
-        )
-        return [self.finding(loss.steps[0], loss.steps[-1], evidence, severity="warning")]
-
-
-def _is_half_over(loss: Series, run: Run) -> bool:
-    """A loss moves little during a warm-up, so it is judged only after half of the planned steps."""
-    return len(loss) >= FEWEST_ROWS and bool(loss.steps[-1] >= (run.fact("total_steps") or 5 * FEWEST_ROWS) / 2)
-
-
-def _is_from_the_start(loss: Series) -> bool:
-    return bool(loss.steps[0] <= loss.steps[1] - loss.steps[0])
+        evidence = say("{stayed}, and the evaluation did not move either", stayed=stayed)
+        return [self.finding(first, last, evidence, severity="warning")]
 
 
 def _has_moved(curve: Series) -> bool:

@@ -23,7 +23,6 @@ _FEWEST_IN_A_THIRD = 5
 class Overfitting(Rule):
     """The measure of the evaluations ends clearly worse than its best, and training has not diverged."""
 
-    kind = "overfitting"
     label = say("overfitting")
     advice = say("Next time, train for fewer steps or on more data.")
     advice_in_rl = say("Read some answers to see what the reward favours.")

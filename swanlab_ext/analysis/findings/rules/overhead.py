@@ -6,11 +6,9 @@ from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.figures.time_budget import time_budget
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.pace import PAUSE_ADVICE
-from swanlab_ext.analysis.findings.rule import Rule, Subject
-from swanlab_ext.analysis.findings.rules.stall import Stall
+from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_step_times, lack_of_whole_run
 from swanlab_ext.language import AND, SEMICOLON, joined, say
 from swanlab_ext.model.notices import duration
-from swanlab_ext.model.run import Run
 
 _LEAST_SHARE = 0.15
 _LEAST_LOST_S = 30
@@ -29,12 +27,9 @@ class Overhead(Rule):
     Warm-up, stalls and restarts are left out: they are no steady cost, and the last two have findings.
     """
 
-    kind = "overhead"
     label = say("overhead")
     advice = say("Profile what runs between steps, such as data loading or logging.")
-
-    def lacks(self, run: Run) -> str | None:
-        return Stall().lacks(run)
+    needs = (lack_of_step_times, lack_of_whole_run)
 
     def check(self, subject: Subject) -> list[Finding]:
         timeline = subject.timeline

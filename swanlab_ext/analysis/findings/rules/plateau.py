@@ -18,7 +18,6 @@ _COSTLY_S = 3600
 class Plateau(Rule):
     """No evaluation has improved for half of the run, and nothing worse is found. Under an hour of that is info."""
 
-    kind = "plateau"
     label = say("plateau")
     advice = say("More of the same training will probably not help. Stop it, or change the data or the learning rate.")
     plots = (metrics.EVAL_LOSS, metrics.EVAL_REWARD)

@@ -10,7 +10,6 @@ from swanlab_ext.model.notices import duration
 class Restart(Rule):
     """Training resumed from a checkpoint."""
 
-    kind = "restart"
     label = say("restart")
     severity = "info"
     advice = say("Find why the launch before it ended, and save more often if many steps were lost.")

@@ -19,7 +19,6 @@ _GAPS = {
 class RolloutMismatch(LevelRule):
     """For many steps, the mean gap between the two is above its limit."""
 
-    kind = "rollout_mismatch"
     label = say("rollout mismatch")
     advice = say("Check that both use the same weights and precision, and turn on importance sampling for the gap.")
     settings = ("correction",)

@@ -41,7 +41,6 @@ _OTHERS = {"median": say("the median rank"), "second_max": say("the next slowest
 class SlowRank(Rule):
     """One rank is the slowest at its own work in most reports, by enough to hold the step up."""
 
-    kind = "slow_rank"
     label = say("slow rank")
     advice = say("Check that rank's device, host load and data path, or replace its node.")
     plots = (metrics.STEP_TIME,)

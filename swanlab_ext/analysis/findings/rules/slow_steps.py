@@ -1,78 +1,61 @@
 """Steps that were slow for a moment, grouped by what they fall on."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.timeline import Timeline, evaluation_steps
+from swanlab_ext.analysis.figures.timeline import evaluation_steps
 from swanlab_ext.analysis.findings.finding import Cause, Finding, at_steps, summarised, without_flood
 from swanlab_ext.analysis.findings.pace import PAUSE_ADVICE, SLOW_STEP, WINDOW, Pace, pace_of
-from swanlab_ext.analysis.findings.rule import SPEED_PLOTS, Rule, Subject, lack_of_step_times
+from swanlab_ext.analysis.findings.rule import SPEED_PLOTS, Rule, Subject, lack_of_step_times, lack_of_steps
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Ints
 
 
-@dataclass(frozen=True)
-class _Pause:
+class _Pause(NamedTuple):
     """Something that a run does between steps."""
 
     pattern: str
     cause: Cause
     name: str
     timer: str
-    interval_settings: tuple[str, ...]
 
 
-_SAVE = _Pause(
-    "checkpoint",
-    "save",
-    say("checkpoint saves"),
-    metrics.SAVE_TIME,
-    ("save_interval", "save_steps", "trainer.save_freq"),
+_PAUSES = (
+    _Pause("checkpoint", "save", say("checkpoint saves"), metrics.SAVE_TIME),
+    _Pause("evaluation", "evaluation", say("evaluations"), metrics.EVAL_TIME),
 )
-_EVALUATION = _Pause(
-    "evaluation",
-    "evaluation",
-    say("evaluations"),
-    metrics.EVAL_TIME,
-    ("eval_interval", "eval_steps", "trainer.test_freq"),
-)
+_INTERVALS = {
+    "save": ("save_interval", "save_steps", "trainer.save_freq"),
+    "evaluation": ("eval_interval", "trainer.test_freq"),
+}
 _MOST_PLANNED = 10**6
 
 
 class SlowSteps(Rule):
     """A step is far slower than those around it. Those on saves, on evaluations or at one interval are one finding."""
 
-    kind = "slow_steps"
     label = say("slow steps")
     severity = "info"
     advice = say("Profile one of those steps, and check data loading, garbage collection and other jobs on the node.")
     plots = SPEED_PLOTS
-
-    def lacks(self, run: Run) -> str | None:
-        return lack_of_step_times(run)
+    needs = (lack_of_step_times, lack_of_steps)
 
     def check(self, subject: Subject) -> list[Finding]:
         pace = subject.shared(pace_of)
-        if pace is None or subject.timeline is None:
-            return []
-        events = self._events(pace)
-        if not events:
+        if pace is None or not (events := self._events(pace)):
             return []
         findings = []
         # What a timer proves comes before what only falls on the same step.
-        for pause in sorted((_SAVE, _EVALUATION), key=lambda pause: pause.timer not in subject.run.series):
-            if pause.timer in subject.run.series:
-                group, finding = _by_timer(pause, events, subject.run, subject.timeline)
-            else:
-                group, finding = _by_moments(pause, events, subject.run, pace.times.steps)
-            if finding:
-                findings.append(finding)
-                events = _without(events, group)
+        for pause in sorted(_PAUSES, key=lambda pause: pause.timer not in subject.run.series):
+            if group := _falling_on(pause, events, subject.run, pace):
+                findings.append(group[0])
+                events = _without(events, group[1])
         period, periodic = _period(events)
         if period:
             lead = say("{count:,} slow steps come every {period:,} steps", count=len(periodic), period=period)
@@ -107,43 +90,30 @@ class SlowSteps(Rule):
         return events
 
 
-def _by_timer(
-    pause: _Pause, events: list[Finding], run: Run, timeline: Timeline
-) -> tuple[list[Finding], Finding | None]:
-    """Return the events that the log's timer of this pause explains, and one finding for them."""
-    rows = timeline.steps.searchsorted([event.first_step for event in events])
-    group = [event for event, row in zip(events, rows, strict=True) if timeline.cause_at(row) == pause.cause]
-    if not group:
-        return [], None
-    finding = summarised(group, _falling_on(pause, len(group), len(run.series[pause.timer])))
-    advice = PAUSE_ADVICE[pause.cause]
-    return group, replace(finding, pattern=pause.pattern, period=_period(group)[0], cause=pause.cause, advice=advice)
-
-
-def _by_moments(pause: _Pause, events: list[Finding], run: Run, steps: Ints) -> tuple[list[Finding], Finding | None]:
-    """Return the events that fall on this pause, which the log does not time, and one finding for them."""
-    logged = run.get(metrics.CHECKPOINT).steps if pause is _SAVE else evaluation_steps(run)
+def _falling_on(pause: _Pause, events: list[Finding], run: Run, pace: Pace) -> tuple[Finding, list[Finding]] | None:
+    """Return one finding for the events that this pause explains, and those events."""
+    steps, timer = pace.times.steps, run.get(pause.timer)
+    logged = run.get(metrics.CHECKPOINT).steps if pause.cause == "save" else evaluation_steps(run)
+    logged = timer.steps if timer else logged
     moments = logged if len(logged) else _planned(run, pause, int(steps[-1]))
-    if len(moments) > len(steps) / 3:
-        return [], None  # so frequent that any slow step would fall on one
-    group = [event for event in events if _touches(event, steps, moments)]
-    periodic = _period(events)[1]
-    is_part_of_a_period = len(periodic) > 2 * len(group) and not _without(group, periodic)
-    if not group or len(group) < len(moments) / 4 or is_part_of_a_period:
-        return [], None
+    if timer:
+        rows = pace.timeline.steps.searchsorted([event.first_step for event in events])
+        group = [event for event, row in zip(events, rows, strict=True) if pace.timeline.cause_at(row) == pause.cause]
+    else:
+        group = [event for event in events if _touches(event, steps, moments)]
+        periodic = _period(events)[1]
+        is_part_of_a_period = len(periodic) > 2 * len(group) and not _without(group, periodic)
+        # If they are very frequent, any slow step would fall on one.
+        if len(moments) > min(len(steps) / 3, 4 * len(group)) or is_part_of_a_period:
+            return None
+    if not group:
+        return None
     period = _period(group)[0] if len(group) > len(moments) * 0.7 else None
-    every = say("every {period:,} steps", period=period) if period else None
-    lead = joined(COMMA, [_falling_on(pause, len(group), len(moments)), every])
+    count, total = min(len(group), len(moments)), len(moments)
+    lead = say("{count:,} of {total:,} {things} slow their steps down", things=pause.name, count=count, total=total)
+    lead = joined(COMMA, [lead, say("every {period:,} steps", period=period) if period else None])
     finding = replace(summarised(group, lead), pattern=pause.pattern, period=period)
-    if len(logged):
-        finding = replace(finding, cause=pause.cause, advice=PAUSE_ADVICE[pause.cause])
-    return group, finding
-
-
-def _falling_on(pause: _Pause, count: int, total: int) -> str:
-    if count >= total:
-        return say("{things} slow their steps down", things=pause.name)
-    return say("{count:,} of {total:,} {things} slow their steps down", things=pause.name, count=count, total=total)
+    return replace(finding, cause=pause.cause, advice=PAUSE_ADVICE[pause.cause]) if len(logged) else finding, group
 
 
 def _without(events: list[Finding], taken: list[Finding]) -> list[Finding]:
@@ -153,8 +123,8 @@ def _without(events: list[Finding], taken: list[Finding]) -> list[Finding]:
 
 def _planned(run: Run, pause: _Pause, last_step: int) -> Ints:
     """Return the steps at which the settings say that a pause was due. The log of this rank may not report them."""
-    is_off = pause is _EVALUATION and (run.config.get("eval_iters") == 0 or "eval_steps" in run.config)
-    for name in pause.interval_settings:
+    is_off = pause.cause == "evaluation" and (run.config.get("eval_iters") == 0 or "eval_steps" in run.config)
+    for name in _INTERVALS[pause.cause]:
         every = run.config.get(name)
         if type(every) is int and every > 0 and not is_off and last_step // every < _MOST_PLANNED:
             return np.arange(every, last_step + 1, every)

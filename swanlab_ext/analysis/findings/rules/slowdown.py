@@ -4,11 +4,11 @@ import numpy as np
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.figures.timeline import Timeline
-from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, step_range, without_flood
+from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Cause, Finding, step_range, without_flood
 from swanlab_ext.analysis.findings.pace import SLOW_STEP, WINDOW, Pace, pace_of
-from swanlab_ext.analysis.findings.rule import SPEED_PLOTS, Rule, Subject, lack_of_step_times
+from swanlab_ext.analysis.findings.rule import SPEED_PLOTS, Rule, Subject, lack_of_step_times, lack_of_steps
 from swanlab_ext.language import say
-from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 
 _TIMES_OPENING = 1.08
 _TIMES_IF_OVER = 1.15  # on a shared machine, the pace wanders by a tenth
@@ -18,19 +18,14 @@ _ROWS_OF_COMPILING = 3
 class Slowdown(Rule):
     """Many steps in a row are slower than the run's first ones, or a resumed launch is long in getting up to speed."""
 
-    kind = "slowdown"
     label = say("slowdown")
     advice = say("Look for what changed then: other jobs, device temperature, the network or the data.")
     plots = SPEED_PLOTS
-
-    def lacks(self, run: Run) -> str | None:
-        return lack_of_step_times(run)
+    needs = (lack_of_step_times, lack_of_steps)
 
     def check(self, subject: Subject) -> list[Finding]:
         pace = subject.shared(pace_of)
-        if pace is None or subject.timeline is None:
-            return []
-        return self._slow_stretches(pace) + self._slow_resumes(subject.timeline)
+        return self._slow_stretches(pace) + self._slow_resumes(pace.timeline) if pace else []
 
     def _slow_stretches(self, pace: Pace) -> list[Finding]:
         times = pace.times
@@ -48,15 +43,8 @@ class Slowdown(Rule):
             is_going_on = last == len(times) - 1
             if rows < FEWEST_ROWS or during <= before * (_TIMES_OPENING if is_going_on else _TIMES_IF_OVER):
                 continue
-            evidence = say(
-                "steps {steps} took {during:.4g} s, {more:.0%} more than the {before:.4g} s at the start, {ending}",
-                steps=step_range(times.steps[first], times.steps[last]),
-                during=during,
-                more=during / before - 1,
-                before=before,
-                ending=say("to the end") if is_going_on else say("and then recovered"),
-            )
-            findings.append(self.finding(times.steps[first], times.steps[last], evidence, (during - before) * rows))
+            ending = say("at the start, to the end") if is_going_on else say("at the start, and then recovered")
+            findings.append(self._slower(times.take(slice(first, last + 1)), during, before, ending))
         return without_flood(findings, say("slow stretches"))
 
     def _slow_resumes(self, timeline: Timeline) -> list[Finding]:
@@ -66,15 +54,19 @@ class Slowdown(Rule):
         for first, last in robust.stretches(timeline.is_warm_up, gap=1):
             during = robust.median(times.values[first : last + 1])
             usual = float(timeline.usual[last])
-            if first == 0 or last - first < _ROWS_OF_COMPILING or during <= SLOW_STEP * usual:
-                continue
-            evidence = say(
-                "after the restart, steps {steps} took {during:.4g} s, {more:.0%} more than the {usual:.4g} s later",
-                steps=step_range(times.steps[first], times.steps[last]),
-                during=during,
-                more=during / usual - 1,
-                usual=usual,
-            )
-            lost = (during - usual) * (last - first)
-            findings.append(self.finding(times.steps[first], times.steps[last], evidence, lost, cause="restart"))
+            if first > 0 and last - first >= _ROWS_OF_COMPILING and during > SLOW_STEP * usual:
+                later = say("once the resumed launch was up to speed")
+                findings.append(self._slower(times.take(slice(first, last + 1)), during, usual, later, "restart"))
         return without_flood(findings, say("slow restarts"))
+
+    def _slower(self, stretch: Series, during: float, usual: float, when: str, cause: Cause | None = None) -> Finding:
+        first, last = stretch.steps[[0, -1]]
+        evidence = say(
+            "steps {steps} took {during:.4g} s, {more:.0%} more than the {usual:.4g} s {when}",
+            steps=step_range(first, last),
+            during=during,
+            more=during / usual - 1,
+            usual=usual,
+            when=when,
+        )
+        return self.finding(first, last, evidence, (during - usual) * len(stretch), cause=cause)

@@ -5,25 +5,18 @@ import numpy as np
 from swanlab_ext.analysis.figures.timeline import Timeline
 from swanlab_ext.analysis.findings.finding import Finding, at_steps, without_flood
 from swanlab_ext.analysis.findings.pace import PAUSE_ADVICE
-from swanlab_ext.analysis.findings.rule import NO_STEP_TIMES, SPEED_PLOTS, Rule, Subject
+from swanlab_ext.analysis.findings.rule import SPEED_PLOTS, Rule, Subject, lack_of_step_times, lack_of_whole_run
 from swanlab_ext.language import COMMA, SEMICOLON, joined, say
-from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import duration
-from swanlab_ext.model.run import Run
 
 
 class Stall(Rule):
     """One step, or the gap after it, took as long as ten steps and five minutes. The timeline marks these."""
 
-    kind = "stall"
     label = say("stall")
     advice = say("Read the system, storage and network logs of that time.")
     plots = SPEED_PLOTS
-
-    def lacks(self, run: Run) -> str | None:
-        if run.fact("thinned_to"):
-            return say("only some steps were stored")
-        return None if metrics.STEP_TIME in run.series else NO_STEP_TIMES
+    needs = (lack_of_step_times, lack_of_whole_run)
 
     def check(self, subject: Subject) -> list[Finding]:
         timeline = subject.timeline

@@ -18,7 +18,6 @@ _NEARLY_ALL = 0.8
 class Truncation(LevelRule):
     """For many steps, a fifth of the answers are cut."""
 
-    kind = "truncation"
     label = say("answers cut off")
     advice = say("Read some of the cut answers. Raise the length cap if they need the room, or else penalise length.")
     settings = ("cap", "overlong")

@@ -17,7 +17,6 @@ _NEARLY_ALL = 0.95
 class ZeroAdvantage(LevelRule):
     """For many steps, 80% of the groups have no spread in their rewards; or 60%, and the reward has not risen."""
 
-    kind = "zero_advantage"
     label = say("tied rewards")
     advice = say(
         "Check that the reward function tells answers apart. "
