@@ -1,6 +1,6 @@
 """Fill in the problem-information form for some runs. `report --json` prints these fields."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -24,8 +24,8 @@ from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import NOT_FINITE, RESUMED
 from swanlab_ext.model.run import Run, iso_date
 
-_BELOW_BASELINE = 0.97  # closer than this is noise
-_ABNORMAL = 0.9
+_TOLERATED_GAPS = {"target": 0, "baseline": -0.03, "linear scaling": -1}  # the last has a scenario of its own
+_ABNORMAL_GAP = 0.1
 _SAID_BY_FINDING = {"nonfinite": NOT_FINITE, "restart": RESUMED}  # notices that a finding makes needless
 _FAILED_JOB_FIELDS = ("name", "failure", "has_unread_steps", "time_zone", "basic", "objectives", "scenarios")
 OBJECTIVES = {"target": say("target"), "baseline": say("baseline"), "linear scaling": say("linear scaling")}
@@ -58,11 +58,10 @@ class Objective:
     goal: float
     current: float | None
     unit: str
-    gap: float | None  # current / goal - 1
+    gap: float | None = None
 
-    @classmethod
-    def of(cls, kind: str, source: str, goal: float, current: float | None, unit: str) -> "Objective":
-        return cls(kind, source, goal, current, unit, None if current is None else current / goal - 1)
+    def __post_init__(self) -> None:
+        self.gap = None if self.current is None else self.current / self.goal - 1
 
 
 @dataclass
@@ -141,11 +140,19 @@ def assess(
     for run, report in reports.items():
         if goals.target:
             source, current = goals.target_source or say("not stated"), report.throughput.tokens_per_s_per_device
-            report.objectives.append(Objective.of("target", source, goals.target, current, "tokens/s/device"))
+            report.objectives.append(Objective("target", source, goals.target, current, "tokens/s/device"))
         if run.has_steps:
-            scaled = scaled_up.get(run.name)
-            _set_objectives(report, (run, report.throughput), baseline, scaled)
-            _set_scenarios(report, (run, report.throughput), fastest_alike[run], scaled)
+            own, scaled = (run, report.throughput), scaled_up.get(run.name)
+            if baseline and (rates := scaling.per_device(baseline, own)):
+                report.objectives.append(Objective("baseline", baseline[0].name, rates[1][0], rates[1][1], rates[0]))
+            elif baseline:
+                text = say("It has no measure of throughput in common with the baseline {name}", name=baseline[0].name)
+                report.warnings.append(text)
+            if scaled:
+                source = say("{name} on {count:,} devices", name=scaled.base_name, count=scaled.base_devices)
+                goal, current = scaled.base_per_device, scaled.per_device
+                report.objectives.append(Objective("linear scaling", source, goal, current, scaled.measure))
+            report.scenarios += _scenarios(report, own, fastest_alike[run], scaled)
         elif run.failure:
             title = say("The job died before its first step") if died_at_start(run) else say("The job died")
             report.scenarios.append(Scenario("failure", title, CAUSES.get(run.failure.kind, run.failure.kind)))
@@ -212,64 +219,29 @@ def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> R
     )
 
 
-def _set_objectives(
-    report: RunReport,
-    measured: tuple[Run, Throughput],
-    baseline: tuple[Run, Throughput] | None,
-    scaled: scaling.Linearity | None,
-) -> None:
-    if baseline and (rates := scaling.per_device(baseline, measured)):
-        report.objectives.append(Objective.of("baseline", baseline[0].name, rates[1][0], rates[1][1], rates[0]))
-    elif baseline:
-        report.warnings.append(
-            say("It has no measure of throughput in common with the baseline {name}", name=baseline[0].name)
-        )
-    if scaled:
-        source = say("{name} on {count:,} devices", name=scaled.base_name, count=scaled.base_devices)
-        report.objectives.append(
-            Objective.of("linear scaling", source, scaled.base_per_device, scaled.per_device, scaled.measure)
-        )
-
-
-def _set_scenarios(
-    report: RunReport,
-    measured: tuple[Run, Throughput],
-    alike: list[tuple[Run, Throughput]],
-    scaled: scaling.Linearity | None,
-) -> None:
-    add = report.scenarios.append
-    for objective in report.objectives:
-        tolerated = {"target": 0.0, "baseline": _BELOW_BASELINE - 1}.get(objective.kind)
-        if objective.gap is not None and tolerated is not None and objective.gap < tolerated:
+def _scenarios(
+    report: RunReport, own: scaling.Measured, alike: list[scaling.Measured], scaled: scaling.Linearity | None
+) -> Iterator[Scenario]:
+    for goal in report.objectives:
+        if goal.gap is not None and goal.gap < _TOLERATED_GAPS[goal.kind]:
             evidence = say(
                 "{gap:.1%} below {goal:,.6g} {unit} ({source})",
-                gap=-objective.gap,
-                goal=objective.goal,
-                unit=objective.unit,
-                source=objective.source,
+                gap=-goal.gap,
+                goal=goal.goal,
+                unit=goal.unit,
+                source=goal.source,
             )
-            add(Scenario(f"below_{objective.kind}", say("Below the {goal}", goal=OBJECTIVES[objective.kind]), evidence))
-    slow = [finding for finding in report.findings if finding.kind in ("slow_steps", "slowdown", "stall")]
-    if slow:
-        kinds = dict.fromkeys(
-            _PATTERNS.get(finding.pattern or finding.kind, say("a lasting slowdown")) for finding in slow
-        )
-        add(Scenario("fluctuation", say("Fluctuation in long training"), joined(SEMICOLON, kinds)))
+            yield Scenario(f"below_{goal.kind}", say("Below the {goal}", goal=OBJECTIVES[goal.kind]), evidence)
+    slow = [one.pattern or one.kind for one in report.findings if one.kind in ("slow_steps", "slowdown", "stall")]
+    if kinds := dict.fromkeys(_PATTERNS.get(pattern, say("a lasting slowdown")) for pattern in slow):
+        yield Scenario("fluctuation", say("Fluctuation in long training"), joined(SEMICOLON, kinds))
     if scaled and not scaled.good:
-        add(
-            Scenario(
-                "poor_linearity",
-                say("Poor cluster linearity"),
-                say("{ratio:.2f}, where {good} is good", ratio=scaled.ratio, good=scaling.GOOD_LINEARITY),
-            )
-        )
-    ratios = {
-        other[0].name: rates[1][0] / rates[1][1] for other in alike if (rates := scaling.per_device(measured, other))
-    }
-    if ratios and ratios[fastest := min(ratios, key=ratios.__getitem__)] < _ABNORMAL:
-        evidence = say(
-            "{gap:.1%} slower than {name}, with the same model, devices and batch",
-            gap=1 - ratios[fastest],
-            name=fastest,
-        )
-        add(Scenario("abnormal_same_configuration", say("Abnormal under the same configuration"), evidence))
+        evidence = say("{ratio:.2f}, where {good} is good", ratio=scaled.ratio, good=scaling.GOOD_LINEARITY)
+        yield Scenario("poor_linearity", say("Poor cluster linearity"), evidence)
+    gaps = [
+        (1 - rates[1][0] / rates[1][1], other[0].name) for other in alike if (rates := scaling.per_device(own, other))
+    ]
+    gap, name = max(gaps, default=(0, ""))
+    if gap > _ABNORMAL_GAP:
+        evidence = say("{gap:.1%} slower than {name}, with the same model, devices and batch", gap=gap, name=name)
+        yield Scenario("abnormal_same_configuration", say("Abnormal under the same configuration"), evidence)

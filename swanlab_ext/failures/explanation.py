@@ -26,14 +26,7 @@ _MESSAGE_CHARS = 2000
 def failure_of(judgement: Judgement, secrets: set[str]) -> Failure:
     """Return the judged failure, as yet without its place in a log and its advice."""
     lines = [redact_text(line, secrets) for line in judgement.evidence.lines]
-    return Failure(
-        judgement.kind,
-        "\n".join(within(lines, _MESSAGE_CHARS)),
-        rank=judgement.rank,
-        host=judgement.host,
-        echoes=judgement.echoes,
-        is_certain=judgement.is_certain,
-    )
+    return replace(judgement.failure, message="\n".join(within(lines, _MESSAGE_CHARS)))
 
 
 def error_text(evidence: Evidence, secrets: set[str]) -> str:

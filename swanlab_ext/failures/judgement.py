@@ -7,7 +7,7 @@ from math import inf
 from swanlab_ext.failures.advice import SHOWS_PHASE, Phase
 from swanlab_ext.failures.known_errors import UNKNOWN_EXCEPTION, signature_of
 from swanlab_ext.failures.signature import FATAL_KINDS, Role, Signature, Where
-from swanlab_ext.model.failure import Evidence, Kind, LogEnding
+from swanlab_ext.model.failure import Evidence, Failure, LogEnding
 
 # How many ordinary lines may follow an error that nothing else confirms, if it is to have ended the job.
 _LINES_AFTER_VERDICT = 1500
@@ -209,12 +209,8 @@ def _mark_stale(errors: list[Error], ordinary_lines: int) -> None:
 class Judgement:
     """The error that ended a job, and what is known of it."""
 
-    kind: Kind
     evidence: Evidence
-    rank: int | None
-    host: str | None
-    echoes: int
-    is_certain: bool
+    failure: Failure  # as yet without its message, its place in a log and its advice
     is_confirmed: bool  # something shows that a process has ended
     spoils_finished_run: bool  # it counts even if training had reached its end
 
@@ -242,16 +238,10 @@ def judge(endings: list[LogEnding], devices: int | None = None) -> Judgement | N
         host = None if rank is None else next((log.host for log in endings if log.rank == rank), None)
     blamed = {error.rank for error in sure if error.role in (Role.CAUSE, Role.VAGUE) and error.kind == cause.kind}
     echoing = {error.rank for error in sure if error.role is not Role.VERDICT} - blamed - {rank, None}
-    return Judgement(
-        cause.signature.kind,
-        cause.evidence,
-        rank,
-        host,
-        echoes=len(echoing),
-        is_certain=_is_certain(cause, sure),
-        is_confirmed=any(error.is_final or error.evidence.is_uncaught for error in sure),
-        spoils_finished_run=_spoils_finished_run(cause, sure),
-    )
+    failure = Failure(cause.signature.kind, "", rank=rank, host=host, echoes=len(echoing))
+    failure.is_certain = _is_certain(cause, sure)
+    is_confirmed = any(error.is_final or error.evidence.is_uncaught for error in sure)
+    return Judgement(cause.evidence, failure, is_confirmed, _spoils_finished_run(cause, sure))
 
 
 def _cause(sure: list[Error], doubtful: list[Error]) -> Error:

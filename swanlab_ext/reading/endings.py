@@ -76,7 +76,7 @@ class Endings:
             run.config.update(run.failure.as_config())
         elif last.finished or any(ending.has_succeeded for ending in consoles):
             run.state = "finished"
-            if judgement and judgement.evidence.is_exception and judgement.kind != "communication":
+            if judgement and judgement.evidence.is_exception and judgement.failure.kind != "communication":
                 error = headline(failure_of(judgement, secrets))
                 run.notices.append(say("Training finished, and then the job printed an error ({error})", error=error))
         else:

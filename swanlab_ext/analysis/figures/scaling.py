@@ -7,6 +7,8 @@ from swanlab_ext.analysis.settings import model_of
 from swanlab_ext.analysis.window import within_steps
 from swanlab_ext.model.run import Run
 
+Measured = tuple[Run, Throughput]
+
 GOOD_LINEARITY = 0.8
 
 _MODEL = ("layers", "hidden_size", "experts")
@@ -61,7 +63,7 @@ def _same_configuration(one: Run, other: Run) -> bool:
     return stated and _same_model(one, other) and not _differ(one, other, _LAYOUT)
 
 
-def per_device(*measured: tuple[Run, Throughput]) -> tuple[str, list[float]] | None:
+def per_device(*measured: Measured) -> tuple[str, list[float]] | None:
     """Return the best measure of throughput per device that all runs have, and each run's value."""
     tokens = [speed.tokens_per_s_per_device or 0 for _, speed in measured]
     if all(tokens):
@@ -81,7 +83,7 @@ def rates_at_same_steps(*runs: Run) -> tuple[str, list[float]] | None:
     return per_device(*((part, steady_throughput(part)) for part in parts))
 
 
-def _likeness_key(entry: tuple[Run, Throughput], *facts: str) -> tuple[object, ...]:
+def _likeness_key(entry: Measured, *facts: str) -> tuple[object, ...]:
     """Return a key that runs share if they compare alike with any other run. One can then stand for all."""
     run, speed = entry
     stated = (run.fact(name) for name in (*_MODEL, "seq_length", *facts))
@@ -90,7 +92,7 @@ def _likeness_key(entry: tuple[Run, Throughput], *facts: str) -> tuple[object, .
     return run.format, run.convergence_key, _model_name(run), settings, *measures, *stated
 
 
-def fastest_alike(measured: list[tuple[Run, Throughput]]) -> dict[Run, list[tuple[Run, Throughput]]]:
+def fastest_alike(measured: list[Measured]) -> dict[Run, list[Measured]]:
     """Return for each run the fastest of each kind of run that has the same configuration."""
     by_speed = sorted(measured, key=lambda entry: entry[1].tokens_per_s_per_device or entry[1].samples_per_s or 0)
     fastest = {_likeness_key(entry, *_LAYOUT): entry for entry in by_speed}
@@ -101,30 +103,22 @@ def fastest_alike(measured: list[tuple[Run, Throughput]]) -> dict[Run, list[tupl
     return {entry[0]: alike[_likeness_key(entry, *_LAYOUT)] for entry in measured}
 
 
-def _by_model(measured: list[tuple[Run, Throughput]]) -> list[list[tuple[Run, Throughput]]]:
+def _by_model(measured: list[Measured]) -> list[list[Measured]]:
     """Return each model's runs, from the fewest devices to the most."""
-    kinds: dict[object, list[tuple[Run, Throughput]]] = {}
-    usable = (entry for entry in measured if entry[0].fact("devices") and per_device(entry))
-    for entry in sorted((entry for entry in usable if _same_model(entry[0], entry[0])), key=_devices):
-        kinds.setdefault(_likeness_key(entry), []).append(entry)
-    groups: list[list[list[tuple[Run, Throughput]]]] = []
-    for alike in kinds.values():
-        if group := next((group for group in groups if _can_join(alike[0], [kind[0] for kind in group])), None):
-            group.append(alike)
+    groups: list[dict[object, Measured]] = []  # each has one run for each key of likeness
+    keyed = [(_likeness_key(entry), entry) for entry in measured if entry[0].fact("devices") and per_device(entry)]
+    keyed.sort(key=lambda pair: pair[1][0].fact("devices"))
+    for key, entry in dict(keyed).items():
+        for group in groups:
+            if all(_same_model(entry[0], other) for other, _ in group.values()) and per_device(entry, *group.values()):
+                group[key] = entry
+                break
         else:
-            groups.append([alike])
-    return [sorted((entry for alike in group for entry in alike), key=_devices) for group in groups]
+            groups += [{key: entry}] if _same_model(entry[0], entry[0]) else []
+    return [[entry for key, entry in keyed if key in group] for group in groups]
 
 
-def _can_join(entry: tuple[Run, Throughput], others: list[tuple[Run, Throughput]]) -> bool:
-    return all(_same_model(entry[0], other) for other, _ in others) and per_device(entry, *others) is not None
-
-
-def _devices(entry: tuple[Run, Throughput]) -> int:
-    return entry[0].fact("devices")
-
-
-def linearity(measured: list[tuple[Run, Throughput]]) -> list[Linearity]:
+def linearity(measured: list[Measured]) -> list[Linearity]:
     rows = []
     for group in _by_model(measured):
         runs, measure = [run for run, _ in group], per_device(*group)

@@ -78,7 +78,7 @@ def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
         wall = timeline.seconds[known].sum()
         return float(work[known].sum() / wall) if has_wall_time and wall > 0 else None
 
-    is_uneven = np.ptp(timeline.in_cycle) > 0 or robust.median(seconds) < 10 * timeline.tick
+    is_uneven = timeline.in_cycle.max() > 1 or robust.median(seconds) < 10 * timeline.tick
     return Throughput(
         step_time_s=float(seconds.sum() / steps.sum()) if is_uneven else robust.median(times.values),
         stalled_steps=timeline.steps[_stalled(timeline) & ~steady].tolist(),

@@ -96,19 +96,22 @@ def timeline_of(run: Run) -> Timeline | None:
     training = np.where(is_warm_up | is_stall | is_both, at_usual_pace, logged)
     training = np.where(paused + restarting > 0, np.minimum(training, seconds - paused - restarting), training)
     parts = (training, saving, evaluating, in_hooks, restarting)
-    tick = float(np.allclose(logged[1:], logged[1:].round(), rtol=0, atol=1e-3))
+    tick = float(np.abs(logged - logged.round())[1:].max(initial=0) < 1e-3)
     return Timeline(steps, times, spans, usual, in_cycle, tick, seconds, *parts, is_warm_up, is_stall, is_both)
 
 
 def _cycle(run: Run, times: Series) -> Floats:
     """Return `Timeline.in_cycle`. In a cycle, such as generating at every fourth step, the same step is always slow."""
     sample = times.take(slice(1, 400))
+    if len(sample) < 2 * _CYCLES_TO_TELL or sample.steps[-1] - sample.steps[0] >= len(sample):
+        return np.ones(len(times))  # too few steps, or not each is logged
+    slow_share = (sample.values > 1.2 * np.sort(sample.values)[len(sample) // 4]).mean()
     generating = np.diff(run.get(metrics.REWARD).steps[:400])
     pauses = max(len(run.get(metrics.CHECKPOINT)), len(evaluation_steps(run)))
     for length in (*_SHORT_CYCLES, int(generating.max(initial=2))):
         count = len(sample) // length
         is_of_pauses = pauses * length > len(times) / 2
-        if length < 2 or count < _CYCLES_TO_TELL or is_of_pauses or np.ptp(sample.steps) >= len(sample):
+        if slow_share * length < 0.8 or count < _CYCLES_TO_TELL or is_of_pauses:
             continue
         cycles = sample.values[: count * length].reshape(count, length)
         slowest = int(cycles.argmax(axis=1)[count // 2])

@@ -44,15 +44,13 @@ class Overhead(Rule):
             None: timeline.other,
         }
         lost = {cause: max(float(part[rows].sum()), 0) for cause, part in parts.items()}
-        all_lost = sum(lost.values())
-        if rows.sum() < _FEWEST_ROWS or all_lost <= max(_LEAST_SHARE * wall, _LEAST_LOST_S):
+        if rows.sum() < _FEWEST_ROWS or sum(lost.values()) <= max(_LEAST_SHARE * wall, _LEAST_LOST_S):
             return []
         # It is told in the time budget's numbers, beside which it is read.
         budget = time_budget(subject.run, timeline)
-        wall = float(timeline.seconds.sum())
         causes = sorted(lost, key=lambda cause: -lost[cause])
         lost.update(save=budget.saving_s or 0, evaluation=budget.evaluating_s or 0, hooks=budget.hooks_s or 0)
-        all_lost = sum(lost.values())
+        all_lost, wall = sum(lost.values()), budget.wall_s or float(timeline.seconds.sum())
         shares = [
             say("{things} take {share:.0%}", things=_NAMES[cause], share=lost[cause] / wall)
             for cause in causes
