@@ -4,11 +4,14 @@
 """
 
 import os
+from pathlib import Path
 
 import pytest
 from support.job_histories import actions_of, play, shortened
 
 SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "8").split(":")))
+# Shortened histories that once failed. They hold only as long as each action draws from its seed as it does now.
+KEPT = [line.split(" | ") for line in Path(__file__).with_name("job_histories.txt").read_text().splitlines()]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -19,5 +22,13 @@ def test_the_store_holds_what_was_trained(mode, seed):
     if fault:
         actions = shortened(mode, actions, fault)
         story, short_fault = play(mode, actions)
-        lines = [f"Seed {seed}: {short_fault or fault}", *story, f"To repeat it: play({mode!r}, {actions})"]
+        line = f"{mode} | what happens | {' '.join(f'{name}:{number}' for name, number in actions)}"
+        lines = [f"Seed {seed}: {short_fault or fault}", *story, f"To keep it in job_histories.txt: {line}"]
         pytest.fail("\n".join(lines), pytrace=False)
+
+
+@pytest.mark.parametrize(("mode", "actions"), [pytest.param(mode, actions, id=name) for mode, name, actions in KEPT])
+def test_a_history_that_once_failed(mode, actions):
+    pairs = (action.split(":") for action in actions.split())
+    story, fault = play(mode, [(name, int(number)) for name, number in pairs])
+    assert not fault, "\n".join(story)

@@ -81,6 +81,8 @@ class ExpectedStore:
             others += [now] if folder != home else []
             if not all(self._is_telling(curve_of(rows) & whole & curve) for curve in others):
                 self._in_doubt.add(job)
+            if any(self._may_be_a_branch(folder, curve) for place, curve in self._states[job] if place != folder):
+                self._in_doubt.add(job)
         # A copy that resumes is a run of its own, and only an earlier reading can tell which folder is the copy.
         was_here = self._states[job] and self._states[job][0][0] == home and self.known.intersection(job.rows)
         if folders.keys() - {home} and not was_here:
@@ -89,6 +91,16 @@ class ExpectedStore:
             newest = {max(row.launch.number for row in rows) for rows in [now, *folders.values()]}
             if len(newest) > 1:
                 self._in_doubt.add(job)
+
+    def _may_be_a_branch(self, folder, curve):
+        """Tell whether a moved folder may as well be a copy that was made before a stored launch, and has resumed."""
+        files = self._cluster.files
+        here = {piece.launch for file in files if file.parent == folder for piece in files[file]}
+        return any(
+            launch.job is lost.job and launch.number > lost.number and launch.checkpoint <= lost.checkpoint
+            for lost in {row.launch for row in curve} - here
+            for launch in here
+        )
 
     def _is_telling(self, rows):
         launches = [row.launch for row in rows]
@@ -104,7 +116,8 @@ class ExpectedStore:
         experiments = defaultdict(dict)
         for run, candidates in sorted(((run, self._rows_by_job(run)) for run in runs), key=lambda pair: len(pair[1])):
             job = min(candidates, key=lambda job: (job in experiments, not candidates[job] <= self.known))
-            experiments[job][run.id] = rows = {row for row in candidates[job] if not self._step_may_be_off(row)}
+            rows = {row for row in candidates[job] if run.values["train/loss"].get(row.step) == row.loss}
+            experiments[job][run.id] = rows = {row for row in rows if not self._step_may_be_off(row)}
             assert rows == curve_of(rows), f"abandoned steps are kept: {run.name} has {described(rows)}"
             if len(candidates) == 1:
                 assert self._ids.setdefault(run.id, job) is job, f"an experiment is taken over: by {job.name}"
@@ -125,13 +138,17 @@ class ExpectedStore:
     def _step_may_be_off(self, row):
         return row.launch.job.shape == "wandb" and self.known.isdisjoint(row.launch.rows)
 
+    def _may_be_left(self, row):
+        """Tell whether an experiment may be left of a time when the log did not tell this row's step."""
+        return row.launch.job.shape == "wandb" and row.launch.job in self._in_doubt and row in row.launch.rows[:2]
+
     def _rows_by_job(self, run):
         """Return the run's rows for each job that has trained them all. Only one shared row fits several jobs."""
         seconds = run.values.get("perf/step_time_s", {})
         fitting = []
         for step, loss in run.values.get("train/loss", {}).items():
             rows = [row for job in self._cluster.jobs for row in job.rows if row.loss == loss]
-            rows = [row for row in rows if row.step == step or self._step_may_be_off(row)]
+            rows = [row for row in rows if row.step == step or self._step_may_be_off(row) or self._may_be_left(row)]
             if step in seconds:
                 rows = [
                     row for row in rows if row.launch.job.shape != "megatron" or row.ms == round(seconds[step] * 1000)
