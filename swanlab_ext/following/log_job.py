@@ -88,6 +88,7 @@ class LogJob(FollowedJob):
 
     def _forget_reading(self) -> None:
         self._reader: JobReader | None = None
+        self._next_reader: JobReader | None = None  # of the logs as they are, once one was written over
         self._reading = Reading()
         self._trained: list[_Trained] = []
         self._stepless: list[Snapshot] = []
@@ -132,7 +133,16 @@ class LogJob(FollowedJob):
         plan = self._store.plan
         self._reader = self._reader or JobReader(self.listed, plan.read)
         self._reader.job = self.listed
-        self._reading = reading = self._reader.read(final)
+        reading = self._reader.read(final)
+        if written_over := self._reader.written_over:
+            # The earlier run stays in sight until the log has steps again. Then only the Store can tell whose they are.
+            reader = self._next_reader = self._next_reader or JobReader(self.listed, plan.read)
+            reader.job = self.listed
+            anew = reader.read(final)
+            if any(written_over.intersection(run.files) for run in anew.trained):
+                reading = anew
+                self._reader, self._next_reader, self._by_launch = reader, None, {}
+        self._reading = reading
         self._changes.note_read(self._clock())
         self._hardware_files = reading.hardware_files
 
@@ -154,15 +164,14 @@ class LogJob(FollowedJob):
         self._stepless = self._stepless_snapshots(is_over)
 
     def _snapshots_of(self, runs: list[Run], now: float, is_over: bool) -> list[_Trained]:
-        """A run keeps the id that it had at the last reading. Of several that are one experiment, the last counts."""
+        """A run keeps the id that it had at the last reading. Of several that are one experiment, the latest counts."""
         by_id: dict[str, _Trained] = {}
         launch_of = {file: source.launch for source in self.listed.sources for file in source.parts}
         for run in runs:
             files = self._logs if self.is_archived else [file for file in run.files if file not in self._hardware_files]
             names = [(launch_id, source) for launch_id in run.launch_ids for source in run.sources]
-            earlier = next(
-                (known for known in map(self._by_launch.get, names) if known and known.id not in by_id), None
-            )
+            known = filter(None, map(self._by_launch.get, names))
+            earlier = next((one for one in known if one.id not in by_id or one.run.launch_ids == run.launch_ids), None)
             written_at = self._changes.written_at(files)
             stepped_at, timed_step_s = (earlier.stepped_at, earlier.timed_step_s) if earlier else (written_at, 0)
             if earlier and (new_steps := run.last_step - earlier.run.last_step):
@@ -179,7 +188,7 @@ class LogJob(FollowedJob):
             snapshot.files = files
             snapshot.start_ids = [encodable(launch_of[file]) for file in files if file in launch_of]
             self._by_launch.update(dict.fromkeys(names, snapshot))
-            by_id[snapshot.id] = snapshot
+            by_id[snapshot.id] = max(snapshot, by_id.get(snapshot.id, snapshot), key=lambda one: one.run.finished_at)
         return list(by_id.values())
 
     def _progress_in(self, files: list[Path]) -> Progress:
@@ -193,7 +202,8 @@ class LogJob(FollowedJob):
     def _stepless_snapshots(self, is_over: bool) -> list[Snapshot]:
         """A launch that is starting, or died so, has no experiment. It is known by the name that its logs share."""
         job, reading = self.listed, self._reading
-        in_runs = {file for each in self._trained if not self._has_bar_after_end(each) for file in each.files}
+        in_runs = {file for run in reading.trained for file in run.files}
+        in_runs -= {file for snapshot in self._trained if self._has_bar_after_end(snapshot) for file in snapshot.files}
         with_only_a_bar = [log for log, bar in self._bars.items() if bar.progress.is_under_way and log not in in_runs]
         starting = [*reading.starting, *(log for log in with_only_a_bar if log in self._changes.stamps)]
         launches = [(job.shown(file), Run("", "")) for file in starting]

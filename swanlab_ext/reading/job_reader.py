@@ -63,6 +63,11 @@ class JobReader:
         self._endings = Endings(self._readers, options.zone(), options.encoding)
         self._builders: dict[tuple[Path, int], RunBuilder] = {}  # of the runs last given out, by `_beginning_of`
 
+    @property
+    def written_over(self) -> set[Path]:
+        """The logs of which it still holds what was there before they were emptied or written over."""
+        return {reader.source.parts[-1] for reader in self._readers.values() if reader.text.was_written_over}
+
     def read(self, final: bool | set[Path] = True) -> Reading:
         """Return the job's runs as they stand.
 

@@ -1,8 +1,8 @@
 """Whether a run that shows no end is still being written. A file's date alone never says so: a copy has a new one."""
 
 import json
-import math
 import socket
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -29,18 +29,27 @@ class ProgressFile:
 
     def __init__(self, run_folder: Path) -> None:
         self._file = run_folder / PROGRESS_FILE
-        self._stepped_at = time.monotonic()
-        self._written_at = -math.inf
+        self._stepped_at = time.time()
         self._longest_s = 0.0
+        self._writer: threading.Thread | None = None
 
     def note_step(self) -> None:
-        now = time.monotonic()
+        """A thread writes the file, so that a slow or hung disk does not hold up the training."""
+        now = time.time()
         self._longest_s = max(self._longest_s, now - self._stepped_at)
         self._stepped_at = now
-        if now - self._written_at >= _PROGRESS_EVERY_S:
-            self._written_at = now
-            with suppress(OSError):  # it must never harm the training
-                self._file.write_text(f"{time.time() * 1000:.0f} {self._longest_s:.3f}")
+        if not (self._writer and self._writer.is_alive()):
+            self._writer = threading.Thread(target=self._write, name="progress", daemon=True)
+            with suppress(RuntimeError):  # no more threads can be started
+                self._writer.start()
+
+    def _write(self) -> None:
+        written_at = None
+        while written_at != self._stepped_at:
+            written_at = self._stepped_at
+            with suppress(OSError):
+                self._file.write_text(f"{written_at * 1000:.0f} {self._longest_s:.3f}")
+            time.sleep(_PROGRESS_EVERY_S)
 
 
 def is_live_run_running(run: Run) -> bool:

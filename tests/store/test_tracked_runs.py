@@ -12,14 +12,15 @@ import pytest
 import swanlab
 import synthetic as log
 from support.browser import api, dashboard, open_page, wait_until_drawn
-from support.commands import cli, cli_json
+from support.commands import cli, cli_json, wait_for
 from support.following import Following
 from support.stored import stored_run, stored_runs
 from synthetic import Job, write
 
 import swanlab_ext
+from swanlab_ext.following.progress import progress_of_callback
 from swanlab_ext.store.live.writer_process import process_config
-from swanlab_ext.store.liveness import ProgressFile
+from swanlab_ext.store.liveness import PROGRESS_FILE, ProgressFile
 from swanlab_ext.store.runfile.framing import RunFileWriter, read_records
 from swanlab_ext.store.runfile.reader import RunFileReader
 
@@ -102,12 +103,22 @@ def test_a_callbacks_run_does_not_stall_while_steps_come_between_its_rows():
     folder = cut_run_file(-1).parent
     following = Following(path="swanlog", stall_after=60)
     for _ in range(3):
+        earlier = progress_of_callback(folder)
         ProgressFile(folder).note_step()
+        wait_for(lambda earlier=earlier: progress_of_callback(folder).count > earlier.count)
         following.poll(0)
         following.poll(50)
     assert (following.states, following.alerts) == (["running"], [])
     following.poll(10)
     assert following.kinds == ["stall"]
+
+
+def test_a_progress_file_that_cannot_be_written_holds_up_no_step():
+    os.mkfifo(PROGRESS_FILE)  # opening it waits for a reader, as a hung mount waits for its server
+    progress = ProgressFile(Path.cwd())
+    for _ in range(3):
+        progress.note_step()
+    assert float(Path(PROGRESS_FILE).read_text().split()[0]) > 0
 
 
 def test_a_run_folder_is_running_while_its_process_lives():

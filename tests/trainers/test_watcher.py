@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from support.commands import COMMAND, wait_for
 from support.following import HOUR, MINUTE, Following, watchers
 
 from swanlab_ext.errors import SwanLabExtError
-from swanlab_ext.following.progress import progress_of_callback
+from swanlab_ext.store.liveness import PROGRESS_FILE
 from swanlab_ext.store.runfile.reader import read_run_file
 
 pytestmark = pytest.mark.transformers5
@@ -61,9 +62,10 @@ def test_follow_tells_of_a_hang_a_kill_a_resume_and_a_crash_and_stores_nothing_a
     following.poll()
     with training() as process:
         train(process, 5, last=5)
+        progress = max(Path("swanlog").glob("run-*")) / PROGRESS_FILE
+        wait_for(lambda: progress.exists() and time.time() - progress.stat().st_mtime > 2)
         following.poll()
         following.poll(5 * MINUTE)
-        assert progress_of_callback(max(Path("swanlog").glob("run-*"))).count > 0
         assert following.states == ["stalled"] and "still alive" in following.alerts[-1].message
         train(process, 1, last=6)
         following.poll()

@@ -131,6 +131,7 @@ class SourceText:
     def __init__(self, source: Source, on_read: OnRead = None, encoding: str | None = None) -> None:
         self.source = source
         self.modified = 0.0  # the newest file's date
+        self.was_written_over = False  # a file that was being read is gone, and another goes on in its place
         self._on_read = on_read
         self._start = Place(encoding=encoding)
         self._parts: list[_Part] = []
@@ -234,6 +235,7 @@ class SourceText:
         if any(part.begins_like(file) for file in changed for part in gone):
             raise ReadAgain
         is_new = [file not in known for file in files]
+        self.was_written_over |= any(is_new) and bool(gone) and gone[-1] is self._parts[-1]
         if is_new != sorted(is_new):
             raise ReadAgain  # an older part has turned up
         return [(file, known.get(file)) for file in files]
