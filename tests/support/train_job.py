@@ -150,6 +150,8 @@ def distributed():
     callback = kit.Callback() if scenario != "data parallel" else FromTheGuide(["hi"], max_new_tokens=2)
     callbacks = [] if scenario == "rank 0 only" and rank else [callback]
     kit.trainer(*callbacks, data=samples(32), logging_steps=2, **settings).train()
+    if scenario == "unguarded init":  # the same again, with no log
+        kit.trainer(callback, data=samples(32), logging_steps=500).train()
 
 
 def sharded():

@@ -1,6 +1,8 @@
 """Which run a training goes to, and what its config holds."""
 
+import copy
 import random
+import signal
 import socket
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -107,12 +109,70 @@ def test_each_trainer_gets_its_own_experiment(kit, reused, monkeypatch):
     trainer.evaluate()
     runs = stored_runs()
     assert [
-        (r.name, r.state, r.config["max_steps"], list(r.values["eval/loss"]), *r.values["mine"].values()) for r in runs
+        (
+            r.name,
+            r.state,
+            r.config["max_steps"],
+            [*r.values["eval/loss"], *r.values["final/loss"]],
+            *r.values["mine"].values(),
+        )
+        for r in runs
     ] == [
         ("a", "finished", 2, [0, 2], 2),
         ("b", "finished", 4, [0, 4], 4),
     ]
     assert runs[0].id != runs[1].id
+
+
+@pytest.mark.parametrize(
+    ("mode", "reused"), [("offline", True), ("local", False), ("online", False), ("user's", False)]
+)
+def test_each_trainers_scores_go_to_its_own_run(kit, server, mode, reused, warned):
+    if mode == "user's":
+        swanlab.init()
+    first = kit.Callback(mode=None if mode == "user's" else mode)
+    callbacks = {"a": first, "b": first if reused else copy.copy(first)}
+    trainers = {name: kit.trainer(callbacks[name], run_name=name, max_steps=n) for name, n in (("a", 2), ("b", 4))}
+    for trainer in trainers.values():
+        trainer.train()
+    scores = {}
+    for name, trainer in trainers.items():
+        output = trainer.predict(kit.dataset(samples(4)))
+        callbacks[name].log_prediction(trainer, output)
+        scores[name] = {"test/loss": output.metrics["test_loss"], "final/loss": trainer.evaluate()["eval_loss"]}
+    callbacks["b"].finish()
+    assert (swanlab.has_run(), warned()[mode == "user's" :]) == (False, [])
+    if mode == "user's":
+        values = stored_run().values
+        assert (values["test/loss"], values["training_2/test/loss"]) == (
+            {2: scores["a"]["test/loss"]},
+            {4: scores["b"]["test/loss"]},
+        )
+        return
+    listed = {row["name"]: (row["last_step"], row["final_scores"]) for row in cli_json("list", "swanlog")["runs"]}
+    assert listed == {"a": (2, scores["a"]), "b": (4, scores["b"])}
+    if mode != "online":
+        cli("upload", "swanlog")
+    held = [
+        (e.state, e.config["max_steps"], [step for key, step, _ in e.points if key in ("train/loss", "test/loss")])
+        for e in server.experiments.values()
+    ]
+    assert sorted(held) == [("FINISHED", 2, [2, 1, 2]), ("FINISHED", 4, [4, 1, 2, 3, 4])]
+
+
+def test_an_evaluation_after_ctrl_c_goes_to_the_interrupted_run(kit, warned):
+    interrupt = kit.hook(
+        on_log=lambda state, logs, **_: state.global_step == 3 and "loss" in logs and signal.raise_signal(signal.SIGINT)
+    )
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    trainer = kit.trainer(kit.Callback(), interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+    loss = trainer.evaluate()["eval_loss"]
+    swanlab.finish()
+    (row,) = cli_json("list", "swanlog")["runs"]
+    assert (row["last_step"], row["final_scores"], warned()) == (3, {"final/loss": loss}, [])
+    assert {run.state for run in stored_runs()} == {"aborted"}
 
 
 def test_a_caught_exception_is_still_a_crash(kit):

@@ -77,7 +77,44 @@ def test_evaluation_saving_and_slow_hooks_are_not_training_time(kit, monkeypatch
         "save_steps": 5,
     }
     kit.trainer(others, Slow(), **settings).train()
-    assert finished().values["perf/step_time_s"] == {3: 2, 6: 2, 8: 2}
+    values = finished().values
+    assert values["perf/step_time_s"] == {3: 2, 6: 2, 8: 2}
+    assert values["perf/eval_time_s"] == dict.fromkeys([2, 4, 6, 8], 100)
+    assert values["perf/save_time_s"] == dict.fromkeys(values["events/checkpoint"], 100)
+    assert values["perf/hook_time_s"] == dict.fromkeys(range(1, 9), 100) | {4: 300, 8: 300}
+
+
+@pytest.mark.parametrize(("logging_steps", "rows"), [(500, [16]), (6, [6, 12, 16])])
+def test_a_training_that_ends_between_two_logs_gets_a_last_row(kit, logging_steps, rows, warned):
+    for interval in (1, logging_steps):
+        kit.trainer(kit.Callback(), logging_steps=interval, num_train_epochs=4, gradient_accumulation_steps=2).train()
+    swanlab.finish()
+    each, few = (run.values["train/loss"] for run in stored_runs())
+    since = [0, *rows][-2]
+    assert (list(few), few[16]) == (rows, pytest.approx(np.mean([each[n] for n in range(since + 1, 17)]), abs=2e-4))
+    assert [f"only {len(rows) - 1} of its 16 steps" in message for message in warned()] == [True]
+
+
+def test_early_stopping_is_stored_as_the_reason_and_scores_by_class_are_kept(kit, warned):
+    stopping = importlib.import_module(kit.Hook.__module__).EarlyStoppingCallback(2)
+    options = {"compute_metrics": lambda _: {"f1": [0.25, 0.5], "accuracy": 0.5}}
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "accuracy"}
+    kit.trainer(kit.Callback(), stopping, trainer_options=options, eval_steps=1, save_steps=1, **best).train()
+    run = finished()
+    assert (run.config["run/stop_reason"], list(run.values["train/loss"]), warned()) == (
+        "early stopping",
+        [1, 2, 3],
+        [],
+    )
+    assert (run.values["eval/f1.0"][3], run.values["eval/f1.1"][3]) == (0.25, 0.5)
+
+
+@pytest.mark.paddleformers
+def test_the_norm_that_paddleformers_logs_under_hybrid_parallelism_is_the_gradient_norm(kit):
+    trainer = kit.trainer(kit.Callback(), max_steps=1)
+    trainer.global_training_logs["global_norm"] = 7.0  # as its clip does, which needs an accelerator
+    trainer.train()
+    assert finished().values["train/grad_norm"] == {1: 7}
 
 
 def test_the_device_is_waited_for_only_at_a_log(kit, monkeypatch):
@@ -152,9 +189,9 @@ def test_no_evaluation_is_lost(kit, warned):
         key: points[8] for key, points in run.values.items() if key.endswith(("loss", "loss_2")) and "single" not in key
     }
     assert {key: value for key, value in later.items() if key not in ("train/loss", "eval/a_loss", "eval/b_loss")} == {
-        "eval/b_loss_2": again,
-        "eval/holdout_loss": custom,
-        "eval/train_loss": on_train,
+        "final/b_loss": again,
+        "final/holdout_loss": custom,
+        "final/train_loss": on_train,
         "test/loss": prediction.metrics["test_loss"],
     }
     assert run.values["single_value/best_metric"] == {8: trainer.state.best_metric}

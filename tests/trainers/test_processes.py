@@ -93,6 +93,9 @@ def test_two_ranks_give_one_experiment_with_both_ranks_tokens(kit, scenario, mon
     assert_two_devices_shared(stored, real_tokens(samples()))
     if scenario == "data parallel":
         assert (stored.texts("Guide", 0), list(stored.media["Prediction"])) == (["rank 0"], [4])
+    else:  # the last row has the loss of both ranks
+        mean = sum(stored.values["train/loss"].values()) / 2
+        assert stored.values["training_2/train/loss"] == {4: pytest.approx(mean, rel=1e-5)}
 
 
 def test_a_callback_on_one_rank_only_does_not_hang(kit, monkeypatch):

@@ -22,7 +22,7 @@ _SCORE = re.compile(
     r"(?:^|[/_])(?:acc|accuracy|f1|top_?1\w*|exact_match|auc|bleu\w*|rouge\w*)(?:$|[/_])", re.IGNORECASE
 )
 _AROUND_THE_SET = re.compile(r"^(?:val-core|val-aux|val/test_score|test_score)/|/[^/]+/mean@\d+$")
-_NO_SCORE = re.compile(r"(?:runtime|per_second|_time|num_tokens|_delta)(?:_\d+)?$")
+_NO_SCORE = re.compile(r"(?:runtime|per_second|_time|num_tokens|_delta|\.\d+)(?:_\d+)?$")
 _LOWER_IS_BETTER = re.compile(r"(?:loss|ppl|perplexity|wer|cer|mse|mae|error)$")
 _BEST_CHECKPOINT = re.compile(r"checkpoint-(\d{1,14})/?$")
 # The settings that say how many checkpoints are kept.
@@ -173,11 +173,11 @@ def _trainers_metric(run: Run, prefix: str) -> Evaluations | None:
 
 
 def final_scores(run: Run) -> dict[str, float]:
-    """Return the last value of each `final/` and `test/` score, without the speeds and the lists by class."""
+    """Return the last value of each `final/` and `test/` score, without the speeds and the scores by class."""
     return {
         key: float(points.values[-1])
         for key, points in run.series.items()
-        if key.startswith((metrics.FINAL_PREFIX, "test/")) and key.count("/") == 1 and not _NO_SCORE.search(key)
+        if key.startswith((metrics.FINAL_PREFIX, "test/")) and not _NO_SCORE.search(key)
     }
 
 

@@ -4,15 +4,18 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import swanlab
 
 from swanlab_ext.formats.common.rl_keys import common_rl_values
 from swanlab_ext.integration.common.framework import Framework
 from swanlab_ext.integration.common.process import PROCESS
+from swanlab_ext.integration.common.safety import python_random_kept
 from swanlab_ext.integration.core import stock
 from swanlab_ext.integration.core.arguments import check_dashboard, check_peak, config_data, init_arguments
 from swanlab_ext.integration.core.opening import RaiseToUser
 from swanlab_ext.integration.core.tracker import Options, Tracker
+from swanlab_ext.integration.measuring.meter import UNDECIDED
 from swanlab_ext.model import metrics
 from swanlab_ext.store.live import masking
 from swanlab_ext.store.live.run import IS_07
@@ -26,6 +29,7 @@ _EVENTS = (
 _NOT_COPIED = (*_EVENTS, "_norm", "_predicted")
 _PROGRESS = ("epoch", "progress_or_epoch", "num_input_tokens_seen")
 _PROGRESS_TEXTS = ("global_step/max_steps", "percentage", "elapsed_time", "remaining_time")  # ms-swift's
+_MOST_CLASSES = 100  # in a list of scores, each of which gets a chart
 # As in SwanLab's own callbacks, a subclass may override the SDK's hooks too. Those of 0.7 clash with a Trainer's.
 _SdkHooks: Any = object if IS_07 else swanlab.Callback
 
@@ -94,6 +98,12 @@ class TrackingCallback(_SdkHooks):
         with self._tracker.warnings.guard("store the config"):
             self._tracker.update_config(config_data(config))
 
+    def finish(self) -> None:
+        """Finish the callback's run now. Else the next training does so, or the end of the process."""
+        if experiment := self._tracker.experiment:
+            with self._tracker.warnings.guard("finish the run"), python_random_kept():
+                experiment.finish("success", None)
+
     def log_prediction(self, trainer: Any, output: Any) -> None:
         """Log the metrics in the `output` of `trainer.predict(...)`, for PaddleNLP, which has no hook for it."""
         self._tracker.trainer_mark = trainer.control
@@ -103,10 +113,10 @@ class TrackingCallback(_SdkHooks):
     def _dispatch(
         self, event: str, hook: Callable[..., Any], args: Any, state: Any, control: Any, *more: Any, **kwargs: Any
     ) -> Any:
-        """Call one of the hooks, with the stopwatch paused and the bookkeeping done."""
+        """Call one of the hooks, with its time counted and the bookkeeping done."""
         tracker = self._tracker
-        if training := tracker.training:
-            training.meter.stopwatch.pause()
+        training = tracker.training
+        part = training.meter.stopwatch.switch(metrics.HOOK_TIME) if training else UNDECIDED
         try:
             self._before_hook(event, args, state, control, kwargs)
         except Exception as error:
@@ -117,11 +127,11 @@ class TrackingCallback(_SdkHooks):
                 TrackingCallback.setup(self, args, state, kwargs.get("model"))
             if event == "on_train_end" and tracker.leads:
                 with tracker.warnings.guard(f"follow {event}"):
-                    tracker.end_training(state)
+                    tracker.end_training()
             return result
         finally:
             if training := tracker.training:
-                training.meter.stopwatch.resume()
+                training.meter.stopwatch.switch(UNDECIDED if event == "on_train_begin" else part)
 
     def _before_hook(self, event: str, args: Any, state: Any, control: Any, kwargs: dict[str, Any]) -> None:
         tracker = self._tracker
@@ -134,7 +144,7 @@ class TrackingCallback(_SdkHooks):
             tracker.training_begins = True
             tracker.tokenizer = kwargs.get("processing_class") or kwargs.get("tokenizer")
         elif (training := tracker.training) and tracker.leads:
-            training.observe(event, state, control)
+            training.observe(event, control, self._is_evaluating)
         if event != "on_log":
             self._is_evaluating = event == "on_prediction_step"
 
@@ -167,13 +177,13 @@ class TrackingCallback(_SdkHooks):
         tracker = self._tracker
         if logs and self._is_evaluation(logs):
             self._log_evaluation(logs, state)
-        elif logs and tracker.leads and tracker.experiment and tracker.experiment.stores:
+        elif logs and (experiment := tracker.destination):
             try:
                 row = self._complete_row(_with_keys(logs, metrics.trainer_key), state)
                 row |= common_rl_values({key: value for key, value in row.items() if isinstance(value, int | float)})
                 if training := tracker.training:
                     training.add_measures(row)
-                tracker.experiment.log(row, state.global_step)
+                experiment.log(row, state.global_step)
             except Exception as error:
                 tracker.warnings.failed("log", error)
 
@@ -201,11 +211,12 @@ class TrackingCallback(_SdkHooks):
 
     def _log_evaluation(self, scores: Mapping[str, Any] | None, state: Any) -> None:
         """Log an evaluation. The Trainer hands it to `on_log` and again to `on_evaluate`, and it is stored once."""
-        tracker = self._tracker
-        if scores and tracker.leads and tracker.experiment:
-            with tracker.warnings.guard("log"):
-                row = self._complete_row(_with_keys(scores, _evaluation_key), state)
-                tracker.experiment.log(row, state.global_step)
+        if scores and (experiment := self._tracker.destination):
+            with self._tracker.warnings.guard("log"):
+                is_final = experiment.has_ended_training and state.global_step > 0
+                row = _with_keys(scores, partial(_evaluation_key, metrics.FINAL_PREFIX if is_final else "eval/"))
+                row = {key: _by_class(score) for key, score in row.items()}
+                experiment.log(self._complete_row(row, state), state.global_step)
 
 
 def _with_keys(logs: Mapping[str, Any], key_of: Callable[[str], str]) -> dict[str, Any]:
@@ -216,7 +227,17 @@ def _with_keys(logs: Mapping[str, Any], key_of: Callable[[str], str]) -> dict[st
     }
 
 
-def _evaluation_key(name: str) -> str:
+def _evaluation_key(prefix: str, name: str) -> str:
     """Return the key of a score. One with a custom `metric_key_prefix` is an evaluation too, even with `train`."""
-    key = metrics.trainer_key(name)
-    return key if key.startswith(("eval/", "test/")) or name in _PROGRESS else metrics.valid_key(f"eval/{name}")
+    if name.startswith("test_") or name in _PROGRESS:
+        return metrics.trainer_key(name)
+    return metrics.valid_key(prefix + name.removeprefix("eval_"))
+
+
+def _by_class(score: Any) -> Any:
+    """Return a list of scores as a mapping by class. Any other value stays as it is."""
+    values = score.tolist() if hasattr(score, "tolist") else score
+    if not isinstance(values, list | tuple) or not 1 < len(values) <= _MOST_CLASSES:
+        return score
+    is_of_numbers = all(isinstance(value, int | float | np.number) for value in values)
+    return dict(enumerate(values)) if is_of_numbers else score

@@ -2,17 +2,22 @@
 
 import math
 import os
+import weakref
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import swanlab
 
+from swanlab_ext.analysis.figures.summary_columns import summary_config
 from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings
+from swanlab_ext.integration.core.history import History
 from swanlab_ext.integration.core.termination import Termination
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import as_config
+from swanlab_ext.model.run import Run
 from swanlab_ext.plain import flatten, plain
 from swanlab_ext.store.live import fast_dashboard, masking, repairs
 from swanlab_ext.store.live.run import LiveRun
@@ -28,10 +33,24 @@ _BOOKKEEPING = (
 )  # fmt: skip
 
 
+@dataclass(frozen=True)
+class FinishedRun:
+    """What it takes to open a Trainer's run again, for scores that come after its end."""
+
+    arguments: dict[str, Any]  # for `swanlab.init`
+    config: dict[str, Any]
+    step: int
+    values_at_step: dict[str, float]
+    trainings: int
+    ending: tuple[str, str | None]  # the state and the error
+    is_final: bool  # the user has finished it
+
+
 class Experiment:
     """Logs to one run, keeps it safe from losses and leaks, and gives it the right final state."""
 
     _latest: ClassVar["Experiment | None"] = None
+    finished_runs: ClassVar[dict[int, FinishedRun]] = {}  # by the id of a Trainer's mark, for as long as that lives
 
     def __init__(self, run: LiveRun, opened_by_callback: bool, is_main: bool, warnings: Warnings) -> None:
         """`is_main` is whether this is the job's rank 0."""
@@ -46,8 +65,11 @@ class Experiment:
         self.is_described = False
         self.was_terminated = False
         self.prefix = ""  # of the keys of a second training
+        self.prefixes: list[tuple[Any, str]] = []  # of each training, with its Trainer's mark
+        self.history = History()
         self.values_at_step: dict[str, float] = {}
         self._step = -1
+        self._earlier_ending: tuple[str, str | None] | None = None  # of a run that was opened again
         self._our_config: dict[str, Any] = {}
         self._repairs: repairs.Repairs | None = None
         self._termination: Termination | None = None
@@ -66,6 +88,19 @@ class Experiment:
     def follows(self, state: Any) -> bool:
         """Tell whether its training is running, and is the one with this Trainer state."""
         return self.training is not None and self.training.running and self.training.state is state
+
+    @property
+    def has_ended_training(self) -> bool:
+        return self.trainings > 0 and (self.training is None or self.training.is_over)
+
+    def turn_to(self, mark: Any, leader: object) -> None:
+        """Log for another of the Trainers that share the user's run, under the prefix of its training."""
+        prefix = next((prefix for other, prefix in reversed(self.prefixes) if other is mark), self.prefix)
+        if prefix != self.prefix:
+            self.prefix = prefix
+            self.history = History()
+            self.training = None  # its summary is stored already
+        self.leader = leader
 
     def _protect(self) -> None:
         with self.warnings.guard("speed up SwanLab's logging"):
@@ -116,6 +151,18 @@ class Experiment:
 
                 live_charts.continue_experiment(self.run.sdk_run, step)
 
+    def continue_finished(self, finished: FinishedRun) -> None:
+        """Go on in a run that was opened again. It keeps its config and its final state."""
+        self.is_described = True
+        self.trainings = finished.trainings
+        self._earlier_ending = finished.ending
+        self.set_config(finished.config | as_config({"is_reopened": True}), overrule=False)
+        if self.run.id == finished.arguments["id"]:
+            self.continue_from(finished.step, finished.values_at_step)
+        else:  # swanlab 0.7 resumes online only
+            parent = {"parent_id": finished.arguments["id"], "parent_name": finished.arguments["name"]}
+            self.set_config(as_config(parent), overrule=False)
+
     def flush(self, to_server: bool = False) -> None:
         """Return once all that was logged is on the disk, and if asked for, on the server."""
         if self._repairs and self.run.alive:
@@ -132,18 +179,24 @@ class Experiment:
         with self.warnings.guard("finish the run"), suppress(ValueError):
             self.finish("aborted", _TERMINATED)
 
-    def finish(self, state: str, error: str | None) -> None:
+    def finish(self, state: str, error: str | None, makes_room: bool = False) -> None:
         """End the run. The user, SwanLab's exit hooks and we all come through here."""
         if not self.run.alive:
             return
-        bad_ending = None
-        with self.warnings.guard("close the training's record"):
-            bad_ending = self.training.close() if self.training else None
+        is_final = state == "success" and not makes_room
+        bad_ending = self._earlier_ending
+        if self.training:
+            with self.warnings.guard("close the training's record"):
+                bad_ending = self.training.close()
+            self.store_summary()  # with the final evaluation
         if self.was_terminated:
             state = "aborted"
             error = _TERMINATED
         elif bad_ending and state == "success":
             state, error = bad_ending
+        if self.stores and self.trainer_mark is not None:
+            with self.warnings.guard("keep the run's id for later scores"):
+                self._remember((state, error), is_final or self.was_terminated)
         try:
             with self._repairs.while_finishing() if self._repairs else nullcontext():
                 self.run.finish(state, error and PROCESS.mask(error))
@@ -155,6 +208,29 @@ class Experiment:
                 from swanlab_ext.store.dashboard import live_charts
 
                 live_charts.remove_if_empty(self.run.folder)
+
+    def _remember(self, ending: tuple[str, str | None], is_final: bool) -> None:
+        place = {"mode": self.run.mode, "log_dir": str(self.run.folder.parent), "resume": "allow"}
+        arguments = {name: value for name, value in self.run.identity().items() if value} | place
+        config = dict(self.run.config)
+        finished = FinishedRun(arguments, config, self._step, self.values_at_step, self.trainings, ending, is_final)
+        self.finished_runs[id(self.trainer_mark)] = finished
+        weakref.finalize(self.trainer_mark, self.finished_runs.pop, id(self.trainer_mark), None)
+
+    def as_run(self) -> Run:
+        """Return the latest training as the report's code takes it."""
+        config = {
+            key.removeprefix(self.prefix): value
+            for key, value in dict(self.run.config).items()
+            if key.startswith(self.prefix)
+        }
+        return self.history.as_run(flatten(config))
+
+    def store_summary(self) -> None:
+        """Store the `summary/` columns, as for a backfilled run. Before the first log, all are None."""
+        if self.stores and self.run.alive:
+            with self.warnings.guard("store the summary"):
+                self.describe_training(summary_config(self.as_run()))
 
     def set_config(self, config: Mapping[str, Any], overrule: bool) -> None:
         """Add to the config, without its secrets. Without `overrule`, a value that the user has set stays."""
@@ -189,15 +265,17 @@ class Experiment:
         row = {}
         held = self.values_at_step
         for name, value in self._usable(values, step).items():
-            key: str | None = self.prefix + name
+            key: str | None = name
             number = value if isinstance(value, float) else math.nan  # media are never the same twice
-            if key in held:
+            if self.prefix + name in held:
                 key = None if name in _BOOKKEEPING else metrics.key_for_value(self.prefix + name, number, held)
+                key = key and key.removeprefix(self.prefix)
             if key:
                 row[key] = value
-                held[key] = number
+                held[self.prefix + key] = number
         if row:
-            self.run.log(row, step)
+            self.history.add(step, row)
+            self.run.log({self.prefix + key: value for key, value in row.items()} if self.prefix else row, step)
 
     def _usable(self, values: Mapping[str, Any], step: int) -> dict[str, Any]:
         """Return the finite numbers and the media, and warn of the rest."""
@@ -207,7 +285,7 @@ class Experiment:
                 number = float(value)
             except (TypeError, ValueError, RuntimeError, OverflowError):
                 items = value if isinstance(value, list) and value else [value]
-                if all(_is_media(item) for item in items):
+                if all(is_media(item) for item in items):
                     usable[key] = value
                 elif value is not None:
                     self.warnings.once(
@@ -226,6 +304,6 @@ class Experiment:
         return usable
 
 
-def _is_media(value: Any) -> bool:
+def is_media(value: Any) -> bool:
     """Tell whether this is one of SwanLab's texts, images and the like."""
     return any(kind.__module__.startswith("swanlab.") for kind in type(value).__mro__)

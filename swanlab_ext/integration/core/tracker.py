@@ -11,8 +11,8 @@ from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings, python_random_kept
 from swanlab_ext.integration.core import checkpoints, hyperparameters, naming, opening
 from swanlab_ext.integration.core.decision import Action, Situation, decide
-from swanlab_ext.integration.core.experiment import Experiment
-from swanlab_ext.integration.core.summary import Summary
+from swanlab_ext.integration.core.experiment import Experiment, FinishedRun
+from swanlab_ext.integration.core.history import History
 from swanlab_ext.integration.core.training import Setup, Training
 from swanlab_ext.integration.measuring.model_size import ModelSize
 from swanlab_ext.model.facts import as_config
@@ -43,6 +43,7 @@ class Tracker:
         self.trainer_mark: Any = None  # the `control` of the Trainer that sent the latest event
         self.tokenizer: Any = None
         self.training_begins = False
+        self._drops_event = False  # the latest one does not belong to `experiment`
         self._user_config = PROCESS.mask_config(arguments.pop("config", {}))
         self._arguments = arguments
         self._options = options
@@ -67,6 +68,12 @@ class Tracker:
     def leads(self) -> bool:
         """Whether this one logs. Of several of our callbacks on one Trainer, the first logs for all."""
         return self.experiment is not None and self.experiment.leader is self
+
+    @property
+    def destination(self) -> Experiment | None:
+        """The experiment in which this one stores the latest event's values, if any."""
+        experiment = self.experiment
+        return experiment if experiment and experiment.stores and self.leads and not self._drops_event else None
 
     def fill_arguments(self, defaults: dict[str, Any]) -> None:
         """Take the arguments of another callback, where ours do not say otherwise."""
@@ -99,23 +106,19 @@ class Tracker:
             return
         self._pending_config.update(config)
 
-    def end_training(self, state: Any) -> None:
+    def end_training(self) -> None:
         """Log what is left of a training that has ended well. Its run stays open for evaluations."""
         experiment = self.experiment
         training = self.training
-        if not experiment or not training:
-            return
-        experiment.trainer_mark = self.trainer_mark
-        training.end()
-        if state.best_metric is not None:
-            experiment.log({"single_value/best_metric": state.best_metric}, state.global_step)
-            best = {"best_metric": state.best_metric, "best_model_checkpoint": state.best_model_checkpoint}
-            experiment.set_config(best, overrule=False)
+        if experiment and training:
+            experiment.trainer_mark = self.trainer_mark
+            training.end()
 
     def ensure_experiment(self, args: Any, state: Any, model: Any, callback: Any) -> None:
         """Have an experiment to log to, and follow the training if one begins."""
         begins = self.training_begins
         self.training_begins = False
+        self._drops_event = False
         current = Experiment.current()
         if current and current is self.experiment and current.follows(state):
             return  # nearly every call
@@ -123,14 +126,24 @@ class Tracker:
             trainer = self.framework.calling_trainer() if begins else None
             identity = self._load_identity(args, state) if begins and state.global_step > 0 else None
             action = decide(self._situation(current, state, trainer, begins, resumes=bool(identity)))
+            finished = None if begins else Experiment.finished_runs.get(id(self.trainer_mark))
+            if finished and action in (Action.DROP, Action.OPEN, Action.REPLACE):
+                # A Trainer's scores go to its own run, or to none.
+                action = Action.DROP if finished.is_final else Action.REPLACE
+            else:
+                finished = None
             if not self._prepare_for(action, current, state, begins):
                 return
             experiment = current if action in (Action.USE, Action.RETRY) else None
+            if finished:
+                experiment = self._open_again(finished, callback)
             experiment = experiment or self._open(args, state, callback, identity)
             is_users = not experiment.opened_by_callback
             if experiment is not self.experiment:
                 lead = begins or is_users or experiment is not current
                 self._join(experiment, opener="your swanlab.init" if is_users else None, lead=lead)
+            if is_users and experiment.has_ended_training and experiment.trainer_mark is not self.trainer_mark:
+                experiment.turn_to(self.trainer_mark, leader=self)
             if begins or is_users or experiment.trainer_mark is None:
                 experiment.trainer_mark = self.trainer_mark
             if begins or not experiment.is_described:
@@ -145,7 +158,8 @@ class Tracker:
             self.warnings.once("finished", "this evaluation is not logged, because its run is already finished")
         if action is Action.IGNORE and state.is_world_process_zero:
             self.warnings.once("inside", "this evaluation is not logged, because another Trainer's run is open")
-        if action in (Action.DROP, Action.IGNORE, Action.STAY):
+        self._drops_event = action in (Action.DROP, Action.IGNORE)
+        if self._drops_event or action is Action.STAY:
             return False
         if current is None:
             return True
@@ -159,7 +173,7 @@ class Tracker:
             current.trainings -= 1
         if action is Action.REPLACE:
             with self.warnings.guard("finish the run before"):
-                current.finish("success", None)
+                current.finish("success", None, makes_room=True)
         return True
 
     def _situation(
@@ -217,16 +231,25 @@ class Tracker:
         arguments = naming.name_the_run(
             self._arguments, stated, trainer_name.text, self._next_trial(state), continued, self.experiment is not None
         )
+        experiment = self._open_with(arguments, callback)
+        if identity and experiment.stores and identity["id"] == experiment.run.id:
+            experiment.continue_from(state.global_step, checkpoints.values_at_step(identity))
+        return experiment
+
+    def _open_again(self, finished: FinishedRun, callback: Any) -> Experiment:
+        experiment = self._open_with(self._arguments | finished.arguments, callback)
+        experiment.continue_finished(finished)
+        return experiment
+
+    def _open_with(self, arguments: dict[str, Any], callback: Any) -> Experiment:
+        stated = stated_settings(arguments)
         if not IS_07:  # whose own callbacks have another `on_log`
             arguments["callbacks"] = [*arguments.get("callbacks", ()), callback]
         if self.framework.default_tags:
             tags = dict.fromkeys([*arguments.get("tags", ()), *self.framework.default_tags])
             arguments["tags"] = list(tags)[: limits.TAGS]
         run = opening.open_run(arguments, stated, self.warnings, may_prompt=not self._options.is_automatic)
-        experiment = Experiment(run, opened_by_callback=True, is_main=True, warnings=self.warnings)
-        if identity and experiment.stores and identity["id"] == run.id:
-            experiment.continue_from(state.global_step, checkpoints.values_at_step(identity))
-        return experiment
+        return Experiment(run, opened_by_callback=True, is_main=True, warnings=self.warnings)
 
     def _next_trial(self, state: Any) -> naming.Trial | None:
         if not getattr(state, "is_hyper_param_search", False):
@@ -267,6 +290,8 @@ class Tracker:
             message = f"your run holds a training already, so the keys of this one begin with {experiment.prefix}"
             self.warnings.once("second training", message)
         tokens_before = (identity or {}).get("tokens") if is_resumed else 0
+        experiment.prefixes.append((self.trainer_mark, experiment.prefix))
+        experiment.history = History()
         experiment.training = Training(experiment, setup, tokens_before)
         experiment.trainings += 1
         experiment.leader = self
@@ -284,7 +309,8 @@ class Tracker:
         }
         if identity and identity["id"] != experiment.run.id:
             facts |= {"parent_id": identity["id"], "parent_name": identity.get("name")}
-        config = Summary().config()
+        experiment.store_summary()
+        config: dict[str, Any] = {}
         if self._options.log_config:
             with self.warnings.guard("collect the config"):
                 config |= hyperparameters.collect(setup)

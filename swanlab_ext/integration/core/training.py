@@ -1,5 +1,7 @@
 """One call of `train()`: follow its events, and log what it measures."""
 
+import math
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +11,6 @@ from swanlab_ext.integration.common.safety import Warnings
 from swanlab_ext.integration.core import checkpoints
 from swanlab_ext.integration.core.experiment import Experiment
 from swanlab_ext.integration.core.naming import TrainerName
-from swanlab_ext.integration.core.summary import Summary
 from swanlab_ext.integration.core.watch import Watch
 from swanlab_ext.integration.measuring import stragglers
 from swanlab_ext.integration.measuring.batches import BatchCounter
@@ -18,21 +19,19 @@ from swanlab_ext.integration.measuring.model_size import ModelSize
 from swanlab_ext.integration.measuring.rank_time import RankTime
 from swanlab_ext.integration.measuring.totals import JobTotals
 from swanlab_ext.model import devices, metrics
+from swanlab_ext.model.facts import EARLY_STOPPING, as_config
 from swanlab_ext.store.liveness import ProgressFile
 
 _GIB = 2**30
-# The time before these hooks went into evaluating, saving or other callbacks.
-_PAUSES = (
-    "on_epoch_begin",
-    "on_epoch_end",
-    "on_prediction_step",
-    "on_evaluate",
-    "on_predict",
-    "on_log",
-    "on_save",
-    "on_save_hf",
-    "on_train_end",
-)
+# The time before these hooks did not go into training, but into this.
+_PAUSES = {
+    **dict.fromkeys(("on_epoch_begin", "on_epoch_end"), metrics.HOOK_TIME),
+    **dict.fromkeys(("on_prediction_step", "on_evaluate", "on_predict"), metrics.EVAL_TIME),
+    **dict.fromkeys(("on_save", "on_save_hf"), metrics.SAVE_TIME),
+    **dict.fromkeys(("on_log", "on_train_end")),
+}
+_LEAST_HOOK_TIME_S = 0.05  # less is added to a later step's, or each step would log one more value
+_FEWEST_LOGS = 5
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Setup:
 
 
 class Training:
-    """Follows one training. It keeps no reference to the Trainer, and one to the model only until it ends."""
+    """Follows one training. It does not keep the Trainer alive, and holds the model only until it ends."""
 
     def __init__(self, experiment: Experiment, setup: Setup, tokens_before: float | None) -> None:
         self.state = setup.state
@@ -74,15 +73,15 @@ class Training:
         self._peak_tflops = setup.peak_tflops
         self._peak_is_given = setup.given_peak_tflops is not None
         self._batch_size = setup.batch_size
+        self._trainer: Callable[[], Any] = weakref.ref(setup.trainer) if setup.trainer else lambda: None
         self._trainer_id = id(setup.trainer)
         self._first_step = self.state.global_step
         self._is_skipping_batches = self._first_step > 0  # a resumed Trainer skips those that it has trained on
         self._just_stepped = False
-        self._had_nonfinite = False
+        self._logged_loss: float | None = None  # the Trainer's sum of all losses that it has logged
         self._was_abandoned = False
         self._reports_memory = True  # until the device turns out not to
         self._slow_ranks: stragglers.SlowRankWatch | None = None
-        self._summary = Summary()
 
         self.meter = _meter_for(setup, experiment.warnings)
         self.meter.tokens_before = tokens_before
@@ -98,36 +97,66 @@ class Training:
         self._watch.wrap(setup.trainer, "_save_checkpoint", self._save)
         self._recorded_checkpoint: int | None = None
         self._progress = ProgressFile(experiment.run.folder) if experiment.stores else None
+        with experiment.warnings.guard("count the logs to come"):
+            self._warn_of_few_logs()
 
-    def observe(self, event: str, state: Any, control: Any) -> None:
-        """Take one of the Trainer's events, and decide whether the time since the last one was spent on training."""
+    @property
+    def is_over(self) -> bool:
+        """Whether it has ended, or was interrupted."""
+        return not self.running or self._watch.was_interrupted
+
+    def _warn_of_few_logs(self) -> None:
+        steps = self.state.max_steps
+        interval = getattr(self.state, "logging_steps", self._args.logging_steps)  # the state's is never a fraction
+        strategy = self._args.logging_strategy
+        by_strategy = {"steps": steps // max(interval, 1), "epoch": self.state.num_train_epochs}
+        logs = by_strategy.get(getattr(strategy, "value", strategy), 0)
+        if logs < _FEWEST_LOGS and steps >= 2 * _FEWEST_LOGS and self._experiment.stores:
+            message = f"the Trainer will log at only {logs} of its {steps:,} steps, which is too few for a curve"
+            advice = f"Set logging_strategy='steps' and logging_steps={min(max(steps // 20, 1), 100)}"
+            self._experiment.warnings.once("few logs", f"{message}. {advice}")
+
+    def observe(self, event: str, control: Any, is_evaluating: bool) -> None:
+        """Take one of the Trainer's events, and decide what the time since the last one went into."""
         stopwatch = self.meter.stopwatch
         if self._progress and event in ("on_step_end", "on_prediction_step"):
             self._progress.note_step()
         if event == "on_step_end":
             self.meter.end_step()
             self._just_stepped = True
-            if state.global_step == self._first_step + 1:
+            if self.state.global_step == self._first_step + 1:
                 self._after_first_step()
             if control.should_log or control.should_save or control.should_evaluate:
                 self.meter.report()
+        elif event == "on_step_begin" and self._is_skipping_batches:
+            self._is_skipping_batches = False
+            stopwatch.decide(None)
+            self.meter.rank_time.data_s = 0.0
         elif event == "on_step_begin":
-            if self._is_skipping_batches:
-                self._is_skipping_batches = False
-                stopwatch.drop()
-                self.meter.rank_time.data_s = 0.0
             self._just_stepped = False
-            stopwatch.keep()
+            stopwatch.decide(metrics.STEP_TIME)
+            self._log_pauses(_LEAST_HOOK_TIME_S)
         elif event == "on_log" and self._just_stepped:
-            stopwatch.keep()  # the Trainer waited for the device to get the loss
+            stopwatch.decide(metrics.STEP_TIME)  # the Trainer waited for the device to get the loss
             self.meter.report()
         elif event in _PAUSES:
-            stopwatch.drop()
+            stopwatch.decide(metrics.EVAL_TIME if is_evaluating else _PAUSES[event])
             self._just_stepped = False
             if event in ("on_log", "on_save", "on_train_end"):
                 self.meter.report()
-            if event == "on_save" and self._recorded_checkpoint != state.global_step:
+            if event == "on_epoch_end":
+                self._logged_loss = getattr(self._trainer(), "_total_loss_scalar", None)
+            if event == "on_save" and self._recorded_checkpoint != self.state.global_step:
                 self._record_checkpoint()  # it was saved without `_save_checkpoint`
+
+    def _log_pauses(self, least_hook_time_s: float) -> None:
+        """Log how long the evaluations, saves and hooks after the last step took."""
+        seconds = self.meter.stopwatch.seconds
+        keys = [key for key in (metrics.EVAL_TIME, metrics.SAVE_TIME) if key in seconds]
+        if seconds[metrics.HOOK_TIME] > least_hook_time_s:
+            keys.append(metrics.HOOK_TIME)
+        if keys:
+            self._experiment.log({key: seconds.pop(key) for key in keys}, self.state.global_step)
 
     def _after_first_step(self) -> None:
         self._experiment.mask_config()  # other callbacks have added theirs by now
@@ -137,14 +166,14 @@ class Training:
     def _save(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Go around `_save_checkpoint`. A resume logs no step before its checkpoint, so those are stored first."""
         warnings = self._experiment.warnings
+        part = self.meter.stopwatch.switch(metrics.SAVE_TIME)
         with warnings.guard("save the run"):
             self.meter.report()
             self._experiment.flush()
-        self.meter.stopwatch.pause()
         result = save(*args, **kwargs)
         with warnings.guard("put the run's id into the checkpoint"):
             self._record_checkpoint()
-        self.meter.stopwatch.resume()
+        self.meter.stopwatch.switch(part)
         return result
 
     def _record_checkpoint(self) -> None:
@@ -162,17 +191,12 @@ class Training:
             identity["trainer_name"] = TrainerName.of(self._args).text
             checkpoints.save_identity(folder, identity, experiment.values_at_step)
             experiment.set_config({f"{self._framework.name}_last_checkpoint": str(folder)}, overrule=False)
-        self._store_summary()  # a job that is killed later has that much
+        experiment.store_summary()  # a job that is killed later has that much
         experiment.flush(to_server=True)
-
-    def _store_summary(self) -> None:
-        if self._experiment.stores and self._experiment.run.alive:
-            with self._experiment.warnings.guard("store the summary"):
-                self._experiment.describe_training(self._summary.config())
 
     def add_measures(self, row: dict[str, Any]) -> None:
         """Complete a row of the Trainer's own log."""
-        if "single_value/train_loss" in row and self._had_nonfinite:
+        if "single_value/train_loss" in row and self.meter.totals.read().nonfinite:
             del row["single_value/train_loss"]  # a mean that has the filter's false zeros in it
         if metrics.LOSS in row:
             if self.state.global_step >= self.state.max_steps:
@@ -180,14 +204,12 @@ class Training:
             row.update(self._close_window(row.get("train/num_tokens")))
             if metrics.NONFINITE in row:
                 del row[metrics.LOSS]  # the filter has put a guess in the place of the NaN
-        self._summary.add(self.state.global_step, row)
 
     def _close_window(self, trainers_tokens: float | None = None) -> dict[str, float]:
         """Return what was measured since the last log."""
         values = self.meter.close_window(trainers_tokens)
         if not values:
             return values
-        self._had_nonfinite |= metrics.NONFINITE in values
         if self._peak_tflops and metrics.TFLOPS in values:
             values[metrics.MFU] = values[metrics.TFLOPS] / self._peak_tflops
         elif self._peak_is_given:  # unless the meter has given its reason, under the same topic
@@ -222,7 +244,7 @@ class Training:
             self.running = False
             self._watch.remove()
             self.meter.rank_time.let_go_of_the_model()
-            self._store_summary()
+            self._experiment.store_summary()
 
     def end(self) -> None:
         """Take the end of a training that went well."""
@@ -230,22 +252,46 @@ class Training:
         is_stored = experiment.stores and experiment.run.alive
         try:
             if is_stored:
-                last_window = self._close_window()
-                self._summary.add(self.state.global_step, last_window)
-                experiment.log(last_window, self.state.global_step)
+                self._log_last_row()
+                self._log_pauses(0)
+                self._store_outcome()
         finally:
             self._stop_following()
         if is_stored and not experiment.was_terminated:
             checkpoints.mark_finished(self._args, experiment.run.id)
 
+    def _log_last_row(self) -> None:
+        """Log the steps since the Trainer's last log. It has added up their losses, but only those of this rank."""
+        row = self._close_window()
+        trainer = self._trainer()
+        if row and metrics.NONFINITE not in row and self._logged_loss is not None:
+            skipped = getattr(trainer, "_skip_steps_since_last_logged", 0)
+            steps = self.state.global_step - trainer._globalstep_last_logged - skipped
+            loss = (trainer._total_loss_scalar - self._logged_loss) * self.meter.mean_loss_over_own
+            if steps > 0 and math.isfinite(loss):
+                row[metrics.LOSS] = loss / steps
+        self._experiment.log(row, self.state.global_step)
+
+    def _store_outcome(self) -> None:
+        """Store the Trainer's best checkpoint, and whether early stopping ended the training."""
+        state = self.state
+        if state.best_metric is not None:
+            self._experiment.log({"single_value/best_metric": state.best_metric}, state.global_step)
+            best = {"best_metric": state.best_metric, "best_model_checkpoint": state.best_model_checkpoint}
+            self._experiment.describe_training(best)
+        for other in getattr(getattr(self._trainer(), "callback_handler", None), "callbacks", ()):
+            evaluations_waited = getattr(other, "early_stopping_patience_counter", 0)
+            has_given_up = evaluations_waited and evaluations_waited >= other.early_stopping_patience
+            if has_given_up and state.global_step < state.max_steps:
+                self._experiment.describe_training(as_config({"stop_reason": EARLY_STOPPING}))
+
     def is_on_the_stack(self) -> bool:
         """Tell whether this training's Trainer has led to the present call."""
-        trainers = self._framework.calling_trainers() or [None]
-        return self._trainer_id in map(id, trainers)
+        return self._trainer_id in map(id, self._framework.calling_trainers() or [None])
 
     def is_retried_by(self, trainer: Any) -> bool:
         """Tell whether `auto_find_batch_size` is starting over, before this attempt made a step."""
-        is_same = id(trainer) == self._trainer_id and getattr(self._args, "auto_find_batch_size", False)
+        is_same = trainer is self._trainer() and getattr(self._args, "auto_find_batch_size", False)
         is_smaller = getattr(trainer, "_train_batch_size", self._batch_size) < self._batch_size
         return is_same and is_smaller and self.running and self.state.global_step == self._first_step
 
@@ -264,7 +310,7 @@ class Training:
         step = self.state.global_step
         if self._watch.was_interrupted:
             return "aborted", f"KeyboardInterrupt: training was interrupted after step {step}."
-        if self.meter.saw_nonfinite_loss():  # PaddleNLP raises at a NaN loss, before it logs
+        if not math.isfinite(self.meter.unreported_loss()):  # PaddleNLP raises at a NaN loss, before it logs
             self._experiment.log({metrics.NONFINITE: 1}, step + 1)
         stopped = f"train() did not return: it stopped after step {step}, with an exception."
         return "crashed", f"{stopped}\n{self._watch.exception}" if self._watch.exception else stopped

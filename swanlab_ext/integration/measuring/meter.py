@@ -1,6 +1,7 @@
 """Time and count one training. A window is the steps between two logs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -16,30 +17,31 @@ from swanlab_ext.model import metrics
 from swanlab_ext.model.series import Floats
 
 _TERA = 1e12
+UNDECIDED = "undecided"  # the time between two hooks, until the second one shows what it went into
 
 
 class Stopwatch:
-    """Runs between hooks. What it ran is kept or dropped once the next hook shows what the time went into."""
+    """Splits a training's time into parts, each named by the key that it is logged under."""
 
     def __init__(self) -> None:
-        self.kept = 0.0
-        self._undecided = 0.0
-        self._since: float | None = None
-
-    def pause(self) -> None:
-        if self._since is not None:
-            self._undecided += perf_counter() - self._since
-            self._since = None
-
-    def resume(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._part = metrics.HOOK_TIME  # a training begins inside a hook
         self._since = perf_counter()
 
-    def keep(self) -> None:
-        self.kept += self._undecided
-        self._undecided = 0.0
+    def switch(self, part: str) -> str:
+        """Count the time from now on as this part, and return the part before."""
+        now = perf_counter()
+        before = self._part
+        self.seconds[before] += now - self._since
+        self._part = part
+        self._since = now
+        return before
 
-    def drop(self) -> None:
-        self._undecided = 0.0
+    def decide(self, part: str | None) -> None:
+        """Give the undecided time to this part, or to none."""
+        undecided = self.seconds.pop(UNDECIDED, 0.0)
+        if part:
+            self.seconds[part] += undecided
 
 
 def _add(total: Any, more: Any) -> Any:
@@ -69,6 +71,7 @@ class Meter:
         self.totals = totals
         self.tokens_before: float | None = 0  # in earlier launches; None if unknown
         self.trainers_tokens = 0.0  # the Trainer's running count, for batches that hold no tokens yet
+        self.mean_loss_over_own = 1.0  # in the last window: the mean of all ranks' losses, divided by this rank's
         self._layout = layout
         self._counter = counter
         self._size = size
@@ -77,7 +80,7 @@ class Meter:
         self._of_step = Counts()
         self._unreported = Counts()
         self._unreported_steps = 0
-        self._unreported_loss: Any = 0  # a sum: only whether it is finite matters
+        self._unreported_loss: Any = 0  # a sum
         self._window_steps = 0
         self._window_start = Counts()
         self._ranks_at_window_start: Floats | float = 0.0
@@ -113,28 +116,29 @@ class Meter:
         self._of_step = Counts()
         self._window_steps += 1
         self._unreported_steps += 1
-        self.stopwatch.keep()
+        self.stopwatch.decide(metrics.STEP_TIME)
 
-    def saw_nonfinite_loss(self) -> bool:
-        """Tell whether a loss since the last report was NaN or infinite. This waits for the device."""
+    def unreported_loss(self) -> float:
+        """Return the sum of the losses since the last report. This waits for the device."""
         loss = self._unreported_loss
-        if len(getattr(loss, "shape", ())):
-            loss = loss.sum()
-        return not math.isfinite(_read(loss))
+        return _read(loss.sum() if len(getattr(loss, "shape", ())) else loss)
 
     def report(self) -> None:
         """Read the counts off the device. Call it only where the Trainer is about to wait for the device anyway."""
         if not self._unreported_steps:
             return
-        started = perf_counter()
-        counts = Counts(*map(_read, self._unreported))
-        nonfinite = int(self.saw_nonfinite_loss())
-        self.stopwatch.kept += perf_counter() - started  # the device was still training
+        part = self.stopwatch.switch(metrics.STEP_TIME)  # the device is still training
+        try:
+            counts = Counts(*map(_read, self._unreported))
+            loss = self.unreported_loss()
+        finally:
+            self.stopwatch.switch(part)
+        counts = counts._replace(loss=loss) if math.isfinite(loss) else counts._replace(nonfinite=1)
         data_s, forward_s = self.rank_time.take_seconds()
         self._unreported = Counts()
         self._unreported_loss = 0
         self._unreported_steps = 0
-        self.totals.report(counts._replace(nonfinite=nonfinite, data_s=data_s, forward_s=forward_s))
+        self.totals.report(counts._replace(data_s=data_s, forward_s=forward_s))
 
     def total_tokens(self) -> float | None:
         """Return the tokens of all launches, or None if those of the earlier ones are unknown."""
@@ -143,14 +147,14 @@ class Meter:
     def close_window(self, trainers_tokens: float | None) -> dict[str, float]:
         """Return the metrics of the steps since the last call."""
         steps = self._window_steps
-        seconds = self.stopwatch.kept
+        seconds = self.stopwatch.seconds[metrics.STEP_TIME]
         if not steps or seconds <= 0:
             return {}
         total = self.totals.read()
         window = total.minus(self._window_start)
         self._window_start = total
         self._window_steps = 0
-        self.stopwatch.kept = 0.0
+        self.stopwatch.seconds[metrics.STEP_TIME] = 0.0
 
         values = {metrics.STEP_TIME: seconds / steps} | self._rank_metrics(window, steps, seconds)
         if window.nonfinite:
@@ -188,6 +192,8 @@ class Meter:
             self._ranks_at_window_start = by_rank
             values = compare_ranks(window_by_rank, steps)
             longest_wait = column(window_by_rank, "data_s").max()
+            losses = column(window_by_rank, "loss")
+            self.mean_loss_over_own = float(losses.mean() / losses[0]) if losses[0] else math.nan
         if longest_wait:
             values[metrics.DATA_WAIT_SHARE] = min(longest_wait / seconds, 1)
         return values

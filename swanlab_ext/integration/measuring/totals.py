@@ -20,6 +20,7 @@ class Counts(NamedTuple):
     padded_pairs: float = 0  # rows x length squared, which the time of attention may follow
     token_pairs: float = 0  # the sum of each sequence's unpadded length squared, which its FLOPs follow
     media_batches: float = 0  # with images, video or sound
+    loss: float = 0  # the sum of what `training_step` returned
     nonfinite: float = 0  # reports of a loss that was not finite
     data_s: float = 0
     forward_s: float = 0

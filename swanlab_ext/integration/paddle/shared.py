@@ -154,6 +154,8 @@ class PaddleCallback(TrackingCallback):
         row = super()._complete_row(values, state)
         if "train/progress_or_epoch" in row:
             row.setdefault(metrics.EPOCH, row["train/progress_or_epoch"])
+        if "train/global_norm" in row:  # PaddleFormers logs it under hybrid parallelism
+            row.setdefault(metrics.GRAD_NORM, row["train/global_norm"])
         if metrics.LOSS in row and self._norm and (norm := self._norm.take()) is not None:
             row.setdefault(metrics.GRAD_NORM, norm)
         return row

@@ -197,6 +197,14 @@ def join_resumed(runs: Iterable[Run]) -> list[Run]:
     joined: dict[str, Run] = {}
     for run in sorted(runs, key=lambda run: run.started_at):
         earlier = joined.get(run.id)
+        if earlier and run.fact("is_reopened"):  # for scores that came after its end
+            earlier.series |= {
+                key: Series.join([earlier.get(key), points])
+                for key, points in run.series.items()
+                if not key.startswith(metrics.SYSTEM_PREFIX)
+            }
+            earlier.files += run.files
+            continue
         if earlier and len(run.training_steps) and run.started_at > earlier.started_at:
             _continue(earlier, run)
         elif earlier and len(run.training_steps) <= len(earlier.training_steps):
