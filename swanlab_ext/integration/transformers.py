@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ except ImportError as error:
 from swanlab_ext.integration.common.framework import Framework, Layout, Weight
 from swanlab_ext.integration.core.callback import TrackingCallback
 from swanlab_ext.integration.core.predictions import PredictingCallback
+from swanlab_ext.integration.measuring.batches import MEDIA_INPUTS
 
 __all__ = ["PredictionCallback", "SwanLabCallback"]
 
@@ -72,6 +73,21 @@ class _Transformers(Framework):
                     size *= 2 * parameter.element_size()
                 yield Weight(name, size, parameter.requires_grad, type(module).__name__, id(parameter))
 
+    def layers(self, model: Any) -> list[Any]:
+        return list(model.modules())
+
+    def on_device(self, arrays: Mapping[str, Any], model: Any) -> dict[str, Any]:
+        weight = next(model.parameters())
+        tensors = {name: torch.as_tensor(array, device=weight.device) for name, array in arrays.items()}
+        media = [name for name in MEDIA_INPUTS.intersection(tensors) if weight.is_floating_point()]
+        return tensors | {name: tensors[name].to(weight.dtype) for name in media}
+
+    def copy_of(self, array: Any) -> Any:
+        return torch.as_tensor(array).to(torch.int64, copy=True)
+
+    def floats(self, tensor: Any) -> list[Any]:
+        return tensor.tolist()
+
     def integers(self, tensor: Any) -> Any:
         return tensor.long()
 
@@ -119,21 +135,10 @@ class _Transformers(Framework):
                 if hasattr(module, "reshard"):  # FSDP2 keeps the root gathered after a forward pass
                     module.reshard()
 
-    def generate(self, model: Any, tokenizer: Any, prompt: str, options: dict[str, Any]) -> str:
-        templated = bool(getattr(tokenizer, "chat_template", None))
-        if templated:
-            prompt = tokenizer.apply_chat_template(
-                [{"role": "user", "content": prompt}], tokenize=False, add_generation_prompt=True
-            )
-        encoded = tokenizer(
-            text=prompt, return_tensors="pt", add_special_tokens=not templated, return_token_type_ids=False
-        )
-        text_tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
-        pad_id = text_tokenizer.eos_token_id if text_tokenizer.pad_token_id is None else text_tokenizer.pad_token_id
-        encoded = encoded.to(next(model.parameters()).device)
-        ids = model.generate(**encoded, **{"do_sample": False, "pad_token_id": pad_id, **options})[0]
-        skipped = 0 if model.config.is_encoder_decoder else encoded["input_ids"].shape[1]
-        return tokenizer.decode(ids[skipped:], skip_special_tokens=True)
+    def generate(self, model: Any, inputs: dict[str, Any], tokenizer: Any, options: dict[str, Any]) -> list[int]:
+        pad_id = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        ids = model.generate(**inputs, **{"do_sample": False, "pad_token_id": pad_id, **options})[0].tolist()
+        return ids if model.config.is_encoder_decoder else ids[inputs["input_ids"].shape[1] :]
 
 
 def _nodes(ranks: int) -> int | None:

@@ -43,6 +43,13 @@ def conclusion(report: RunReport, run: Run) -> list[Paragraph]:
     return [*opening(report, run), *([facts(report, run)] if run.has_steps else []), *what_to_do(report, run)]
 
 
+def closing_lines(report: RunReport) -> list[str]:
+    """Return what a callback prints when its training ends: the best checkpoint, the speed, and the worst finding."""
+    speed = joined(SPACE, [_speed(report), time_spent.sentences(report)[0]])
+    worst = first_thing(report) if serious_findings(report) else None
+    return [line for line in (learning.best_checkpoint(report), speed, worst) if line]
+
+
 def opening(report: RunReport, run: Run) -> list[Paragraph]:
     """Say how the run ended. If it was measured against a baseline, the gap comes first, unless the run died."""
     gaps = [goal for goal in report.objectives if goal.kind == "baseline" and goal.gap is not None]

@@ -11,9 +11,10 @@ from swanlab_ext.report.document import Block, Heading, Paragraph, Table
 _MOST_STEPS = 6
 _MOST_PROMPTS = 20
 _MOST_CHARS = 1_000
-# What PredictionCallback logs. Any other text is shown whole, under its caption.
+# What the callbacks log: the parts of each example, or up to version 0.3 one card. Any other text is shown whole.
+_PART = re.compile(r"(\d+)\. (Prompt|Output|Reference|Reward)")
 _CARD = re.compile(
-    r"\[Prompt\] (?P<prompt>.*?)\n\[Output\] (?P<output>.*?)(?:\n\[Reference\] (?P<reference>.*))?", re.S
+    r"\[Prompt\] (?P<Prompt>.*?)\n\[Output\] (?P<Output>.*?)(?:\n\[Reference\] (?P<Reference>.*))?", re.S
 )
 
 
@@ -30,12 +31,12 @@ def _table(by_step: dict[int, list[tuple[str, str]]]) -> list[Block]:
     answers: dict[tuple[int, str], dict[int, str]] = {}  # by a text's place among those of its step, and its prompt
     references: dict[tuple[int, str], str] = {}
     for step in steps:
-        for place, (caption, text) in enumerate(by_step[step]):
-            card = _CARD.fullmatch(text)
-            row = (place, card["prompt"] if card else caption or str(place + 1))
-            answers.setdefault(row, {})[step] = card["output"] if card else text
-            if card and card["reference"] is not None:
-                references[row] = card["reference"]
+        for place, example in enumerate(_examples(by_step[step])):
+            row = (place, example.get("Prompt") or str(place + 1))
+            reward = f" [{example['Reward']}]" if "Reward" in example else ""
+            answers.setdefault(row, {})[step] = example.get("Output", "") + reward
+            if "Reference" in example:
+                references[row] = example["Reference"]
     columns: list[str] = [say("Prompt"), *(say("Step {step:,}", step=step) for step in steps)]
     if references:
         columns.append(say("Reference"))
@@ -54,3 +55,16 @@ def _table(by_step: dict[int, list[tuple[str, str]]]) -> list[Block]:
         )
         blocks.append(Paragraph(shown, "note"))
     return blocks
+
+
+def _examples(texts: list[tuple[str, str]]) -> list[dict[str, str]]:
+    """Return the parts of each example among one step's texts, by their names."""
+    examples: dict[int | str, dict[str, str]] = {}
+    for place, (caption, text) in enumerate(texts):
+        if part := _PART.fullmatch(caption):
+            examples.setdefault(part[1], {})[part[2]] = text
+        elif card := _CARD.fullmatch(text):
+            examples[place] = {name: words for name, words in card.groupdict().items() if words is not None}
+        else:
+            examples[place] = {"Prompt": caption, "Output": text}
+    return list(examples.values())

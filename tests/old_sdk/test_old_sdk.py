@@ -65,7 +65,7 @@ def all_bytes():
 
 
 @pytest.mark.parametrize("mode", ["offline", "local"])
-def test_two_trainings_with_predictions_and_no_secret(kit, mode, caplog):
+def test_two_trainings_with_predictions_and_no_secret(kit, mode, caplog, capfd):
     for name in ("a", "b"):
         callback = kit.PredictionCallback(["hi"], max_new_tokens=2, name=name, mode=mode, config={"api_key": "made-up"})
         leak = kit.hook(on_log=lambda state, **_: print("HF_TOKEN=made-up-2"))
@@ -73,10 +73,22 @@ def test_two_trainings_with_predictions_and_no_secret(kit, mode, caplog):
     swanlab.finish()
     assert [(stored.name, stored.state) for stored in stored_runs()] == [("a", "finished"), ("b", "finished")]
     for stored in stored_runs():
-        assert (list(stored.values["eval/loss"]), list(stored.media["Prediction"])) == ([4, 8], [8])
+        assert (list(stored.values["eval/loss"]), list(stored.media["Prediction"])) == ([4, 8], [0, 8])
         assert (stored.values["train/total_tokens"][8], stored.config["run/devices"]) == (real_tokens(samples()), 1)
+    assert capfd.readouterr().err.count("[swanlab-ext] Best checkpoint: step 8") == 2
     assert (b"made-up" in all_bytes(), b"HF_TOKEN=***" in all_bytes()) == (False, True)
     assert [record.message for record in caplog.records if record.name == "swanlab_ext"] == []
+
+
+def test_scores_after_another_training_name_their_own_run(kit):
+    trainers = [kit.trainer(kit.Callback(name=name), max_steps=1) for name in ("a", "b")]
+    for trainer in trainers:
+        trainer.train()
+    loss = trainers[0].evaluate()["eval_loss"]
+    swanlab.finish()
+    first, _, again = stored_runs()
+    assert (again.name, again.values["final/loss"]) == ("a", {1: loss})
+    assert (again.config["run/parent_id"] if IS_07 else again.id) == first.id
 
 
 def test_a_crash_and_its_resume(kit):

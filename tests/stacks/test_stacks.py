@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,9 +33,11 @@ def tiny_model(isolated, monkeypatch):
 
 
 def train(program, *arguments, name="my-run"):
-    done = run(*COMMAND, "run", "--", Path(sys.executable).with_name(program), *arguments)
-    assert "swanlab-ext:" not in done.stdout + done.stderr
+    done = run(*COMMAND, "run", "--predictions", 1, "--", Path(sys.executable).with_name(program), *arguments)
+    warnings = re.findall("swanlab-ext: (.*)", done.stdout + done.stderr)
+    assert [warning for warning in warnings if "never train the end token" not in warning] == []
     stored = stored_run()
+    assert stored.texts("Prediction", 0)[::2] in ([question, answer] for question, answer in PAIRS)
     assert (stored.state, stored.start.project, stored.name) == ("finished", "from-yaml", name)
     assert [key for key in stored.values if key.endswith("loss_2")] == []
     steps = sorted(stored.values["perf/step_time_s"])
@@ -87,3 +90,25 @@ def test_swift(sequence_parallel_size, monkeypatch):
     assert (samples, tokens) == (32, sum(len(question + answer) + 1 for question, answer in PAIRS))
     (from_its_log,) = cli_json("report", "saves")["runs"]
     assert (from_its_log["state"], from_its_log["last_step"]) == ("finished", max(stored.values["eval/loss"]))
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.skipif(not find_spec("llamafactory"), reason="in the environment of LLaMA-Factory")
+def test_a_pretrained_models_logged_answers_move_to_the_trained_format(monkeypatch):
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    monkeypatch.delenv("HF_HOME")  # so that the model is downloaded once
+    rows = [{"instruction": f"Add {a} and {b}.", "output": f"RESULT={a + b}"} for a in range(4) for b in range(6)]
+    Path("data.json").write_text(json.dumps(rows))
+    columns = {"prompt": "instruction", "response": "output"}
+    Path("dataset_info.json").write_text(json.dumps({"sums": {"file_name": "data.json", "columns": columns}}))
+    own = {"model_name_or_path": "HuggingFaceTB/SmolLM2-135M-Instruct", "template": "chatml", "finetuning_type": "lora"}
+    own |= {"stage": "sft", "do_train": True, "dataset": "sums", "dataset_dir": ".", "eval_strategy": "no"}
+    own |= {"learning_rate": 2e-3, "gradient_accumulation_steps": 1, "report_to": "none"}
+    Path("job.yaml").write_text(yaml.dump(SETTINGS | own))
+    program = Path(sys.executable).with_name("llamafactory-cli")
+    run(*COMMAND, "run", "--predictions", 2, "--", program, "train", "job.yaml", timeout=1200)
+    stored = stored_run()
+    before, after = (
+        [text.startswith("RESULT=") for text in stored.texts("Prediction", step)[1::3]] for step in (0, 12)
+    )
+    assert (before, after, stored.config["data/end_token_is_trained"]) == ([False] * 2, [True] * 2, True)

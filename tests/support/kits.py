@@ -6,6 +6,7 @@ import random
 import numpy as np
 
 LENGTH = 16
+CHAT_TEMPLATE = "{% for message in messages %}<{{ message['role'] }}>{{ message['content'] }}{% endfor %}<bot>"
 
 
 def samples(count=32, seed=0):
@@ -18,6 +19,19 @@ def samples(count=32, seed=0):
         rows.append(
             {"input_ids": ids, "attention_mask": (ids != 0).astype("int64"), "labels": np.where(ids, ids, -100)}
         )
+    return rows
+
+
+def instructions(kit, form="{}=", masks_prompt=True, ends=True):
+    """32 sums with their answers, a token a character. Paddle's labels stand one place earlier."""
+    tokenizer, rows = kit.example.tiny_tokenizer(), []
+    for number in range(32):
+        prompt = tokenizer(form.format(f"{number}+{number}"))["input_ids"]
+        answer = tokenizer(f"{2 * number}.")["input_ids"] + [tokenizer.eos_token_id] * ends
+        ids = np.array(prompt + answer + [0] * (2 * LENGTH - len(prompt + answer)))
+        labels = np.where((ids != 0) & (np.arange(len(ids)) >= len(prompt) * masks_prompt), ids, -100)
+        labels = labels if kit.name == "transformers" else np.append(labels[1:], -100)
+        rows.append({"input_ids": ids, "attention_mask": (ids != 0).astype("int64"), "labels": labels})
     return rows
 
 

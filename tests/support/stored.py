@@ -20,6 +20,7 @@ class Stored:
     def __init__(self, file):
         self.folder, self.state, self.error, self.console = file.parent, None, "", []
         values, times, media = defaultdict(dict), defaultdict(dict), defaultdict(dict)
+        self.captions = defaultdict(dict)
         for record in records(file):
             kind = record.WhichOneof("record_type")
             if kind == "scalar":
@@ -29,6 +30,7 @@ class Stored:
                 times[point.key][point.step] = point.timestamp.ToDatetime()
             elif kind == "media":
                 media[record.media.key][record.media.step] = [item.filename for item in record.media.value.items]
+                self.captions[record.media.key][record.media.step] = [item.caption for item in record.media.value.items]
             elif kind == "start":
                 self.start, self.id, self.name = record.start, record.start.id, record.start.name
             elif kind == "finish":
@@ -42,7 +44,7 @@ class Stored:
         self.config = {key: entry["value"] for key, entry in (entries or {}).items()}
 
     def texts(self, key, step):
-        return [(self.folder / "media" / "text" / name).read_text() for name in self.media[key][step]]
+        return [(self.folder / "media" / "text" / name).read_bytes().decode() for name in self.media[key][step]]
 
 
 def stored_runs(log_dir="swanlog"):

@@ -147,7 +147,7 @@ def distributed():
         kit.torch.distributed.init_process_group("gloo")
         settings["model"] = transformers.AutoModelForCausalLM.from_pretrained(f"model{rank}", tp_plan="auto")
         settings["max_grad_norm"] = 0
-    callback = kit.Callback() if scenario != "data parallel" else FromTheGuide(["hi"], max_new_tokens=2)
+    callback = kit.Callback() if scenario != "data parallel" else FromTheGuide(max_new_tokens=2)
     callbacks = [] if scenario == "rank 0 only" and rank else [callback]
     kit.trainer(*callbacks, data=samples(32), logging_steps=2, **settings).train()
     if scenario == "unguarded init":  # the same again, with no log

@@ -44,7 +44,7 @@ def test_the_transformers_example(kit):
     run(sys.executable, EXAMPLES / "train_transformers.py", "--tiny")
     stored = stored_run()
     assert stored.values["train/loss"][64] < stored.values["train/loss"][2] / 2
-    assert (list(stored.media["Prediction"]), list(stored.values["eval/loss"])) == ([32, 64], [32, 64])
+    assert (list(stored.media["Prediction"]), list(stored.values["eval/loss"])) == ([0, 32, 64], [32, 64])
     assert not [key for key in stored.values if key.endswith("_2")]
 
 
@@ -55,7 +55,8 @@ def test_the_demo_shows_a_live_and_backfilled_runs_in_one_chart(kit):
         assert {"paddlenlp-live", "qwen3-8b-16npu", "mindformers-llama3"} <= set(chart["source"])
         page.goto(f"{address}/experiment/{chart['source_map']['paddlenlp-live']}/chart")
         assert wait_until_drawn(page, "train/loss")
-        assert "[Reference]" in page.get_by_text("[Prompt] 2 plus 3 is").inner_text()
+        assert "2 plus 3 is" in page.locator("tr", has_text="1. Prompt").first.inner_text()
+        assert "5." in page.locator("tr", has_text="1. Reference").first.inner_text()
         followed = wait_for(lambda: [e for e in api(address, "project")["experiments"] if e["name"] == "followed-job"])
         wait_for(lambda: api(address, f"experiment/{followed[0]['id']}/tag/train/loss")["sum"] > 5)
         assert followed[0]["status"] == 0  # running
@@ -116,4 +117,4 @@ def test_the_paddleformers_example(kit):
     run(sys.executable, EXAMPLES / "train_paddleformers.py")
     stored = stored_run()
     assert stored.values["train/loss"][64] < stored.values["train/loss"][2] / 2
-    assert list(stored.media["Prediction"]) == [32, 64]
+    assert list(stored.media["Prediction"]) == [0, 32, 64]

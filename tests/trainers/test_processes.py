@@ -92,7 +92,7 @@ def test_two_ranks_give_one_experiment_with_both_ranks_tokens(kit, scenario, mon
     stored = stored_run()
     assert_two_devices_shared(stored, real_tokens(samples()))
     if scenario == "data parallel":
-        assert (stored.texts("Guide", 0), list(stored.media["Prediction"])) == (["rank 0"], [4])
+        assert (stored.texts("Guide", 0), list(stored.media["Prediction"])) == (["rank 0"], [0, 4])
     else:  # the last row has the loss of both ranks
         mean = sum(stored.values["train/loss"].values()) / 2
         assert stored.values["training_2/train/loss"] == {4: pytest.approx(mean, rel=1e-5)}
@@ -136,4 +136,4 @@ def test_paddles_parallel_ranks_give_the_whole_jobs_figures(kit, kind, monkeypat
 @pytest.mark.transformers5
 def test_predictions_do_not_deadlock_a_sharded_model(kit, monkeypatch):
     on_two_ranks(kit, "sharded", monkeypatch)
-    assert list(stored_run().media["Prediction"]) == [2, 4]
+    assert list(stored_run().media["Prediction"]) == [0, 2, 4]

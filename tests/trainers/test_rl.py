@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import swanlab
 from support.commands import cli_json
+from support.stored import stored_runs
 
 from swanlab_ext.analysis.findings.rules import RULES
 
@@ -73,7 +74,10 @@ def grpo(kit, reward=share_of_a, **settings):
 
 
 def test_healthy_grpo(kit):
-    report, found = grpo(kit)
+    report, found = grpo(kit, log_completions=True)
+    (run,) = stored_runs()
+    texts = run.texts("Completions", 30)
+    assert (len(texts), texts[0] in "abcd", texts[2].startswith("share_of_a ")) == (3 * 8, True, True)
     assert found == {} and report["convergence"]["end"] > report["convergence"]["start"] + 0.1
     assert {"kind": "overfitting", "reason": "no evaluation"} in report["not_checked"]
 

@@ -25,20 +25,30 @@ _FIRST_EVENTS = ("on_init_end", "on_train_begin", "on_prediction_step")
 _PRINTERS = ("ProgressCallback", "PrinterCallback")  # they take entries out of the log that they are shown
 
 
-def autolog(*, disable: bool = False, **arguments: Any) -> None:
+def autolog(*, disable: bool = False, predictions: int | None = None, **arguments: Any) -> None:
     """Track every transformers, PaddleNLP or PaddleFormers Trainer of this process and of its children.
 
     Takes the arguments of `SwanLabCallback`. Call it before the Trainer is made. `disable=True` ends it.
+    `predictions=N` also logs the model's answers to N rows of its data, as `PredictionCallback(examples=N)` does.
     """
     if disable:
         PROCESS.autolog_arguments = None
         os.environ.pop(VARIABLE, None)
         return
-    from swanlab_ext.integration.core.arguments import CALLBACK_ARGUMENTS, check_dashboard, check_peak, init_arguments
+    from swanlab_ext.integration.core.arguments import (
+        CALLBACK_ARGUMENTS,
+        check_count,
+        check_dashboard,
+        check_peak,
+        init_arguments,
+    )
 
     check_peak(arguments.get("peak_tflops"))
+    check_count(predictions=predictions)
     for_init = {name: value for name, value in arguments.items() if name not in CALLBACK_ARGUMENTS}
     check_dashboard(init_arguments(for_init))
+    if predictions:
+        arguments["predictions"] = predictions
     os.environ.update(variables_for_children(arguments))
     _turn_on(arguments)
 
@@ -120,7 +130,11 @@ def _add_callback(handler: Any, framework: str) -> Any:
         return bool(stock_class(other)) or any(kind.__name__ in _PRINTERS for kind in type(other).__mro__)
 
     adapter = import_module(f"swanlab_ext.integration.{framework}")
-    callback = adapter.SwanLabCallback._automatic(PROCESS.autolog_arguments or {})
+    arguments = dict(PROCESS.autolog_arguments or {})
+    if examples := arguments.pop("predictions", None):
+        callback = adapter.PredictionCallback._automatic(arguments | {"examples": examples})
+    else:
+        callback = adapter.SwanLabCallback._automatic(arguments)
     places = (place for place, other in enumerate(handler.callbacks) if comes_after_ours(other))
     handler.callbacks.insert(next(places, len(handler.callbacks)), callback)
     return callback

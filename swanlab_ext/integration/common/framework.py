@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -60,6 +60,22 @@ class Framework(ABC):
         """Yield the model's weights, in the order in which it holds its layers."""
 
     @abstractmethod
+    def layers(self, model: Any) -> list[Any]:
+        """Return the model and all layers in it."""
+
+    @abstractmethod
+    def on_device(self, arrays: Mapping[str, Any], model: Any) -> dict[str, Any]:
+        """Return the arrays as tensors on the model's device."""
+
+    @abstractmethod
+    def copy_of(self, array: Any) -> Any:
+        """Return a copy as a tensor of 64-bit integers, on the same device."""
+
+    @abstractmethod
+    def floats(self, tensor: Any) -> list[Any]:
+        """Return the tensor as nested lists."""
+
+    @abstractmethod
     def integers(self, tensor: Any) -> Any:
         """Return the tensor as 64-bit integers."""
 
@@ -96,8 +112,8 @@ class Framework(ABC):
         """Enter eval mode with no gradients. Restores the model's modes and the framework's random state."""
 
     @abstractmethod
-    def generate(self, model: Any, tokenizer: Any, prompt: str, options: dict[str, Any]) -> str:
-        """Return the model's answer to the prompt. `options` go to `model.generate`."""
+    def generate(self, model: Any, inputs: dict[str, Any], tokenizer: Any, options: dict[str, Any]) -> list[int]:
+        """Return the tokens that the model writes for a batch of one. `options` go to `model.generate`."""
 
     def versions(self) -> dict[str, str]:
         """Return the version of each of `packages` that is installed."""

@@ -2,7 +2,8 @@
 
 `callback` receives a Trainer's events and hands them to its `tracker`. That asks `decision` which experiment they
 belong to, and gets one from `naming` and `opening`. An `experiment` is one SwanLab run, and a `training` is one call
-of `train()` in it. The other files each do one job for these.
+of `train()` in it. `predictions` adds the model's answers to `examples`, as `texts`.
+The other files each do one job for these.
 """
 
 from swanlab_ext.integration.common.safety import python_random_kept

@@ -17,7 +17,7 @@ from swanlab_ext.store.live.run import IS_07, init_parameters
 from swanlab_ext.store.live.settings import stated_settings
 from swanlab_ext.store.sdk import has_dashboard
 
-CALLBACK_ARGUMENTS = ("log_config", "peak_tflops")  # all others go to `swanlab.init`
+CALLBACK_ARGUMENTS = ("log_config", "peak_tflops", "summary")  # all others go to `swanlab.init`
 _OLD_NAMES = {"experiment_name": "name", "notes": "description", "logdir": "log_dir"}
 _ON_EVERY_RELEASE = ("name", "log_dir", "on_online_error")  # we translate these for an older SDK
 
@@ -25,6 +25,12 @@ _ON_EVERY_RELEASE = ("name", "log_dir", "on_online_error")  # we translate these
 def check_peak(peak_tflops: Any) -> None:
     if peak_tflops is not None and not (isinstance(peak_tflops, int | float) and 0 < peak_tflops < math.inf):
         raise ValueError(f"peak_tflops must be a positive number, not {peak_tflops!r}.")
+
+
+def check_count(**counts: Any) -> None:
+    for name, count in counts.items():
+        if count is not None and (not isinstance(count, int) or count < 1):
+            raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
 
 
 def check_dashboard(arguments: dict[str, Any]) -> None:

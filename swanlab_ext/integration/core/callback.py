@@ -26,7 +26,7 @@ _EVENTS = (
     "on_save_hf",
 )  # fmt: skip
 # A copy of a callback starts without these attributes: the wrapped hooks, and what subclasses keep of a training.
-_NOT_COPIED = (*_EVENTS, "_norm", "_predicted")
+_NOT_COPIED = (*_EVENTS, "_norm", "_examples")
 _PROGRESS = ("epoch", "progress_or_epoch", "num_input_tokens_seen")
 _PROGRESS_TEXTS = ("global_step/max_steps", "percentage", "elapsed_time", "remaining_time")  # ms-swift's
 _MOST_CLASSES = 100  # in a list of scores, each of which gets a chart
@@ -39,18 +39,23 @@ class TrackingCallback(_SdkHooks):
 
     Takes every argument of `swanlab.init`, and:
         log_config: whether to record the hyperparameters.
+        summary: whether to print up to three closing lines when a training ends.
         peak_tflops: one device's peak TFLOP/s, for `perf/mfu`. Default: by the device's name, where that tells.
     """
 
     _framework: ClassVar[Framework]
     _is_automatic = False
 
-    def __init__(self, *, log_config: bool = True, peak_tflops: float | None = None, **init_kwargs: Any) -> None:
+    def __init__(
+        self, *, log_config: bool = True, peak_tflops: float | None = None, summary: bool = True, **init_kwargs: Any
+    ) -> None:
         check_peak(peak_tflops)
         arguments = init_arguments(init_kwargs)
         if not self._is_automatic:
             check_dashboard(arguments)
-        self._tracker = Tracker(self._framework, arguments, Options(log_config, peak_tflops, self._is_automatic))
+        self._tracker = Tracker(
+            self._framework, arguments, Options(log_config, peak_tflops, summary, self._is_automatic)
+        )
         self._is_evaluating = False
         self._start_listening()
 
@@ -125,9 +130,11 @@ class TrackingCallback(_SdkHooks):
             result = hook(args, state, control, *more, **kwargs)
             if tracker.training_begins:  # a subclass's hook has not called `setup`
                 TrackingCallback.setup(self, args, state, kwargs.get("model"))
+            if event == "on_train_begin":
+                self._after_train_begin(args, state, kwargs.get("model"))
             if event == "on_train_end" and tracker.leads:
                 with tracker.warnings.guard(f"follow {event}"):
-                    tracker.end_training()
+                    tracker.end_training(args)
             return result
         finally:
             if training := tracker.training:
@@ -147,6 +154,9 @@ class TrackingCallback(_SdkHooks):
             training.observe(event, control, self._is_evaluating)
         if event != "on_log":
             self._is_evaluating = event == "on_prediction_step"
+
+    def _after_train_begin(self, args: Any, state: Any, model: Any) -> None:
+        """Runs once the run is open, even if a subclass's `on_train_begin` does not call `super()`."""
 
     def _look_for_stock_callbacks(self, state: Any) -> None:
         if handler := getattr(self._framework.calling_trainer(), "callback_handler", None):

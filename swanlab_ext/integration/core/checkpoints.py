@@ -17,6 +17,12 @@ def _folders(args: Any, step: int | str) -> list[Path]:
     return [*output.glob(f"checkpoint-{step}"), *output.glob(f"run-*/checkpoint-{step}")]
 
 
+def on_disk(args: Any) -> dict[int, str]:
+    """Return the checkpoints in the Trainer's own output folder, by step."""
+    steps = {folder.name.partition("-")[2]: folder for folder in Path(args.output_dir).glob("checkpoint-*")}
+    return {int(step): str(folder) for step, folder in steps.items() if step.isdecimal()}
+
+
 def just_saved(args: Any, step: int) -> Path | None:
     """Return the newest checkpoint of this step."""
     return max(_folders(args, step), key=lambda folder: folder.stat().st_mtime_ns, default=None)

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from swanlab_ext._version import __version__
-from swanlab_ext.integration.core.training import Setup
+from swanlab_ext.integration.measuring.setup import Setup
 from swanlab_ext.model import token_formulas
 from swanlab_ext.model.facts import as_config, facts_in
 from swanlab_ext.plain import flatten, plain

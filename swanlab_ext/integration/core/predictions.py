@@ -1,59 +1,71 @@
 """Log what the model says to a few prompts as it trains."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import swanlab
 
 from swanlab_ext.integration.common.safety import python_random_kept
+from swanlab_ext.integration.core import texts
+from swanlab_ext.integration.core.arguments import check_count
 from swanlab_ext.integration.core.callback import TrackingCallback
-
-_CAPTION_CHARS = 80
+from swanlab_ext.integration.core.examples import CannotPredict, Example, Predictor
+from swanlab_ext.integration.measuring.sequences import is_chat
+from swanlab_ext.integration.measuring.setup import Setup
 
 
 class PredictingCallback(TrackingCallback):
-    """A `SwanLabCallback` that also logs the model's outputs for `prompts`.
+    """A `SwanLabCallback` that also logs the model's outputs, before the first step and as it trains.
 
     Args:
-        prompts: the texts to run.
-        references: the expected output of each.
-        predict_fn: `(model, tokenizer, prompts) -> outputs`, instead of greedy generation.
+        prompts: texts, or lists of messages. Default: rows of the evaluation set, or else of the training set.
+        references: the expected output of each prompt.
+        predict_fn: `(model, tokenizer, prompts) -> outputs`, instead of greedy generation. It may take any prompts.
         every_n_epochs, every_n_steps: when to predict. None turns either off.
+        examples: how many rows to take, without `prompts`.
+        chat_template: whether a text goes into the tokenizer's chat template. Default: if the training data do.
         max_new_tokens, generate_kwargs: for `model.generate`.
         key: the metric's name.
     """
 
-    _predicted: tuple[Any, int] | None = None  # the Trainer's state and the step of the last prediction
+    # Of the training that is running. Without examples, nothing is predicted.
+    _examples: Sequence[Example] = ()
+    _uses_template: bool | None = None
+    _predicted_at: int | None = None
 
     def __init__(
         self,
-        prompts: Sequence[str],
-        references: Sequence[str] | None = None,
-        predict_fn: Callable[[Any, Any, list[str]], Sequence[Any]] | None = None,
+        prompts: Sequence[Any] | None = None,
+        references: Sequence[Any] | None = None,
+        predict_fn: Callable[[Any, Any, list[Any]], Sequence[Any]] | None = None,
         every_n_epochs: int | None = 1,
         every_n_steps: int | None = None,
         *,
+        examples: int = 4,
+        chat_template: bool | None = None,
         max_new_tokens: int = 64,
         generate_kwargs: dict[str, Any] | None = None,
         key: str = "Prediction",
         **kwargs: Any,
     ) -> None:
-        if isinstance(prompts, str) or not len(prompts) or not all(isinstance(prompt, str) for prompt in prompts):
-            raise ValueError("prompts must be a list of one or more texts.")
-        if references is not None and (isinstance(references, str) or len(references) != len(prompts)):
-            raise ValueError(f"references must be a list of {len(prompts)} texts, one for each prompt.")
         if predict_fn is not None and not callable(predict_fn):
             raise TypeError("predict_fn must be a function of (model, tokenizer, prompts).")
-        counts = {"every_n_epochs": every_n_epochs, "every_n_steps": every_n_steps, "max_new_tokens": max_new_tokens}
-        for name, count in counts.items():
-            if count is not None and (not isinstance(count, int) or count < 1):
-                raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
+        if prompts is not None and (isinstance(prompts, str) or not len(prompts)):
+            raise ValueError("prompts must be a list of one or more prompts.")
+        prompts = [] if prompts is None else list(prompts)
+        if not predict_fn and not all(isinstance(prompt, str) or texts.is_messages(prompt) for prompt in prompts):
+            raise ValueError("Each prompt must be a text or a list of messages. Other prompts need a predict_fn.")
+        if references is not None and (isinstance(references, str) or len(references) != len(prompts)):
+            raise ValueError(f"references must be a list with one entry for each of the {len(prompts)} prompts.")
+        if chat_template not in (None, True, False):
+            raise ValueError("chat_template must be True, False or None. The template itself is the tokenizer's.")
+        check_count(every_n_epochs=every_n_epochs, every_n_steps=every_n_steps, max_new_tokens=max_new_tokens)
+        check_count(examples=examples or 0)
         super().__init__(**kwargs)
-        self._prompts = list(prompts)
-        self._references = references
+        self._given = list(map(Example, prompts, [None] * len(prompts) if references is None else references))
+        self._rows_to_take = examples
+        self._chat_template = chat_template
         self._predict_fn = predict_fn
         self._key = key
         self._every_n_epochs = every_n_epochs
@@ -62,49 +74,77 @@ class PredictingCallback(TrackingCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._every_n_steps and state.global_step % self._every_n_steps == 0:
-            self._predict(state, kwargs)
+            self._with_model(self._predict, args, state, kwargs["model"])
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         epochs = math.ceil(round(state.epoch or 0, 6))  # a last epoch that max_steps cuts short counts as one
         if self._every_n_epochs and epochs % self._every_n_epochs == 0:
-            self._predict(state, kwargs)
+            self._with_model(self._predict, args, state, kwargs["model"])
 
-    def _predict(self, state: Any, kwargs: dict[str, Any]) -> None:
+    def _after_train_begin(self, args: Any, state: Any, model: Any) -> None:
+        self._examples = ()
+        self._predicted_at = None
+        self._with_model(self._choose_examples, args, state, model)
+        if state.global_step == 0 and self._uses_template is not None:
+            self._with_model(self._predict, args, state, model)  # something to compare with
+
+    def _with_model(self, action: Callable[[Setup], None], args: Any, state: Any, model: Any) -> None:
+        """Leave the model's modes and all random streams as they were, and turn an error into a warning."""
+        framework = self._framework
+        warnings = self._tracker.warnings
+        numpy_state = np.random.get_state()
+        try:
+            trainer = framework.calling_trainer()
+            layout = framework.layout(args, model, trainer)
+            with python_random_kept(), framework.generating(model):
+                action(Setup(framework, trainer, args, state, model, self._tracker.tokenizer, layout))
+        except CannotPredict as reason:
+            if state.is_world_process_zero:
+                warnings.once("predictions", f"predictions are not logged, because {reason}")
+        except Exception as error:
+            warnings.failed("make predictions", error)
+        finally:
+            np.random.set_state(numpy_state)
+
+    def _choose_examples(self, setup: Setup) -> None:
+        predictor = Predictor(setup)
+        has_template = bool(getattr(setup.tokenizer, "chat_template", None))
+        if not self._predict_fn:
+            predictor.check_model()
+            needs_template = self._chat_template or any(texts.is_messages(given.prompt) for given in self._given)
+            if needs_template and not has_template:
+                raise CannotPredict("the tokenizer has no chat template. Give it one, or give texts as prompts")
+        self._examples = self._given or predictor.examples_from_data(self._rows_to_take)
+        self._uses_template = bool(self._chat_template)
+        if not self._given:
+            sequence = predictor.training_sequence()
+            if sequence and setup.state.global_step == 0:
+                self._log_media({"Training example": texts.training_example(setup.tokenizer, sequence)}, 0)
+        elif has_template and self._chat_template is None and not self._predict_fn:
+            self._uses_template = predictor.trains_on_chats()
+
+    def _predict(self, setup: Setup) -> None:
         """Run the model on every rank, since a sharded one needs them all, and log on rank 0."""
-        if self._predicted and self._predicted[0] is state and self._predicted[1] == state.global_step:
+        step = setup.state.global_step
+        if not self._examples or self._predicted_at == step:
             return
-        self._predicted = (state, state.global_step)
-        model = kwargs["model"]
-        tokenizer = kwargs.get("processing_class") or kwargs.get("tokenizer")
-        with self._tracker.warnings.guard("make predictions"):
-            with python_random_kept(), _numpy_random_kept(), self._framework.generating(model):
-                outputs = self._outputs(model, tokenizer)
-            if experiment := self._tracker.experiment:
-                references: Sequence[str | None] = self._references or [None] * len(outputs)
-                rows = zip(self._prompts, outputs, references, strict=True)
-                experiment.log({self._key: [_card(*row) for row in rows]}, state.global_step)
-
-    def _outputs(self, model: Any, tokenizer: Any) -> list[Any]:
+        self._predicted_at = step
+        if self._uses_template is None:  # the data are a stream, whose format only its first batch has shown
+            training = self._tracker.training
+            seen = training.meter.first_batches.sequences if training else []
+            self._uses_template = not seen or is_chat(setup.tokenizer, seen[0].tokens)
         if self._predict_fn:
-            return list(self._predict_fn(model, tokenizer, list(self._prompts)))
-        if tokenizer is None:
-            raise ValueError("the Trainer has no tokenizer. Give it one, or give PredictionCallback a predict_fn")
-        return [self._framework.generate(model, tokenizer, prompt, self._options) for prompt in self._prompts]
+            prompts = [example.prompt for example in self._examples]
+            outputs = list(self._predict_fn(setup.model, setup.tokenizer, prompts))
+        else:
+            predictor = Predictor(setup)
+            outputs = [predictor.answer(example, self._uses_template, self._options) for example in self._examples]
+        self._log_media(texts.prediction_row(self._key, self._examples, outputs), step)
 
-
-def _card(prompt: str, output: Any, reference: str | None) -> Any:
-    """Return one prompt with its output as a text for SwanLab."""
-    # The local dashboard's table folds line breaks, so the labels must stand out without them.
-    text = f"[Output] {output}" + (f"\n[Reference] {reference}" if reference is not None else "")
-    caption = " ".join(prompt.split()) or "(empty)"  # without one, the local dashboard leaves the chart blank
-    caption = caption if len(caption) <= _CAPTION_CHARS else caption[: _CAPTION_CHARS - 3] + "..."
-    return swanlab.Text(f"[Prompt] {prompt}\n{text}", caption=caption)
-
-
-@contextmanager
-def _numpy_random_kept() -> Iterator[None]:
-    state = np.random.get_state()
-    try:
-        yield
-    finally:
-        np.random.set_state(state)
+    def _log_media(self, row: dict[str, list[Any]], step: int) -> None:
+        if experiment := self._tracker.experiment:
+            # `auto_find_batch_size` comes to step 0 once for each size that it tries.
+            held = experiment.values_at_step if step == 0 else ()
+            experiment.log(
+                {key: items for key, items in row.items() if items and experiment.prefix + key not in held}, step
+            )

@@ -10,11 +10,13 @@ from swanlab_ext.integration.common.framework import Framework
 from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings, python_random_kept
 from swanlab_ext.integration.core import checkpoints, hyperparameters, naming, opening
+from swanlab_ext.integration.core.closing import print_closing_lines
 from swanlab_ext.integration.core.decision import Action, Situation, decide
 from swanlab_ext.integration.core.experiment import Experiment, FinishedRun
 from swanlab_ext.integration.core.history import History
-from swanlab_ext.integration.core.training import Setup, Training
+from swanlab_ext.integration.core.training import Training
 from swanlab_ext.integration.measuring.model_size import ModelSize
+from swanlab_ext.integration.measuring.setup import Setup
 from swanlab_ext.model.facts import as_config
 from swanlab_ext.store.live import repairs
 from swanlab_ext.store.live.run import IS_07, LiveRun
@@ -29,6 +31,7 @@ class Options:
 
     log_config: bool
     peak_tflops: float | None
+    summary: bool
     is_automatic: bool  # `autolog` has made the callback
 
 
@@ -106,13 +109,15 @@ class Tracker:
             return
         self._pending_config.update(config)
 
-    def end_training(self) -> None:
+    def end_training(self, args: Any) -> None:
         """Log what is left of a training that has ended well. Its run stays open for evaluations."""
         experiment = self.experiment
         training = self.training
         if experiment and training:
             experiment.trainer_mark = self.trainer_mark
             training.end()
+            if self._options.summary and experiment.stores and experiment.run.alive and not experiment.was_terminated:
+                print_closing_lines(experiment.as_run(), checkpoints.on_disk(args))
 
     def ensure_experiment(self, args: Any, state: Any, model: Any, callback: Any) -> None:
         """Have an experiment to log to, and follow the training if one begins."""

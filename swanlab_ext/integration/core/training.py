@@ -3,23 +3,21 @@
 import math
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from swanlab_ext.integration.common.framework import Framework, Layout
-from swanlab_ext.integration.common.safety import Warnings
-from swanlab_ext.integration.core import checkpoints
+from swanlab_ext.analysis.findings.rule import Subject
+from swanlab_ext.analysis.findings.rules import bad_labels
+from swanlab_ext.integration.core import checkpoints, texts
 from swanlab_ext.integration.core.experiment import Experiment
 from swanlab_ext.integration.core.naming import TrainerName
 from swanlab_ext.integration.core.watch import Watch
 from swanlab_ext.integration.measuring import stragglers
-from swanlab_ext.integration.measuring.batches import BatchCounter
+from swanlab_ext.integration.measuring.first_batches import data_sizes
 from swanlab_ext.integration.measuring.meter import Meter
-from swanlab_ext.integration.measuring.model_size import ModelSize
-from swanlab_ext.integration.measuring.rank_time import RankTime
-from swanlab_ext.integration.measuring.totals import JobTotals
-from swanlab_ext.model import devices, metrics
+from swanlab_ext.integration.measuring.setup import Setup
+from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import EARLY_STOPPING, as_config
+from swanlab_ext.model.run import Run
 from swanlab_ext.store.liveness import ProgressFile
 
 _GIB = 2**30
@@ -32,32 +30,7 @@ _PAUSES = {
 }
 _LEAST_HOOK_TIME_S = 0.05  # less is added to a later step's, or each step would log one more value
 _FEWEST_LOGS = 5
-
-
-@dataclass(frozen=True)
-class Setup:
-    """All that is known of a training as it begins."""
-
-    framework: Framework
-    trainer: Any  # None if the hooks are called by something else
-    args: Any
-    state: Any
-    model: Any
-    tokenizer: Any
-    layout: Layout
-    size: ModelSize
-    given_peak_tflops: float | None
-
-    @property
-    def batch_size(self) -> int:
-        """The batch size of one process. `auto_find_batch_size` lowers it without telling the arguments."""
-        found = getattr(self.args, "auto_find_batch_size", False) and getattr(self.trainer, "_train_batch_size", None)
-        return found or self.args.train_batch_size
-
-    @property
-    def peak_tflops(self) -> float | None:
-        """The peak that MFU is a share of: the user's, or else the one that the device's name tells."""
-        return self.given_peak_tflops or devices.peak_tflops(self.layout.device_type)
+_MOST_COMPLETION_LOGS = 50
 
 
 class Training:
@@ -78,12 +51,15 @@ class Training:
         self._first_step = self.state.global_step
         self._is_skipping_batches = self._first_step > 0  # a resumed Trainer skips those that it has trained on
         self._just_stepped = False
+        self._data_sizes: dict[str, int] = {}
         self._logged_loss: float | None = None  # the Trainer's sum of all losses that it has logged
         self._was_abandoned = False
         self._reports_memory = True  # until the device turns out not to
         self._slow_ranks: stragglers.SlowRankWatch | None = None
 
-        self.meter = _meter_for(setup, experiment.warnings)
+        self._completions_due_at = 0.0 if getattr(setup.args, "log_completions", False) else math.inf
+
+        self.meter = Meter(setup, experiment.warnings, self._store_data_facts)
         self.meter.tokens_before = tokens_before
         self.meter.trainers_tokens = getattr(self.state, "num_input_tokens_seen", 0)
 
@@ -97,7 +73,8 @@ class Training:
         self._watch.wrap(setup.trainer, "_save_checkpoint", self._save)
         self._recorded_checkpoint: int | None = None
         self._progress = ProgressFile(experiment.run.folder) if experiment.stores else None
-        with experiment.warnings.guard("count the logs to come"):
+        with experiment.warnings.guard("look at the training's size"):
+            self._data_sizes = data_sizes(setup.trainer)
             self._warn_of_few_logs()
 
     @property
@@ -115,6 +92,13 @@ class Training:
             message = f"the Trainer will log at only {logs} of its {steps:,} steps, which is too few for a curve"
             advice = f"Set logging_strategy='steps' and logging_steps={min(max(steps // 20, 1), 100)}"
             self._experiment.warnings.once("few logs", f"{message}. {advice}")
+
+    def _store_data_facts(self, facts: dict[str, Any]) -> None:
+        experiment = self._experiment
+        if experiment.stores and experiment.run.alive:
+            experiment.describe_training(self._data_sizes | facts)
+            for finding in bad_labels.RULE.check(Subject(Run("", "", config=facts), None)):
+                experiment.warnings.once("labels", f"{finding.evidence}. {finding.advice.rstrip('.')}")
 
     def observe(self, event: str, control: Any, is_evaluating: bool) -> None:
         """Take one of the Trainer's events, and decide what the time since the last one went into."""
@@ -204,6 +188,10 @@ class Training:
             row.update(self._close_window(row.get("train/num_tokens")))
             if metrics.NONFINITE in row:
                 del row[metrics.LOSS]  # the filter has put a guess in the place of the NaN
+            if self.state.global_step >= self._completions_due_at and hasattr(self._trainer(), "_logs"):
+                self._completions_due_at = self.state.global_step + self.state.max_steps / _MOST_COMPLETION_LOGS
+                with self._experiment.warnings.guard("log the completions"):
+                    row["Completions"] = texts.completions(self._trainer()._logs) or None
 
     def _close_window(self, trainers_tokens: float | None = None) -> dict[str, float]:
         """Return what was measured since the last log."""
@@ -244,6 +232,8 @@ class Training:
             self.running = False
             self._watch.remove()
             self.meter.rank_time.let_go_of_the_model()
+            with self._experiment.warnings.guard("look at the first batches"):
+                self.meter.first_batches.close()
             self._experiment.store_summary()
 
     def end(self) -> None:
@@ -314,17 +304,3 @@ class Training:
             self._experiment.log({metrics.NONFINITE: 1}, step + 1)
         stopped = f"train() did not return: it stopped after step {step}, with an exception."
         return "crashed", f"{stopped}\n{self._watch.exception}" if self._watch.exception else stopped
-
-
-def _meter_for(setup: Setup, warnings: Warnings) -> Meter:
-    framework = setup.framework
-    store = None
-    if setup.layout.ranks > 1:
-        with warnings.guard("reach the other ranks, so throughput assumes that all batches are like rank 0's"):
-            store = framework.key_value_store()
-    totals = JobTotals(setup.layout, store, setup.size.flops_per_token, lambda message: warnings.once("ranks", message))
-    # The forward time only serves to compare ranks.
-    timed_model = setup.model if store is not None and framework.can_time_forward(setup.args, setup.model) else None
-    rank_time = RankTime(framework, setup.args, timed_model, warnings.failed)
-    counter = BatchCounter.of(framework, setup.model, setup.tokenizer, setup.trainer)
-    return Meter(setup.layout, counter, rank_time, totals, setup.size, warnings)

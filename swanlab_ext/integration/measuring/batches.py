@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from swanlab_ext.integration.common.framework import Framework
+from swanlab_ext.integration.measuring.sequences import IGNORED_LABEL, text_tokenizer
+from swanlab_ext.integration.measuring.setup import Setup
 from swanlab_ext.integration.measuring.totals import Counts
 
 Shape = tuple[int, ...]
 
-_IGNORED_LABEL = -100
-_MEDIA_INPUTS = frozenset({"pixel_values", "pixel_values_videos", "images", "input_features"})
+MEDIA_INPUTS = frozenset({"pixel_values", "pixel_values_videos", "images", "input_features"})
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,19 @@ class BatchCounter:
     prompt_copies: int = 0  # how often online RL hands one prompt to `training_step`
 
     @classmethod
-    def of(cls, framework: Framework, model: Any, tokenizer: Any, trainer: Any) -> "BatchCounter":
+    def of(cls, setup: Setup) -> "BatchCounter":
         """Make the counter for this Trainer's batches."""
-        tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
+        tokenizer = text_tokenizer(setup.tokenizer)
         pad_id = getattr(tokenizer, "pad_token_id", None)
         only_padding = isinstance(pad_id, int) and pad_id != getattr(tokenizer, "eos_token_id", None)
         if not isinstance(pad_id, int):
-            pad_id = getattr(getattr(model, "config", None), "pad_token_id", None)
-        args = getattr(trainer, "args", None)
+            pad_id = getattr(getattr(setup.model, "config", None), "pad_token_id", None)
+        args = setup.args
         copies = getattr(args, "num_generations", 0) or 0
         copies *= getattr(args, "num_iterations", 1) or 1
         copies *= getattr(args, "steps_per_generation", 1) or 1
-        sequences = 2 if framework.stacks_pairs(trainer) else 1
-        return cls(framework, pad_id if isinstance(pad_id, int) else None, only_padding, sequences, copies)
+        sequences = 2 if setup.framework.stacks_pairs(setup.trainer) else 1
+        return cls(setup.framework, pad_id if isinstance(pad_id, int) else None, only_padding, sequences, copies)
 
     def count(self, batch: Any) -> Counts | None:
         """Return the counts, or None if the batch holds nothing to count.
@@ -61,8 +62,19 @@ class BatchCounter:
         else:
             sequences = shape[0]
             pairs = size * shape[-1] if lengths is None else (lengths * lengths).sum()
-        has_media = any(batch[name] is not None for name in _MEDIA_INPUTS.intersection(batch))
+        has_media = any(batch[name] is not None for name in MEDIA_INPUTS.intersection(batch))
         return Counts(sequences, tokens, size, size * shape[-1], pairs, media_batches=int(has_media))
+
+    def token_tensors(self, batch: Any) -> dict[str, Any]:
+        """Return copies of what `sequences_in` reads, which stay on the device. Empty if the batch has no tokens."""
+        shape = _shape(batch.get("input_ids")) if isinstance(batch, Mapping) else ()
+        if len(shape) != 2:
+            return {}
+        positions = _positions(batch, shape)
+        tensors = {name: batch.get(name) for name in ("input_ids", "labels", "completion_mask")}
+        tensors |= {"positions": positions, "is_real": self._real_tokens(batch, shape, positions)}
+        has_rows = {name: tensor for name, tensor in tensors.items() if len(_shape(tensor)) == 2}
+        return {name: self.framework.copy_of(tensor) for name, tensor in has_rows.items()}
 
     def _real_tokens(self, batch: Mapping[str, Any], shape: Shape, positions: Any) -> Any:
         """Return which tokens are no padding, or None if all are real.
@@ -79,7 +91,7 @@ class BatchCounter:
         texts_so_far = self.framework.integers(is_text).cumsum(-1)
         padding = ~is_text & ((texts_so_far == 0) | (texts_so_far == texts_so_far[..., -1:]))
         if labels is not None and (shown is not None or not self.pad_is_only_padding):
-            padding = padding & (labels == _IGNORED_LABEL)
+            padding = padding & (labels == IGNORED_LABEL)
         if shown is None:
             return ~padding
         padding = padding & shown  # LLaMA-Factory's packing leaves its padding in the mask

@@ -3,14 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
-from swanlab_ext.integration.common.framework import Layout
 from swanlab_ext.integration.common.safety import Warnings
 from swanlab_ext.integration.measuring.batches import BatchCounter
-from swanlab_ext.integration.measuring.model_size import ModelSize
+from swanlab_ext.integration.measuring.first_batches import FirstBatches
 from swanlab_ext.integration.measuring.rank_time import RankTime
+from swanlab_ext.integration.measuring.setup import Setup
 from swanlab_ext.integration.measuring.stragglers import compare_ranks
 from swanlab_ext.integration.measuring.totals import Counts, JobTotals, column
 from swanlab_ext.model import metrics
@@ -57,24 +58,24 @@ def _read(number: Any) -> float:
 class Meter:
     """Counts each batch and times each step, and gives the `perf/` metrics of a window."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        counter: BatchCounter,
-        rank_time: RankTime,
-        totals: JobTotals,
-        size: ModelSize,
-        warnings: Warnings,
-    ) -> None:
+    def __init__(self, setup: Setup, warnings: Warnings, store_data_facts: Callable[[dict[str, Any]], None]) -> None:
+        framework = setup.framework
+        store = None
+        if setup.layout.ranks > 1:
+            with warnings.guard("reach the other ranks, so throughput assumes that all batches are like rank 0's"):
+                store = framework.key_value_store()
+        # The forward time only serves to compare ranks.
+        times_forward = store is not None and framework.can_time_forward(setup.args, setup.model)
         self.stopwatch = Stopwatch()
-        self.rank_time = rank_time
-        self.totals = totals
+        self.rank_time = RankTime(framework, setup.args, setup.model if times_forward else None, warnings.failed)
+        self.totals = JobTotals(setup.layout, store, setup.size.flops_per_token, partial(warnings.once, "ranks"))
+        self._counter = BatchCounter.of(setup)
+        self.first_batches = FirstBatches(setup, self._counter, store_data_facts)
         self.tokens_before: float | None = 0  # in earlier launches; None if unknown
         self.trainers_tokens = 0.0  # the Trainer's running count, for batches that hold no tokens yet
         self.mean_loss_over_own = 1.0  # in the last window: the mean of all ranks' losses, divided by this rank's
-        self._layout = layout
-        self._counter = counter
-        self._size = size
+        self._layout = setup.layout
+        self._size = setup.size
         self._warnings = warnings
         self._can_count = True
         self._of_step = Counts()
@@ -90,6 +91,9 @@ class Meter:
         """Go around the Trainer's method, which sees each batch once, and its loss before any NaN filter."""
         if self._layout.counts_here and self._can_count:
             self._count(inputs)  # first: the step takes the labels out, and context parallelism cuts the rows
+        if self.first_batches.wants_more:
+            with self._warnings.guard("look at the first batches"):
+                self.first_batches.add(inputs)
         with self.rank_time.timing_forward():
             loss = step(model, inputs, *args, **kwargs)
         try:
@@ -133,6 +137,10 @@ class Meter:
             loss = self.unreported_loss()
         finally:
             self.stopwatch.switch(part)
+        try:
+            self.first_batches.read()
+        except Exception as error:
+            self._warnings.failed("look at the first batches", error)
         counts = counts._replace(loss=loss) if math.isfinite(loss) else counts._replace(nonfinite=1)
         data_s, forward_s = self.rank_time.take_seconds()
         self._unreported = Counts()

@@ -1,7 +1,7 @@
 """What the adapters for PaddleNLP and its successor, PaddleFormers, share."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -74,6 +74,18 @@ class PaddleFramework(Framework):
             for name, tensor in layer.named_parameters(prefix, include_sublayers=False):
                 yield Weight(name, prod(tensor.shape), not tensor.stop_gradient, type(layer).__name__, id(tensor))
 
+    def layers(self, model: Any) -> list[Any]:
+        return model.sublayers(include_self=True)
+
+    def on_device(self, arrays: Mapping[str, Any], model: Any) -> dict[str, Any]:
+        return {name: paddle.to_tensor(array) for name, array in arrays.items()}
+
+    def copy_of(self, array: Any) -> Any:
+        return (array if paddle.is_tensor(array) else paddle.to_tensor(array)).astype("int64").clone()
+
+    def floats(self, tensor: Any) -> list[Any]:
+        return tensor.astype("float32").tolist()
+
     def integers(self, tensor: Any) -> Any:
         return tensor.astype("int64")
 
@@ -95,7 +107,7 @@ class PaddleFramework(Framework):
 
     @contextmanager
     def generating(self, model: Any) -> Iterator[None]:
-        modes = [(layer, layer.training) for layer in model.sublayers(include_self=True)]
+        modes = [(layer, layer.training) for layer in self.layers(model)]
         was_training = model.training
         random_state = paddle.get_rng_state()
         try:
@@ -109,25 +121,14 @@ class PaddleFramework(Framework):
                 layer.training = training
             paddle.set_rng_state(random_state)
 
-    def generate(self, model: Any, tokenizer: Any, prompt: str, options: dict[str, Any]) -> str:
-        if isinstance(model, paddle.distributed.fleet.meta_parallel.PipelineLayer):
-            raise ValueError("a pipeline-parallel model cannot generate. Give PredictionCallback a predict_fn")
-        templated = bool(getattr(tokenizer, "chat_template", None))
-        chat = prompt if self.name == "paddlenlp" else [{"role": "user", "content": prompt}]
-        text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True) if templated else prompt
-        ids = tokenizer(text, add_special_tokens=not templated)["input_ids"]
+    def generate(self, model: Any, inputs: dict[str, Any], tokenizer: Any, options: dict[str, Any]) -> list[int]:
         special = {
             name: getattr(tokenizer, name)
             for name in ("eos_token_id", "pad_token_id")
             if getattr(tokenizer, name) is not None
         }
-        inputs = paddle.to_tensor([ids])
-        new_ids, _ = model.generate(
-            input_ids=inputs,
-            attention_mask=paddle.ones_like(inputs),
-            **{"decode_strategy": "greedy_search", **special, **options},
-        )
-        return tokenizer.decode(new_ids[0].tolist(), skip_special_tokens=True)
+        new_ids, _ = model.generate(**inputs, **{"decode_strategy": "greedy_search", **special, **options})
+        return new_ids[0].tolist()
 
 
 class PaddleCallback(TrackingCallback):
