@@ -32,6 +32,9 @@ _CANNOT_EXECUTE = 126
 @click.option(
     "--peak-tflops", type=Positive(), metavar="X", help="One device's peak TFLOP/s, for MFU. Default: by its name."
 )
+@click.option(
+    "--predictions", type=click.IntRange(min=1), metavar="N", help="Log the model's answers to N rows of its data."
+)
 @alert_options
 def run(command: tuple[str, ...], **arguments: Any) -> None:
     """Run a training command, and track each Trainer in it. No code needs to change."""
