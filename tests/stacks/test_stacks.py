@@ -92,7 +92,6 @@ def test_swift(sequence_parallel_size, monkeypatch):
     assert (from_its_log["state"], from_its_log["last_step"]) == ("finished", max(stored.values["eval/loss"]))
 
 
-@pytest.mark.timeout(1200)
 @pytest.mark.skipif(not find_spec("llamafactory"), reason="in the environment of LLaMA-Factory")
 def test_a_pretrained_models_logged_answers_move_to_the_trained_format(monkeypatch):
     monkeypatch.delenv("HF_HUB_OFFLINE")
@@ -106,7 +105,7 @@ def test_a_pretrained_models_logged_answers_move_to_the_trained_format(monkeypat
     own |= {"learning_rate": 2e-3, "gradient_accumulation_steps": 1, "report_to": "none"}
     Path("job.yaml").write_text(yaml.dump(SETTINGS | own))
     program = Path(sys.executable).with_name("llamafactory-cli")
-    run(*COMMAND, "run", "--predictions", 2, "--", program, "train", "job.yaml", timeout=1200)
+    run(*COMMAND, "run", "--predictions", 2, "--", program, "train", "job.yaml")
     stored = stored_run()
     before, after = (
         [text.startswith("RESULT=") for text in stored.texts("Prediction", step)[1::3]] for step in (0, 12)

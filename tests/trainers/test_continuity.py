@@ -14,6 +14,7 @@ from support.server import Fault
 from support.stored import stored_run, stored_runs
 
 from swanlab_ext.store.live import dead_server, internals, masking
+from swanlab_ext.store.server import experiment
 
 
 def test_a_checkpoints_steps_survive_sigkill_on_disk_and_on_the_server(kit, server, monkeypatch):
@@ -107,6 +108,22 @@ def test_an_outage_takes_bounded_memory_and_the_last_word_is_true(kit, server, m
     server.faults = []
     cli(*warned()[-1].partition("with: swanlab-ext ")[2].split())
     assert [step for key, step, _ in server.experiment.points if key == "train/loss"] == list(range(1, 33))
+
+
+@pytest.mark.parametrize("was_quiet", [True, False])
+def test_a_run_that_the_server_has_closed_loses_no_step(kit, server, was_quiet, monkeypatch, warned, capfd):
+    def close(state, **_):
+        if state.global_step == 4:  # its checkpoint has waited for the server
+            server.let_half_an_hour_pass()
+            monkeypatch.setattr(experiment, "QUIET_LIMIT_S", 0 if was_quiet else experiment.QUIET_LIMIT_S)
+
+    kit.trainer(kit.Callback(mode="online"), kit.hook(on_save=close), save_steps=4).train()
+    swanlab.finish()
+    assert ("Upload complete" in "".join(capfd.readouterr()), len(warned())) == (was_quiet, not was_quiet)
+    if not was_quiet:
+        cli(*warned()[0].partition("with: swanlab-ext ")[2].split())
+    assert [step for key, step, _ in server.experiment.points if key == "train/loss"] == list(range(1, 9))
+    assert server.experiment.state == "FINISHED"
 
 
 @pytest.mark.parametrize("by_signal", [True, False])

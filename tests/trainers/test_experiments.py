@@ -242,7 +242,7 @@ def test_a_checkpoint_of_format_1_is_continued(kit):
     )
 
 
-def test_an_unreachable_server_falls_back_to_offline(kit, server, monkeypatch, warned):
+def test_an_unreachable_server_falls_back_to_offline(kit, server, monkeypatch, warned, capfd):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("SWANLAB_API_HOST", f"http://127.0.0.1:{closed.getsockname()[1]}")
@@ -250,6 +250,8 @@ def test_an_unreachable_server_falls_back_to_offline(kit, server, monkeypatch, w
     swanlab.finish()
     assert len(stored_run().values["train/loss"]) == 2
     assert ["swanlab-ext upload" in message for message in warned()] == [True]
+    printed = "".join(capfd.readouterr())
+    assert ("swanlab-ext upload" in printed, "swanlab sync" in printed) == (True, False)
 
 
 def test_a_server_that_dies_does_not_hold_up_the_next_training(kit, server, monkeypatch, warned):

@@ -22,6 +22,7 @@ class RaiseToUser(BaseException):
 
 def open_run(arguments: dict[str, Any], stated: Stated, warnings: Warnings, may_prompt: bool) -> LiveRun:
     """Open the run as stated, else offline, else disabled: the user's own `swanlab.log` calls must not fail either."""
+    repairs.name_our_upload_command()
     run = None
     cause = "the server cannot be reached"  # if the SDK falls back by itself
     if stated.mode == "local" and not has_dashboard():

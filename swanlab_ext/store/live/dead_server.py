@@ -10,6 +10,7 @@ from typing import Any
 import requests
 
 from swanlab_ext.store.live import internals
+from swanlab_ext.store.live.closed_run import Reopening
 from swanlab_ext.store.live.internals import find
 from swanlab_ext.store.live.run import LiveRun, Warn
 
@@ -35,7 +36,12 @@ class BoundedUpload:
         self._has_local_copy = not getattr(core._ctx.config, "skip_store", False)
         self._gave_up = False
         self._stuck_at: int | None = None
+        self._reopening = Reopening(self._client(), run.identity())
         core._transport.put = self._put_unless_behind
+
+    @property
+    def _is_partial(self) -> bool:
+        return self._gave_up or self._reopening.has_lost_rows
 
     def _put_unless_behind(self, records: list[Any]) -> Any:
         """Queue records. Once some are left out, all later ones are: `upload` can add an end, but not fill a hole."""
@@ -63,16 +69,17 @@ class BoundedUpload:
         print_summary = self._progress._print_summary
         threading.Thread(target=self._watch, args=(finished,), daemon=True).start()
         # It would say "Upload complete".
-        self._progress._print_summary = lambda *args, **kwargs: self._gave_up or print_summary(*args, **kwargs)
+        self._progress._print_summary = lambda *args, **kwargs: self._is_partial or print_summary(*args, **kwargs)
         try:
             yield
         finally:
             finished.set()
+            self._reopening.remove()
             self._progress._print_summary = print_summary
             partial = "the server has only part of this run"
-            if self._gave_up and self._has_local_copy:
+            if self._is_partial and self._has_local_copy:
                 self._warn("unsent", f"{partial}. Send the rest with", self._run.upload_command)
-            elif self._gave_up:
+            elif self._is_partial:
                 self._warn("unsent", f"{partial}. The rest is lost, because SwanLab was set to keep no local copy")
 
     def _watch(self, finished: threading.Event) -> None:

@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from swanlab_ext.errors import ignoring_errors, show_traceback
+from swanlab_ext.store.live import internals
 from swanlab_ext.store.live.dead_server import BoundedUpload
 from swanlab_ext.store.live.internals import NOT_FOUND, find
 from swanlab_ext.store.live.prompt_writing import PromptFile, PromptFile07
-from swanlab_ext.store.live.run import IS_07, LiveRun, Warn
+from swanlab_ext.store.live.run import IS_07, LiveRun, Warn, upload_command
 from swanlab_ext.store.sdk import release
 
 
@@ -22,6 +23,16 @@ def clear_failed_opening() -> None:
             find("swanlab.data.porter", "DataPorter._reset").DataPorter._reset()
             store = find("swanlab.data.store", "run_store", "RunStore")
             store.run_store = store.RunStore()  # its `reset_run_store` raises for any caller outside the SDK
+
+
+def name_our_upload_command() -> None:
+    """Have the SDK's tip for an offline run give the command that our warnings give, and not `swanlab sync`."""
+    if release() >= (0, 10):
+        with ignoring_errors():
+            greeting = find(f"{internals.PACKAGE}.run.greeting", "_print_offline_tip", "console.info")
+            greeting._print_offline_tip = lambda context: greeting.console.info(
+                f"Send this run later with: {upload_command(context.config.run_dir)}"
+            )
 
 
 def set_config(run: LiveRun, config: dict[str, Any]) -> None:

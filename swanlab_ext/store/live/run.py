@@ -31,6 +31,11 @@ def init_parameters() -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
 
 
+def upload_command(folder: Path) -> str:
+    program = "swanlab-ext upload" if release() >= (0, 10) else "swanlab sync"
+    return f"{program} {shlex.quote(str(folder))}"
+
+
 class LiveRun:
     """A run that the SDK has opened in this process."""
 
@@ -84,8 +89,7 @@ class LiveRun:
 
     @property
     def upload_command(self) -> str:
-        program = "swanlab-ext upload" if release() >= (0, 10) else "swanlab sync"
-        return f"{program} {shlex.quote(str(self.folder))}"
+        return upload_command(self.folder)
 
     def identity(self) -> dict[str, Any]:
         """Return what a later launch needs to continue this run. Only the id and the name are public in the SDK."""
