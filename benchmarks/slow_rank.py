@@ -27,7 +27,7 @@ def real_store(framework):
         return TCPStore("127.0.0.1", port, 1, True)
     import paddle
 
-    from swanlab_ext.integration.paddle.key_value_store import send_at_once
+    from swanlab_ext.integration.paddle.shared import send_at_once
 
     store = paddle.base.core.TCPStore("127.0.0.1", port, True, 1)
     send_at_once(port)

@@ -9,7 +9,7 @@ from support.commands import cli_json
 from support.kits import CHAT_TEMPLATE, instructions, real_tokens
 from support.stored import all_bytes, stored_run
 
-from swanlab_ext.integration.core import closing
+from swanlab_ext.integration.core import history
 
 
 def data_facts():
@@ -74,8 +74,8 @@ def test_the_closing_lines_are_the_reports(kit, capfd):
 def test_a_training_ends_without_closing_lines(kit, case, monkeypatch, capfd, warned):
     released = threading.Event()
     if case != "turned off":
-        monkeypatch.setattr(closing, "_PATIENCE_S", 0.1)
-        monkeypatch.setattr(closing, "assess", lambda *_, **__: 1 / 0 if case == "they fail" else released.wait())
+        monkeypatch.setattr(history, "_PATIENCE_S", 0.1)
+        monkeypatch.setattr(history, "assess", lambda *_, **__: 1 / 0 if case == "they fail" else released.wait())
     kit.trainer(kit.Callback(summary=case != "turned off"), max_steps=1).train()
     released.set()
     swanlab.finish()

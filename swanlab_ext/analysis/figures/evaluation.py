@@ -22,7 +22,7 @@ _SCORE = re.compile(
     r"(?:^|[/_])(?:acc|accuracy|f1|top_?1\w*|exact_match|auc|bleu\w*|rouge\w*)(?:$|[/_])", re.IGNORECASE
 )
 _AROUND_THE_SET = re.compile(r"^(?:val-core|val-aux|val/test_score|test_score)/|/[^/]+/mean@\d+$")
-_NO_SCORE = re.compile(r"(?:runtime|per_second|_time|num_tokens|_delta|\.\d+)(?:_\d+)?$")
+_NO_SCORE = re.compile(r"(?:runtime|per_second|_time|num_tokens|_memory|_mem_\w+|\.\d+)(?:_\d+)?$")
 _LOWER_IS_BETTER = re.compile(r"(?:loss|ppl|perplexity|wer|cer|mse|mae|error)$")
 _BEST_CHECKPOINT = re.compile(r"checkpoint-(\d{1,14})/?$")
 # The settings that say how many checkpoints are kept.
@@ -173,7 +173,7 @@ def _trainers_metric(run: Run, prefix: str) -> Evaluations | None:
 
 
 def final_scores(run: Run) -> dict[str, float]:
-    """Return the last value of each `final/` and `test/` score, without the speeds and the scores by class."""
+    """Return the last value of each `final/` and `test/` score, without speeds, memory and the scores by class."""
     return {
         key: float(points.values[-1])
         for key, points in run.series.items()

@@ -10,10 +10,9 @@ from swanlab_ext.integration.common.framework import Framework
 from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings, python_random_kept
 from swanlab_ext.integration.core import checkpoints, hyperparameters, naming, opening
-from swanlab_ext.integration.core.closing import print_closing_lines
 from swanlab_ext.integration.core.decision import Action, Situation, decide
 from swanlab_ext.integration.core.experiment import Experiment, FinishedRun
-from swanlab_ext.integration.core.history import History
+from swanlab_ext.integration.core.history import History, print_closing_lines
 from swanlab_ext.integration.core.training import Training
 from swanlab_ext.integration.measuring.model_size import ModelSize
 from swanlab_ext.integration.measuring.setup import Setup
@@ -295,6 +294,7 @@ class Tracker:
             message = f"your run holds a training already, so the keys of this one begin with {experiment.prefix}"
             self.warnings.once("second training", message)
         tokens_before = (identity or {}).get("tokens") if is_resumed else 0
+        Experiment.finished_runs.pop(id(self.trainer_mark), None)
         experiment.prefixes.append((self.trainer_mark, experiment.prefix))
         experiment.history = History()
         experiment.training = Training(experiment, setup, tokens_before)

@@ -1,5 +1,4 @@
 """What the adapters for PaddleNLP and PaddleFormers share.
 
-`shared` has their framework and their callback. It reads the `gradient_norm`, which these Trainers do not log, and
-reaches the other ranks through Paddle's `key_value_store`.
+`shared` has their framework and their callback. It reads the `gradient_norm`, which these Trainers do not log.
 """

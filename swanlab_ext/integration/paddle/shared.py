@@ -1,18 +1,19 @@
 """What the adapters for PaddleNLP and its successor, PaddleFormers, share."""
 
 import os
+import socket
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import prod
 from typing import Any
 
 import paddle
+import psutil
 
 from swanlab_ext.errors import ignoring_errors
 from swanlab_ext.integration.common.framework import Framework, Layout, Weight
 from swanlab_ext.integration.core.callback import TrackingCallback
 from swanlab_ext.integration.paddle.gradient_norm import SpreadNorm, WholeNorm
-from swanlab_ext.integration.paddle.key_value_store import global_store
 from swanlab_ext.model import metrics
 
 
@@ -99,7 +100,12 @@ class PaddleFramework(Framework):
         return [model.register_forward_pre_hook(before), model.register_forward_post_hook(after)]
 
     def key_value_store(self) -> Any:
-        return global_store()
+        if not paddle.distributed.is_initialized():
+            return None
+        store = paddle.base.core.create_or_get_global_tcp_store()
+        master = os.environ.get("PADDLE_MASTER") or os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").partition(",")[0]
+        send_at_once(int(master.rpartition(":")[2]))
+        return store
 
     def peak_memory_bytes(self, args: Any) -> int | None:
         kind, _, index = paddle.device.get_device().partition(":")
@@ -167,3 +173,12 @@ def _may_log(args: Any, step: int) -> bool:
     strategy = args.logging_strategy.value
     due = step % args.logging_steps == 0 if strategy == "steps" else strategy == "epoch"
     return due or (step == 1 and args.logging_first_step)
+
+
+def send_at_once(port: int) -> None:
+    """Set TCP_NODELAY on our connections to the port. Paddle writes a request in pieces, which else costs 40 ms."""
+    for connection in psutil.net_connections("tcp"):
+        if connection.pid == os.getpid() and connection.raddr and connection.raddr.port == port:
+            with suppress(OSError), socket.socket(fileno=os.dup(connection.fd)) as same:
+                same.setblocking(True)  # as Paddle has it, whatever Python's default timeout is
+                same.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
