@@ -110,6 +110,7 @@ def test_an_outage_takes_bounded_memory_and_the_last_word_is_true(kit, server, m
     assert [step for key, step, _ in server.experiment.points if key == "train/loss"] == list(range(1, 33))
 
 
+@pytest.mark.transformers5
 @pytest.mark.parametrize("was_quiet", [True, False])
 def test_a_run_that_the_server_has_closed_loses_no_step(kit, server, was_quiet, monkeypatch, warned, capfd):
     def close(state, **_):

@@ -70,6 +70,7 @@ def test_the_closing_lines_are_the_reports(kit, capfd):
     assert all(words in speed for words in ("tokens/s per device", "Where the time went", "saving"))
 
 
+@pytest.mark.transformers5
 @pytest.mark.parametrize("case", ["turned off", "they fail", "they hang"])
 def test_a_training_ends_without_closing_lines(kit, case, monkeypatch, capfd, warned):
     released = threading.Event()

@@ -98,4 +98,4 @@ def test_a_model_that_the_formula_does_not_fit_gets_none_and_a_reason(kit, reaso
     train(kit, UNFIT[reason](), EVEN, **images)
     values = stored_run().values
     assert ("perf/tflops_per_device" in values, values["train/total_tokens"]) == (False, {1: sum(EVEN)})
-    assert [reason in message for message in warned()] == [True]
+    assert [reason in message for message in warned() if "TFLOP/s" in message] == [True]

@@ -1,6 +1,7 @@
 """What only one of the Trainers has."""
 
 import itertools
+import runpy
 import sys
 from types import SimpleNamespace
 
@@ -46,6 +47,20 @@ def test_the_transformers_example(kit):
     assert stored.values["train/loss"][64] < stored.values["train/loss"][2] / 2
     assert (list(stored.media["Prediction"]), list(stored.values["eval/loss"])) == ([0, 32, 64], [32, 64])
     assert not [key for key in stored.values if key.endswith("_2")]
+
+
+@pytest.mark.paddlenlp
+def test_the_example_from_swanlabs_guide_takes_a_hugging_face_folder(kit, monkeypatch, warned):
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Qwen2Config(vocab_size=258, num_key_value_heads=2, pad_token_id=0, eos_token_id=1, **sizes)
+    transformers.Qwen2ForCausalLM(config).save_pretrained("model")
+    kit.example.tiny_tokenizer().save_pretrained("model")
+    monkeypatch.setattr(sys, "argv", ["", "model"])
+    runpy.run_path(str(EXAMPLES / "paddlenlp_instructions.py"))
+    swanlab.finish()
+    assert (list(stored_run().media["Prediction"]), len(stored_run().values["train/loss"]), warned()) == ([4, 8], 8, [])
 
 
 @pytest.mark.paddlenlp

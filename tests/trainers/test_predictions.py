@@ -136,6 +136,7 @@ def test_no_row_is_taken_from_a_stream(kit, prompts, warned):
     assert ["Give PredictionCallback its prompts" in message for message in warned()] == ([] if prompts else [True])
 
 
+@pytest.mark.transformers5
 def test_a_predict_fn_takes_any_prompts_and_may_return_media(kit, warned):
     def predict(model, tokenizer, prompts):
         return [swanlab.Text(f"text {prompts[0]['id']}"), swanlab.Image(prompts[1])]
@@ -148,6 +149,7 @@ def test_a_predict_fn_takes_any_prompts_and_may_return_media(kit, warned):
     assert ([Path(name).suffix for name in run.media["Prediction/image"][1]], warned()) == ([".png"], [])
 
 
+@pytest.mark.transformers5
 def test_no_prompt_is_lost_to_swanlabs_limit_on_one_key(kit):
     prompts = [f"prompt {number}" for number in range(60)]
     kit.trainer(kit.PredictionCallback(prompts, predict_fn=lambda *given: given[2]), max_steps=1).train()

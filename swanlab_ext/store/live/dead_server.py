@@ -39,10 +39,6 @@ class BoundedUpload:
         self._reopening = Reopening(self._client(), run.identity())
         core._transport.put = self._put_unless_behind
 
-    @property
-    def _is_partial(self) -> bool:
-        return self._gave_up or self._reopening.has_lost_rows
-
     def _put_unless_behind(self, records: list[Any]) -> Any:
         """Queue records. Once some are left out, all later ones are: `upload` can add an end, but not fill a hole."""
         if not self._gave_up and self._has_local_copy and len(self._waiting) > _MOST_UNSENT:
@@ -68,8 +64,14 @@ class BoundedUpload:
         finished = threading.Event()
         print_summary = self._progress._print_summary
         threading.Thread(target=self._watch, args=(finished,), daemon=True).start()
-        # It would say "Upload complete".
-        self._progress._print_summary = lambda *args, **kwargs: self._is_partial or print_summary(*args, **kwargs)
+
+        def print_if_true(*args: Any, **kwargs: Any) -> None:
+            """The SDK's summary says "Upload complete"."""
+            self._gave_up = self._gave_up or self._reopening.is_closed()
+            if not self._gave_up:
+                print_summary(*args, **kwargs)
+
+        self._progress._print_summary = print_if_true
         try:
             yield
         finally:
@@ -77,9 +79,9 @@ class BoundedUpload:
             self._reopening.remove()
             self._progress._print_summary = print_summary
             partial = "the server has only part of this run"
-            if self._is_partial and self._has_local_copy:
+            if self._gave_up and self._has_local_copy:
                 self._warn("unsent", f"{partial}. Send the rest with", self._run.upload_command)
-            elif self._is_partial:
+            elif self._gave_up:
                 self._warn("unsent", f"{partial}. The rest is lost, because SwanLab was set to keep no local copy")
 
     def _watch(self, finished: threading.Event) -> None:
