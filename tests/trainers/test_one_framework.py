@@ -70,8 +70,8 @@ def test_the_demo_shows_a_live_and_backfilled_runs_in_one_chart(kit):
         assert {"paddlenlp-live", "qwen3-8b-16npu", "mindformers-llama3"} <= set(chart["source"])
         page.goto(f"{address}/experiment/{chart['source_map']['paddlenlp-live']}/chart")
         assert wait_until_drawn(page, "train/loss")
-        assert "2 plus 3 is" in page.locator("tr", has_text="1. Prompt").first.inner_text()
-        assert "5." in page.locator("tr", has_text="1. Reference").first.inner_text()
+        assert "2 plus 3 is" in page.locator("div.line", has_text="1. Prompt").first.inner_text()
+        assert "5." in page.locator("div.line", has_text="1. Reference").first.inner_text()
         followed = wait_for(lambda: [e for e in api(address, "project")["experiments"] if e["name"] == "followed-job"])
         wait_for(lambda: api(address, f"experiment/{followed[0]['id']}/tag/train/loss")["sum"] > 5)
         assert followed[0]["status"] == 0  # running
