@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from swanlab_ext.analysis.findings.rule import Subject
-from swanlab_ext.analysis.findings.rules import bad_labels
+from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.integration.core import checkpoints, texts
 from swanlab_ext.integration.core.experiment import Experiment
 from swanlab_ext.integration.core.naming import TrainerName
@@ -97,7 +97,7 @@ class Training:
         experiment = self._experiment
         if experiment.stores and experiment.run.alive:
             experiment.describe_training(self._data_sizes | facts)
-            for finding in bad_labels.RULE.check(Subject(Run("", "", config=facts), None)):
+            for finding in RULES["bad_labels"].check(Subject(Run("", "", config=facts), None)):
                 experiment.warnings.once("labels", f"{finding.evidence}. {finding.advice.rstrip('.')}")
 
     def observe(self, event: str, control: Any, is_evaluating: bool) -> None:
