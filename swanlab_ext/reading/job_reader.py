@@ -59,7 +59,7 @@ class JobReader:
         self._on_read = on_read
         self._readers: dict[Path, SourceReader] = {}
         self._without_steps: dict[Path, Stamp | None] = {}  # the ranks' logs whose ends showed no step
-        self._attachments = Attachments()
+        self._attachments = Attachments([])
         self._endings = Endings(self._readers, options.zone(), options.encoding)
         self._builders: dict[tuple[Path, int], RunBuilder] = {}  # of the runs last given out, by `_beginning_of`
 
@@ -121,7 +121,8 @@ class JobReader:
                         for other in ranks:  # they only have the names of ranks
                             parsed(other)
                     break
-        self._attachments.read(self.job.attachments)
+        if not self._attachments.is_current(self.job.attachments):
+            self._attachments = Attachments(self.job.attachments)
 
     def _ends_in_steps(self, source: Source, formats: list[Format]) -> bool:
         """Tell whether a log that is not parsed has a step line near its end."""

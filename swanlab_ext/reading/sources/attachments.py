@@ -16,7 +16,7 @@ from swanlab_ext.model.run import Run
 from swanlab_ext.plain import encodable, flatten, plain
 from swanlab_ext.reading.sources.layouts import IMAGE_FILES, SETTINGS_FILES
 from swanlab_ext.reading.sources.source import PassedOver
-from swanlab_ext.reading.sources.source_text import Stamp, stamps_of
+from swanlab_ext.reading.sources.source_text import stamps_of
 from swanlab_ext.reading.sources.text import DAMAGED_ARCHIVE, whole_text
 
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -36,24 +36,13 @@ _Loader.add_multi_constructor("", lambda loader, suffix, node: None)
 class Attachments:
     """What a job's files of settings and its plots hold, and which of them could not be used."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: list[Path]) -> None:
         self.settings: dict[str, Any] = {}
         self.settings_files: list[Path] = []
         self.problems: list[PassedOver] = []
         self._images: dict[Path, bytes] = {}
-        self._stamps: dict[Path, Stamp] = {}
-
-    def read(self, files: list[Path]) -> None:
-        """Read them again if any has changed, or could not be read."""
-        stamps = stamps_of(files)
-        if stamps == self._stamps and not any(problem.failure for problem in self.problems):
-            return
-        self.settings = {}
-        self.settings_files = []
-        self.problems = []
-        self._images = {}
-        self._stamps = stamps
-        for path in stamps:
+        self._stamps = stamps_of(files)
+        for path in self._stamps:
             try:
                 if path.name in SETTINGS_FILES:
                     self._read_settings(path)
@@ -61,6 +50,10 @@ class Attachments:
                     self._read_image(path)
             except OSError as error:
                 self.problems.append(PassedOver.unreadable(path, error))
+
+    def is_current(self, files: list[Path]) -> bool:
+        """Tell whether these files were all read, and none has changed since."""
+        return stamps_of(files) == self._stamps and not any(problem.failure for problem in self.problems)
 
     def _read_settings(self, path: Path) -> None:
         try:

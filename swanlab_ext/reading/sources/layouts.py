@@ -112,6 +112,7 @@ LAYOUTS = (
         is_guess=True,
     ),
 )
+PLAIN = Layout("Any other name, which tells nothing", re.compile(""), is_guess=True)
 POD_FOLDER = re.compile(r"(?P<job>.+)-(?:master|worker)-\d{1,4}")
 # Above a rank's log, a folder's name may have the node's number too.
 NODE_IN_FOLDER_NAME = re.compile(r"(?<=/)(?:node|worker)[-_]?\d+(?=/)|-(?:master|worker)-\d+(?=/)", re.IGNORECASE)

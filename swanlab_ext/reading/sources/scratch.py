@@ -4,7 +4,9 @@ import hashlib
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from swanlab_ext.errors import LimitError, UsageError, text_of
@@ -36,60 +38,45 @@ class Origin:
         return Path(self.base.anchor) / folder.relative_to(self.base)
 
 
-@dataclass
-class Unpacked:
-    """The copy of an archive's logs, and what could not be unpacked."""
-
-    origin: Origin
-    problems: list[PassedOver] = field(default_factory=list)
-
-
-class Scratch:
+class Scratch(ExitStack):
     """The temporary folder. It is made when it is first needed, and removed by `close`."""
 
     def __init__(self) -> None:
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._unpacked: dict[Path, Unpacked] = {}
+        super().__init__()
+        self._unpacked: dict[Path, tuple[Origin, list[PassedOver]]] = {}
 
-    def __enter__(self) -> "Scratch":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if self._folder:
-            self._folder.cleanup()
+    @cached_property
+    def _folder(self) -> str:
+        return self.enter_context(tempfile.TemporaryDirectory(prefix="swanlab-ext-"))
 
     def _new_base(self) -> Path:
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="swanlab-ext-")
-        return Path(tempfile.mkdtemp(prefix="copy-", dir=self._folder.name))
+        return Path(tempfile.mkdtemp(prefix="copy-", dir=self._folder))
 
-    def unpack(self, archive: Path, given: Path, is_log: archives.IsLog) -> Unpacked:
-        """Unpack an archive's logs, or refuse it. Either is done once, unless the archive changes."""
+    def unpack(self, archive: Path, given: Path, is_log: archives.IsLog) -> tuple[Origin, list[PassedOver]]:
+        """Return the copy of an archive's logs, and what could not be unpacked. It is made anew only after a change."""
         stamp = Stamp.of(archive.stat())
         known = self._unpacked.get(archive)
-        if known and known.origin.stamp == stamp:
+        if known and known[0].stamp == stamp:
             return known
         if known:
-            shutil.rmtree(known.origin.base, ignore_errors=True)
+            shutil.rmtree(known[0].base, ignore_errors=True)
         base = self._new_base()
         folder = base.joinpath(*given.parent.parts[1:], archives.ENDING.sub("", given.name).strip(".") or "archive")
         folder.mkdir(parents=True)
-        result = Unpacked(Origin(base, folder, given, stamp))
+        problems: list[PassedOver] = []
 
         def note(place: Path, reason: str) -> None:
-            result.problems.append(PassedOver(given / place, reason, serious=True, failure=place == Path()))
+            problems.append(PassedOver(given / place, reason, serious=True, failure=place == Path()))
 
         try:
             archives.unpack(archive, folder, is_log, note)
         except LimitError as error:
             shutil.rmtree(folder)
             folder.mkdir()
-            result.problems.clear()
+            problems.clear()
             note(Path(), text_of(error))
-        self._unpacked[archive] = result
-        return result
+        self._unpacked[archive] = Origin(base, folder, given, stamp), problems
+        return self._unpacked[archive]
 
     def save_stdin(self) -> Origin:
         """Copy standard input to a file."""

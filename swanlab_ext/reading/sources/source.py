@@ -37,32 +37,6 @@ def rotation(path: Path) -> tuple[Path, int]:
 
 
 @dataclass(frozen=True)
-class _LayoutMatch:
-    """A path, as one row of the layouts reads it."""
-
-    layout: Layout
-    match: re.Match[str]
-
-    def get(self, group: str) -> str | None:
-        return self.match[group] if group in self.layout.pattern.groupindex else None
-
-    def fill(self, template: str) -> str:
-        return template.format(above=self.match.string[: self.match.start()], **self.match.groupdict(""))
-
-    def starred(self, groups: tuple[str, ...]) -> str:
-        """Return the path with a `*` in place of each of these groups."""
-        text = self.match.string
-        spans = [self.match.span(group) for group in groups if self.get(group) is not None]
-        for start, end in sorted(spans, reverse=True):
-            text = f"{text[:start]}*{text[end:]}"
-        return layouts.NODE_IN_FOLDER_NAME.sub("*", text)
-
-    @property
-    def number_group(self) -> str | None:
-        return next((group for group in _NUMBER_GROUPS if group in self.layout.pattern.groupindex), None)
-
-
-@dataclass(frozen=True)
 class Source:
     """One log, and the job, launch, node and rank that its path tells."""
 
@@ -90,25 +64,37 @@ class Source:
         return bool(layouts.EVENT_FILE.fullmatch(self.path.name))
 
     @cached_property
-    def _in_layout(self) -> _LayoutMatch | None:
+    def _layout(self) -> Layout:
         if self.is_event_file:  # its name has a host's in it, such as node3
-            return None
+            return layouts.PLAIN
         text = self.path.as_posix()
-        for layout in layouts.LAYOUTS:
-            if match := layout.pattern.search(text):
-                return _LayoutMatch(layout, match)
-        return None
+        return next((layout for layout in layouts.LAYOUTS if layout.pattern.search(text)), layouts.PLAIN)
+
+    @cached_property
+    def _match(self) -> re.Match[str]:
+        return next(self._layout.pattern.finditer(self.path.as_posix()))
 
     def _group(self, name: str) -> str | None:
-        return self._in_layout.get(name) if self._in_layout else None
+        return self._match[name] if name in self._layout.pattern.groupindex else None
+
+    def _filled(self, template: str) -> str:
+        return template.format(above=self._match.string[: self._match.start()], **self._match.groupdict(""))
+
+    def _starred(self, *groups: str) -> str:
+        """Return its path with a `*` in place of each of these groups."""
+        text = self._match.string
+        spans = [self._match.span(group) for group in groups if self._group(group) is not None]
+        for start, end in sorted(spans, reverse=True):
+            text = f"{text[:start]}*{text[end:]}"
+        return text if self._layout is layouts.PLAIN else layouts.NODE_IN_FOLDER_NAME.sub("*", text)
 
     # The job
 
     @cached_property
     def job_folder(self) -> Path:
         """The folder of the job that wrote it: above `logs/`, `output/log/rank_0/` and the like."""
-        if self._in_layout and self._in_layout.layout.folder:
-            return outer_folder(Path(self._in_layout.fill(self._in_layout.layout.folder + "/")))
+        if self._layout.folder:
+            return outer_folder(Path(self._filled(self._layout.folder + "/")))
         folder = self.path.parent
         if layouts.TRACKER_RUN.fullmatch(folder.parent.name):
             return folder.parent
@@ -122,9 +108,7 @@ class Source:
     @property
     def job(self) -> str | None:
         """What the platform calls its job, such as `modelarts-job-ID`. One folder may hold many."""
-        if self._in_layout is None:
-            return None
-        return encodable(self._in_layout.fill(self._in_layout.layout.job)) or None
+        return encodable(self._filled(self._layout.job)) or None
 
     @property
     def title(self) -> str | None:
@@ -148,13 +132,13 @@ class Source:
     @property
     def launch_is_certain(self) -> bool:
         """Whether a platform named it. Then it says nothing of any source with another `launch`."""
-        return self._in_layout is not None and bool(self._in_layout.layout.launch)
+        return bool(self._layout.launch)
 
     @cached_property
     def launch(self) -> str:
         """What all logs of its launch share, whatever their node, rank or stream. A log may hold later launches too."""
-        if self._in_layout and self.launch_is_certain:
-            return self._in_layout.fill(self._in_layout.layout.launch) + self._launch_mark
+        if self.launch_is_certain:
+            return self._filled(self._layout.launch) + self._launch_mark
         if self.other_stream and self.stream == "err":
             return Source(self.other_stream, ()).launch
         return layouts.STREAM_ENDING.sub("", self.launch_name)
@@ -162,9 +146,7 @@ class Source:
     @cached_property
     def launch_name(self) -> str:
         """Its path without the node and the rank: what the ranks' versions of one log share."""
-        if self._in_layout is None:
-            return self.path.as_posix()
-        return self._in_layout.starred(_GROUPS_THAT_DIFFER_IN_A_LAUNCH) + self._launch_mark
+        return self._starred(*_GROUPS_THAT_DIFFER_IN_A_LAUNCH) + self._launch_mark
 
     @property
     def _launch_mark(self) -> str:
@@ -173,11 +155,8 @@ class Source:
     @cached_property
     def run_name(self) -> str:
         """Without time stamps and the restart's number as well: what the sources of all launches of one run share."""
-        if self._in_layout:
-            name = self._in_layout.starred((*_GROUPS_THAT_DIFFER_IN_A_LAUNCH, "attempt"))
-        else:
-            name = (self.path.parent if self.is_event_file else self.path).as_posix()
-        return _TIME_STAMP.sub("*", name)
+        name = self._starred(*_GROUPS_THAT_DIFFER_IN_A_LAUNCH, "attempt")
+        return _TIME_STAMP.sub("*", self.path.parent.as_posix() if self.is_event_file else name)
 
     # The node and the rank
 
@@ -195,16 +174,12 @@ class Source:
     @cached_property
     def rank(self) -> int | None:
         """The number of its process or node, which puts the logs of a launch in order."""
-        if self._in_layout and (group := self._in_layout.number_group):
-            return int(self._in_layout.match[group])
-        return None
+        return next((int(number) for number in map(self._group, _NUMBER_GROUPS) if number), None)
 
     @property
     def rank_is_certain(self) -> bool:
         """`lora_rank8.log` only looks like a rank's log."""
-        if self._in_layout is None or self._in_layout.layout.is_guess:
-            return False
-        return self.rank is not None and self.numbered_like_ranks
+        return self.rank is not None and not self._layout.is_guess and self.numbered_like_ranks
 
     @property
     def is_process_log(self) -> bool:
@@ -218,10 +193,8 @@ class Source:
 
     @property
     def rank_is_in_folder_name(self) -> bool:
-        if self._in_layout and (group := self._in_layout.number_group):
-            match = self._in_layout.match
-            return "/" in match.string[match.end(group) :]
-        return False
+        match = self._match
+        return any("/" in match.string[match.end(group) :] for group in _NUMBER_GROUPS if self._group(group))
 
     # The stream
 

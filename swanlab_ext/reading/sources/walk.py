@@ -208,8 +208,7 @@ class Walk:
                 self.named.add(path)
 
     def _visit_archive(self, archive: Path, given: Path, is_named: bool) -> None:
-        unpacked = self._scratch.unpack(archive, given, _is_log_member)
-        origin = unpacked.origin
+        origin, problems = self._scratch.unpack(archive, given, _is_log_member)
         self.origins[origin.base] = origin
         files_before = len(self.files)
         passed_before = len(self.passed_over)
@@ -217,8 +216,8 @@ class Walk:
         self.passed_over[passed_before:] = [
             replace(entry, path=Path(origin.shown(entry.path))) for entry in self.passed_over[passed_before:]
         ]
-        self.passed_over += unpacked.problems
-        if len(self.files) == files_before and not unpacked.problems:
+        self.passed_over += problems
+        if len(self.files) == files_before and not problems:
             reason = say("it is an archive that holds no log")
             self.passed_over.append(PassedOver(given, reason, serious=True, failure=is_named))
 
