@@ -64,7 +64,7 @@ def _deliver(
 @common.json_option
 @common.language_option
 @_steps_option
-@click.option("--target-throughput", type=Positive(), metavar="X", help="The goal, in tokens/s per device.")
+@click.option("--target-throughput", "target", type=Positive(), metavar="X", help="The goal, in tokens/s per device.")
 @click.option("--target-source", metavar="TEXT", help="Where the goal comes from.")
 @click.option("--baseline", type=PATH, metavar="PATH", help="A run to measure against.")
 @click.option("--peak-tflops", type=Positive(), metavar="X", help="One device's peak TFLOP/s, for MFU.")
@@ -78,18 +78,7 @@ def _deliver(
 )
 @common.reading_options
 def report(
-    paths: tuple[Path, ...],
-    output: Path | None,
-    as_json: bool,
-    language: str,
-    steps: str | None,
-    target_throughput: float | None,
-    target_source: str | None,
-    baseline: Path | None,
-    peak_tflops: float | None,
-    scenarios: tuple[str, ...],
-    assignments: tuple[str, ...],
-    **reading: Any,
+    paths: tuple[Path, ...], output: Path | None, as_json: bool, language: str, baseline: Path | None, **flags: Any
 ) -> None:
     """Say how runs performed. Takes log folders or SwanLab run folders."""
     from swanlab_ext import answers
@@ -99,9 +88,9 @@ def report(
 
     with common.clear_errors():
         _check_output(output)
-        goals = Goals(target_throughput, target_source, None, peak_tflops, scenarios)
-        with common.loading(reading) as loader:
-            assessment, runs = answers.report(loader, list(paths), goals, baseline, assignments, steps)
+        goals = Goals(**common.taken(Goals, flags))
+        with common.loading(flags) as loader:
+            assessment, runs = answers.report(loader, list(paths), goals, baseline, **flags)
         brief = brief_document(assessment, runs)
         whole = report_document(assessment, runs) if output else brief
         _deliver(whole, brief, assessment, output, as_json, language)
@@ -186,15 +175,7 @@ def export(path: Path, output: Path | None, name: str | None, **reading: Any) ->
 @common.json_option
 @common.language_option
 @common.reading_options
-def list_runs(
-    paths: tuple[Path, ...],
-    sort: str,
-    since: str | None,
-    output: Path | None,
-    as_json: bool,
-    language: str,
-    **reading: Any,
-) -> None:
+def list_runs(paths: tuple[Path, ...], output: Path | None, as_json: bool, language: str, **flags: Any) -> None:
     """Show one row for each run or failed job, and what they cost. Takes log folders or SwanLab run folders."""
     from swanlab_ext import answers
     from swanlab_ext.analysis.listing import Row
@@ -205,8 +186,8 @@ def list_runs(
     with common.clear_errors():
         if output and output.suffix.lower() != ".csv":
             raise UsageError(say("list writes CSV, and {file} does not end in .csv. Choose another name.", file=output))
-        with common.loading(reading) as loader:
-            listing = answers.listing(loader, list(paths), sort, since)
+        with common.loading(flags) as loader:
+            listing = answers.listing(loader, list(paths), **flags)
         if output:
             write_rows([field.name for field in fields(Row)], list(map(asdict, listing.runs)), output)
         if as_json:

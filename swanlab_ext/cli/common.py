@@ -71,6 +71,11 @@ language_option = click.option(
 )
 
 
+def taken(declared: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    """Remove and return the flags that are fields of this dataclass."""
+    return {field.name: flags.pop(field.name) for field in fields(declared) if field.name in flags}
+
+
 def console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
@@ -165,8 +170,8 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
 
 
 @contextmanager
-def loading(reading: dict[str, Any]) -> Iterator["Loader"]:
-    """Give a loader that shows its progress, and warn afterwards of the files that it left out."""
+def loading(flags: dict[str, Any]) -> Iterator["Loader"]:
+    """Take the reading flags out, and give a loader that shows its progress. Warn afterwards of what it left out."""
     from swanlab_ext.answers import Loader
 
     done = 0
@@ -176,7 +181,7 @@ def loading(reading: dict[str, Any]) -> Iterator["Loader"]:
         done += count
         show(say("Reading, bytes"), done, 0)
 
-    loader = Loader(reading, on_read)
+    loader = Loader(taken(ReadOptions, flags), on_read)
     try:
         with progress() as show:
             yield loader

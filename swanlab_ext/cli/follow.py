@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -143,7 +142,7 @@ def be_watcher() -> None:
 
 def _take_alert_options(flags: dict[str, Any]) -> AlertOptions:
     """With `--test-alert`, this exits."""
-    alerts = AlertOptions(**{entry.name: flags.pop(entry.name) for entry in fields(AlertOptions)})
+    alerts = AlertOptions(**common.taken(AlertOptions, flags))
     if flags.pop("test_alert"):
         from swanlab_ext.following.delivery.routes import Routes
         from swanlab_ext.report.terminal import text

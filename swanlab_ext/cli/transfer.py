@@ -40,26 +40,15 @@ import_options = common.options(
 )
 
 
-def plan_from(
-    project: str | None,
-    workspace: str | None,
-    mode: str | None,
-    log_dir: Path | None,
-    name: str | None,
-    group: str | None,
-    tags: tuple[str, ...],
-    dry_run: bool,
-    no_console: bool,
-    max_points: int | None,
-    **reading: Any,
-) -> tuple["ImportPlan", str]:
+def plan_from(mode: str | None, no_console: bool, **flags: Any) -> tuple["ImportPlan", str]:
     """Return the plan and the mode that the flags of `import_options` ask for."""
     from swanlab_ext.store.plan import choose_mode, make_placement, make_plan
+    from swanlab_ext.store.runfile.writer import Placement
 
     chosen = choose_mode(mode)
-    placement = make_placement(project, workspace, group, tags)
-    read = ReadOptions(**reading, console=not no_console)
-    return make_plan(read, placement, chosen, log_dir, name, max_points, dry_run), chosen
+    placement = make_placement(**common.taken(Placement, flags))
+    read = ReadOptions(**common.taken(ReadOptions, flags), console=not no_console)
+    return make_plan(read, placement, chosen, **flags), chosen
 
 
 @click.command()
@@ -102,13 +91,7 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
 @click.option("--end-step", type=click.IntRange(0), metavar="N", help="Send the steps up to and with N again.")
 @common.json_option
 def upload(
-    folders: tuple[Path, ...],
-    project: str | None,
-    workspace: str | None,
-    timeout: float,
-    start_step: int | None,
-    end_step: int | None,
-    as_json: bool,
+    folders: tuple[Path, ...], start_step: int | None, end_step: int | None, as_json: bool, **flags: Any
 ) -> None:
     """Send run folders to SwanLab. Exit status 0 means that every point arrived."""
     from dataclasses import asdict
@@ -124,7 +107,7 @@ def upload(
         if not steps:
             raise UsageError(say("--start-step lies after --end-step."))
         again = None if start_step is None and end_step is None else steps
-        results = upload_folders(list(folders), project, workspace, again, timeout, progress)
+        results = upload_folders(list(folders), steps=again, progress=progress, **flags)
     if as_json:
         common.print_json({"runs": [{"run_dir": folder, **asdict(sent)} for folder, sent in results.items()]})
     else:
