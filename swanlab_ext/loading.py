@@ -242,6 +242,7 @@ def hold_from_logs(
     known: KnownRuns, run: Run, beside: Sequence[Run] = (), from_folders: Collection[Run] = ()
 ) -> PassedOver | None:
     """Add a run as an import would store it. Return the log that turned out to be a copy, if one did."""
+    run = known.own_part(run)
     match = known.find(run, beside)
     if match is None or match.relation is Relation.ALIKE:
         run.notices += [KEPT_APART.say(name=match.known.run.name)] if match else []

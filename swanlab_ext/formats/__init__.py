@@ -4,7 +4,8 @@ Each format is a subclass of `base.LogFormat`, in a module or a package of its o
 `common/` has what they share. To add one, write the subclass, list it here, and give it a case in tests/fixtures/.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from swanlab_ext.formats.base import LogFormat
@@ -42,12 +43,24 @@ FORMATS: tuple[Format, ...] = (
 )
 FOR_EVENT_FILES: Format = TensorBoard
 FOR_PATTERNS: Format = OwnLines  # reads a log of which only the user's patterns know the steps
+_MAY_PRINT_TRAINER_ROWS = (PaddleNLP, TrainerState, LlamaFactory, Swift, OwnLines)
 BY_NAME = {name: format for format in FORMATS for name in format.names}
 FILE_NAMES = {name for format in FORMATS for name in format.file_names}
 
 
-def with_steps_in(text: str, among: Iterable[Format] = FORMATS) -> list[Format]:
-    return [format for format in among if format.step_mark and format.step_mark.search(text)]
+def with_steps_in(text: str, among: Iterable[Format] = FORMATS, beside: Collection[Format] = ()) -> list[Format]:
+    return [format for format in among if (mark := step_mark_of(format, beside)) and mark.search(text)]
+
+
+def step_mark_of(format: Format, beside: Collection[Format]) -> re.Pattern[str] | None:
+    """Return what shows a step of this format in a log that has the steps of the formats `beside` it.
+
+    Several formats print a Trainer's rows, so those show none. Beside another framework's steps they show another job.
+    """
+    others = set(beside) - {format}
+    if format is TrainerConsole and others and others.isdisjoint(_MAY_PRINT_TRAINER_ROWS):
+        return TrainerConsole.row_mark
+    return format.step_mark
 
 
 def has_fixed_length(label: str) -> bool:

@@ -167,6 +167,17 @@ class Run:
         last_step = max(last.last_step, self.last_step)
         return [*launches[:-1], replace(last, facts=facts, last_step=last_step, is_finished=self.state == "finished")]
 
+    def since_launch(self, place: int) -> "Run":
+        """Return the run as if it had begun with this launch."""
+        launch = self.launches[place]
+        series = {
+            key: points if key.startswith(metrics.SYSTEM_PREFIX) else points.since(launch.checkpoint + 1)
+            for key, points in self.series.items()
+        }
+        series[metrics.RESTART] = self.get(metrics.RESTART).since(launch.first_step + 1)
+        series = {key: points for key, points in series.items() if len(points)}
+        return replace(self, id=launch.ids[0], series=series, launches=self.launches[place:])
+
     def _launches_by_marks(self) -> list[LaunchRecord]:
         """Make up the records that a server or an older manifest lacks. Each gets all of the run's logs."""
         steps = self.training_steps

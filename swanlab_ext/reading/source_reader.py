@@ -15,6 +15,7 @@ from swanlab_ext.formats import (
     FORMATS,
     Format,
     npu_smi,
+    step_mark_of,
     with_steps_in,
 )
 from swanlab_ext.formats.base import Lines, LogFormat, Role
@@ -168,7 +169,7 @@ class SourceReader:
         self._unrecognised_chars = 0
         self._errors = ErrorReader(LogEnding())  # for as long as there is no parser
         for format in formats:
-            foreign = [other.step_mark for other in formats if other is not format and other.step_mark]
+            foreign = [mark for other in formats if other is not format and (mark := step_mark_of(other, formats))]
             patterns = () if self._parsers or format.whole_document else self._patterns
             label = self._options.format if self._options.format in format.names else None
             self._parsers.append(format(self.source.parts[0], label, foreign, patterns, self._options.logging_steps))
@@ -204,7 +205,7 @@ class SourceReader:
 
     def _recognise(self, text: str) -> bool:
         """Look for signs of a format in lines that no parser took for steps. Returns whether one is new."""
-        found = with_steps_in(text, (format for format in self._among if format not in self._formats))
+        found = with_steps_in(text, (format for format in self._among if format not in self._formats), self._formats)
         if self._formats or len(found) > 1:
             found = [format for format in found if not format.whole_document]
         if found:

@@ -300,7 +300,7 @@ def _relate_in_same_logs(known: Known, both: _Comparison, is_last: bool) -> Rela
     is_other_time = both.clock_shift is not None and not _is_time_zone_shift(both.clock_shift, _SAME_MOMENT_S)
     if both.shares_first_row:
         has_same_logs = set(new.ids) <= set(old.ids) and set(new.sources) == set(old.sources)
-        began_anew = old.first_step == new.first_step and len({old.first_time, new.first_time} - {None}) == 2
+        began_anew = old.has_header and new.has_header and len({old.first_time, new.first_time} - {None}) == 2
         if known.is_read_alike and has_same_logs and (is_other_time or began_anew or both.most_speeds_differ()):
             return Relation.OTHER  # a rerun wrote over the log
     elif new.has_header and new.first_step > old.first_step:

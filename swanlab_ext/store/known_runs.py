@@ -56,7 +56,7 @@ class KnownRuns:
         self.held: dict[str, Known] = {}  # the runs that are in memory
         self._load = load
         self._keys: dict[str, RunKeys] = {}
-        # The inner dicts are ordered sets of ids.
+        # The inner dicts are sets of ids, the one that was added last at the end.
         self._by_key: dict[object, dict[str, None]] = defaultdict(dict)  # a source, a first row, a folder or a point
         self._steps: set[int] = set()  # of those points
         self._tracked: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)  # key and step -> id -> value
@@ -65,6 +65,7 @@ class KnownRuns:
         """Add a run that was read from logs."""
         points = zip(keys.lineage.steps, keys.lineage.values, strict=True)
         for key in (*keys.sources, *keys.launch_ids, ("folder", keys.last_launch.folder), *points):
+            self._by_key[key].pop(keys.id, None)
             self._by_key[key][keys.id] = None
         self._steps.update(keys.lineage.steps)
         self._keys[keys.id] = keys
@@ -96,6 +97,29 @@ class KnownRuns:
             id = Lineage.of(run).distinct_id(id if len(id) < _LONGEST_ID_TO_EXTEND else stem_of(id) + id[-4:])
         return id
 
+    def own_part(self, run: Run) -> Run:
+        """Return the run without its first launches, if it is known that those are another run's.
+
+        When a fresh start's log is lost, its resume looks like that of the job which had its folder before.
+        """
+        for place in reversed(range(1, len(run.launches))):
+            before, launch = run.launches[place - 1 : place + 1]
+            earlier_runs = self._holders_of(before)
+            holders = self._holders_of(launch)
+            if holders:  # one that begins with this launch was only kept apart for lack of evidence
+                goes_on_elsewhere = any(self._keys[id].launch_ids[0] not in launch.ids for id in holders)
+            else:
+                holders = {id for log in launch.sources for id in self._by_key.get(log, {})}
+                goes_on_elsewhere = any(_is_likelier(self._keys[id].last_launch, before, launch) for id in holders)
+            if goes_on_elsewhere and earlier_runs and earlier_runs.isdisjoint(holders):
+                return run.since_launch(place)
+        return run
+
+    def _holders_of(self, launch: LaunchRecord) -> set[str]:
+        """Return the known runs that have this launch's first row from one of its logs."""
+        ids = {id for first_row in launch.ids for id in self._by_key.get(first_row, {})}
+        return {id for id in ids if not set(self._keys[id].sources).isdisjoint(launch.sources)}
+
     def find(self, run: Run, beside: Iterable[Run] = (), not_these: Collection[str] = ()) -> Match | None:
         """Return the known run that this one is, else one that it is only `ALIKE`, else None.
 
@@ -111,9 +135,13 @@ class KnownRuns:
             known = None if id in not_these else self.held.get(id) or self._load(id, run)
             if known is None:
                 continue
-            # A log that was just read, and no longer holds the known launch, was written over.
-            keys = [key for launch in known.run.launches for key in launch.keys]
-            logs = {source for id, source in keys if (id, source) in read or source not in logs_read}
+            # A log was written over if it was just read without the known launch, or if a later run has had it.
+            logs = {
+                log
+                for launch in known.run.launches
+                for first_row, log in launch.keys
+                if (first_row, log) in read or (log not in logs_read and next(reversed(self._by_key[log]), id) == id)
+            }
             match = relate(replace(known, existing_logs=set(filter(_exists, logs))), run, taken)
             if match.relation is Relation.ALIKE:
                 alike = alike or match
@@ -162,6 +190,13 @@ class KnownRuns:
             fits = are_close(np.array([by_id.get(id, printed) for id in ids]), printed, AS_PRINTED)
             ids = [ids[place] for place in np.flatnonzero(fits)]
         return ids
+
+
+def _is_likelier(known: LaunchRecord, read: LaunchRecord, resume: LaunchRecord) -> bool:
+    """Tell whether a known launch was the later of two to save to the folder that a resume loads from."""
+    signs = signs_between([replace(known, sources=[])], resume)
+    is_later = known.first_time is not None and read.first_time is not None and known.first_time > read.first_time
+    return signs is not None and signs.same_folder and is_later
 
 
 def _begin_alike(keys: RunKeys, run: Run) -> bool:

@@ -93,7 +93,7 @@ class Store:
     def id_of(self, run: Run, beside: Sequence[Run] = ()) -> str:
         """Return the id that `put` would give the run now. Nothing is written, but a stored run may be read."""
         try:
-            return self._find(run, beside, looks_for_callbacks=True)[0]
+            return self._find(run, beside, looks_for_callbacks=True)[1]
         except (OSError, SwanLabExtError) as error:  # storing the run will report it
             show_traceback(error)
             return run.id
@@ -101,7 +101,7 @@ class Store:
     def may_be_tracked(self, run: Run, beside: Sequence[Run] = ()) -> bool:
         """Tell whether the run has no experiment, and a callback's run may still turn out to be this training."""
         try:
-            _, match = self._find(run, beside, looks_for_callbacks=True)
+            *_, match = self._find(run, beside, looks_for_callbacks=True)
         except (OSError, SwanLabExtError) as error:
             show_traceback(error)
             return False
@@ -160,15 +160,17 @@ class Store:
             self._known.add(entry.keys)
         return self._folders
 
-    def _find(self, run: Run, beside: Sequence[Run], looks_for_callbacks: bool) -> tuple[str, Match | None]:
-        """Return the id of the run's experiment, or a new one. The match may be one that is only `ALIKE`."""
+    def _find(self, run: Run, beside: Sequence[Run], looks_for_callbacks: bool) -> tuple[Run, str, Match | None]:
+        """Return the run's own part, its experiment's id or a new one, and its match, which may be only `ALIKE`."""
         folders = self._catch_up()
         if looks_for_callbacks:
             self._tracked.look()
+        run = self._known.own_part(run)
         match = self._known.find(run, beside)
         if match and match.relation is not Relation.ALIKE:
-            return match.known.run.id, match
-        return self._known.free_id(run, lambda id: id in folders and Manifest.load(folders[id]) is not None), match
+            return run, match.known.run.id, match
+        id = self._known.free_id(run, lambda id: id in folders and Manifest.load(folders[id]) is not None)
+        return run, id, match
 
     def _load(self, id: str, new: Run) -> Known | None:
         """Read an experiment that the new run may be."""
@@ -213,14 +215,14 @@ class Store:
     def _put_whole(self, run: Run, beside: Sequence[Run], is_followed: bool) -> Stored:
         try:
             if self.plan.dry_run:
-                return self._take(run, *self._find(run, beside, is_followed), is_followed)
+                return self._take(*self._find(run, beside, is_followed), is_followed)
             self.log_dir.create()
             stem = run.id
             while True:
                 with self.log_dir.lock(stem):
-                    id, match = self._find(run, beside, is_followed)
+                    own_part, id, match = self._find(run, beside, is_followed)
                     if id in self._tracked or stem_of(id) == stem:
-                        return self._take(run, id, match, is_followed)
+                        return self._take(own_part, id, match, is_followed)
                 stem = stem_of(id)  # it is an experiment that began with another row: that one's lock counts
         except (*WRITE_ERRORS, SwanLabExtError) as error:
             show_traceback(error)

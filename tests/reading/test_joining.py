@@ -14,6 +14,7 @@ from support.following import Following, assert_as_backfill_makes_it
 from support.logs import noticed, points, read_lines
 from synthetic import Job, write
 
+import swanlab_ext
 from swanlab_ext.language import has_code
 from swanlab_ext.model.notices import CANNOT_COMPUTE, DIED_BEFORE_FIRST_STEP
 from swanlab_ext.reading.job_reader import JobReader
@@ -314,3 +315,13 @@ def test_a_split_console_that_died_has_its_steps_and_its_error():
     reading = Reader().read(final=True)
     (run,) = reading.runs
     assert (points(run, "train/loss"), run.state) == (losses, "crashed")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_trainers_console_and_another_frameworks_job_in_one_log_are_two_runs(order):
+    parts = [log.megatron(Job(seed=1)), log.trainer_console(Job())][::order]
+    runs = swanlab_ext.read_runs(write(Path("train.log"), *parts))
+    assert sorted((run.format, len(run.get("train/loss")), run.state) for run in runs) == [
+        ("hf-console", 12, "finished"),
+        ("mindspeed-llm", 12, "finished"),
+    ]

@@ -107,6 +107,10 @@ def signs_between(chain: Chain, launch: LaunchRecord) -> Signs | None:
     begins_earlier = launch.first_step <= chain[0].first_step - launch.interval
     if begins_earlier and not (signs.same_folder and last.platform_job == launch.platform_job):
         return None
+    # A single row does not show how often its job logs, so it may be the first of a fresh start.
+    may_be_fresh = launch.has_header and launch.resumed_from is None and not facts.get("load_dir")
+    if may_be_fresh and launch.first_step == launch.last_step <= chain[0].first_step:
+        return None
     if signs.same_source:
         return signs
     if last.last_time is not None and launch.first_time is not None and launch.first_time < last.last_time:
