@@ -44,7 +44,7 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
     launch_type = ConsoleLaunch
     without_fixed_length = names
     step_mark = None
-    row_mark = re.compile(r"\{'loss': [^{}\n]{0,4000}'epoch': ")
+    row_mark = re.compile(r"\{'loss': [^{}\n]{0,4000}'learning_rate': ")
     header_mark = re.compile(
         r"\[(?:INFO|WARNING)\|(?:\w{1,60}\.py:\d+\]|\d{4}-\d\d-\d\d )|\{'(?:loss|lm loss)': |, 'loss/policy_avg': "
         r"|, 'loss': [^{}\n]{0,4000}'epoch': |Total optimization steps = "
