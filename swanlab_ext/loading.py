@@ -31,7 +31,7 @@ from swanlab_ext.store.followed import seen_as_running
 from swanlab_ext.store.identity import Known, Relation
 from swanlab_ext.store.index import OUR_FOLDER, Index, run_folder_names
 from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns
-from swanlab_ext.store.liveness import is_live_run_running, logged_lately
+from swanlab_ext.store.liveness import doubt_failure, is_live_run_running, is_log_being_written
 from swanlab_ext.store.logdir import default_log_dir
 from swanlab_ext.store.runfile.reader import RunFileReader, find_run_files, is_tracked, join_resumed
 
@@ -95,12 +95,9 @@ def load_runs(
             entry for entry in reading.passed_over if not has_code(entry.reason, DIED_BEFORE_FIRST_STEP)
         ]
     for run in set(reading.runs) - set(stored.runs):
-        if _is_log_being_written(run, followed):
-            if run.failure:
-                run.notices.append(
-                    say("It printed an error, which it may have caught: {error}", error=headline(run.failure))
-                )
-            run.state, run.failure, run.error = "running", None, ""
+        if is_log_being_written(run, followed):
+            doubt_failure(run)
+            run.state = "running"
     for run in reading.runs:
         run.config.update(as_config(facts))
     return reading
@@ -260,11 +257,3 @@ def hold_from_logs(
         known.hold(Known(replace(merge.merged(match, run), id=other.id)))
     # A log's own experiment is no copy to warn of.
     return copy_of(copy.sources[0], original.sources[0]) if match.is_copy and other not in from_folders else None
-
-
-def _is_log_being_written(run: Run, followed: set[str]) -> bool:
-    """Tell whether a run from logs that show no sure end is running, by a follower or by its own clock."""
-    has_ended = run.failure.is_confirmed or run.failure.kind == "cancelled" if run.failure else run.state != "aborted"
-    if has_ended or run.is_superseded or not run.has_steps:
-        return False
-    return not followed.isdisjoint(run.sources) or logged_lately(run)

@@ -89,3 +89,10 @@ def test_a_job_without_steps_is_listed_and_reported_like_a_run_but_is_not_read_a
     assert (run["name"], job["name"], "has_unread_steps" in run) == ("good", "dead", False)
     with pytest.warns(UserWarning, match="its job died"):
         assert [run.name for run in swanlab_ext.read_runs("jobs")] == ["good"]
+
+
+@pytest.mark.parametrize("command", ["report", "backfill"])
+def test_each_bad_file_is_named_once(command):
+    files = [write(Path("a/trainer_state.json"), ['{"log_history": [']), write(Path("b/train.log"), ["hello"])]
+    said = "".join(cli(command, *files, status=1).stderr.split())
+    assert [said.count(f"{file}:") for file in files] == [1, 1]

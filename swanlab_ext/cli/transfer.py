@@ -61,7 +61,7 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
     With --mode local, run folders among the paths are shown in the dashboard too.
     """
     from swanlab_ext.backfill import run_backfill
-    from swanlab_ext.reading.all_jobs import why_no_run, worst_of
+    from swanlab_ext.reading.all_jobs import named_by_no_run, why_no_run
     from swanlab_ext.report.outcomes import print_outcomes
 
     with common.clear_errors(), common.progress() as progress:
@@ -71,8 +71,8 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
         common.print_json(result, ok=result.ok)
     else:
         print_outcomes(common.console(), result, plan.dry_run, common.chosen_language())
-    named_by_the_error = None if result.runs else worst_of(result.passed_over)
-    common.warn_passed_over(entry for entry in result.passed_over if entry is not named_by_the_error)
+    named_by_the_error = [] if result.runs else named_by_no_run(result.passed_over)
+    common.warn_passed_over(entry for entry in result.passed_over if entry not in named_by_the_error)
     if not result.runs:
         common.warn(say("Error: {message}", message=why_no_run(list(paths), result.passed_over)), "red")
     common.warn_of_runs((run.name, warning) for run in result.runs for warning in run.warnings)

@@ -265,7 +265,9 @@ def _cause(sure: list[Error], doubtful: list[Error]) -> Error:
     if oom_kills and first.kind != "device_memory":
         return min(oom_kills, key=lambda error: not error.is_final)
     if first.role is Role.CAUSE:
-        return first
+        # Nothing shows that an error with no clock came before those of other logs, so a known cause is preferred.
+        unordered = [error for error in telling if first.moment == -inf and error.ending is not first.ending]
+        return next((error for error in [first, *unordered] if error.is_specific), first)
     if first.role is Role.WRAPPER:
         candidates = sure + [error for error in reversed(recent) if not error.evidence.is_outlived]
     else:  # one Ray worker's lack of memory, or its device's fault, makes the others time out or abort

@@ -201,8 +201,8 @@ _ENVIRONMENT = (
     Signature("environment", CAUSE, IN_ERROR,
         r"ImportError|PackageNotFoundError|VersionConflict|module '[\w.]{1,80}' has no attribute"),
     Signature("environment", CAUSE, IN_ERROR, r"Torch not compiled with CUDA",
-        say("Something asked for CUDA, which this PyTorch lacks. On Ascend, upgrade torch_npu to 2.5.1 or later. On a "
-            "GPU, install a CUDA build.")),
+        say("Something asked for CUDA, which this PyTorch lacks. On Ascend, upgrade torch_npu and the package "
+            "that called torch.cuda, which the traceback shows. On a GPU, install a CUDA build.")),
     Signature("environment", CAUSE, IN_ERROR,
         rf"invalid device ordinal|Duplicate GPU detected|Invalid device ID|{_codes(107001)}|devId is invalid"
         r"|Total available [GN]PUs",

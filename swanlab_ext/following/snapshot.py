@@ -92,7 +92,6 @@ def observe(run: Run, size: int, written_at: float, is_over: bool, progress: Pro
     elif is_over:
         end = "crashed" if run.state == "crashed" else "aborted"
         end_mark = STOPPED
-    is_death_confirmed = run.failure is not None and (run.failure.is_confirmed or run.failure.kind == "cancelled")
 
     return Observation(
         step=run.last_step if run.has_steps else None,
@@ -108,7 +107,7 @@ def observe(run: Run, size: int, written_at: float, is_over: bool, progress: Pro
         pause_s=sum(float(run.get(key).values.max(initial=0)) for key in (metrics.SAVE_TIME, metrics.EVAL_TIME)),
         end=end,
         end_mark=end_mark,
-        is_confirmed=end == "finished" or is_death_confirmed,
+        is_confirmed=end == "finished" or bool(run.failure and run.failure.has_ended_job),
         is_over=is_over,
     )
 

@@ -35,7 +35,7 @@ class Failure:
     is_certain: bool = True  # a line states the cause, and not only a symptom
     advice: str | None = None  # what to do, or where to look next. None if no signature knows the error.
 
-    # Only a follower asks for these two. They have no annotation, so that they are not stored, printed or copied.
+    # These two have no annotation, so that they are not stored, printed or copied.
     # Whether a launcher, a scheduler or a fatal signal shows that the process has ended.
     is_confirmed = False
     # The error further down in the same log, if that may be of a launch which printed nothing else.
@@ -45,6 +45,11 @@ class Failure:
     def state(self) -> Literal["aborted", "crashed"]:
         """The state of a run that ended with this failure."""
         return "aborted" if self.kind == "cancelled" else "crashed"
+
+    @property
+    def has_ended_job(self) -> bool:
+        """Whether it can be no error that the job caught."""
+        return self.is_confirmed or self.kind == "cancelled"
 
     def as_config(self) -> dict[str, Any]:
         """Return what is stored with a run. The advice is not: it is made anew, so that it can be translated."""

@@ -11,6 +11,7 @@ T = TypeVar("T")
 # The notices that one layer gives and another acts on.
 WITH_HINT = Code("{fact}. {hint}")
 DIED_BEFORE_FIRST_STEP = Code("its job died, and no training step could be read from it. The cause is {cause}")
+MAY_BE_CAUGHT = Code("It printed an error, which it may have caught: {error}")
 CANNOT_COMPUTE = Code("Cannot compute {keys}: the log does not say enough")
 NOT_FINITE = Code("A loss or gradient norm was not finite, or was hidden, at {steps}, first at {first:,}")
 RESUMED = Code("Training resumed at step {steps}")

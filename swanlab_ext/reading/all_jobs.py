@@ -12,6 +12,7 @@ from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.jobs import Job, PassedOver
 from swanlab_ext.reading.sources.source_text import ReadAgain, SourceText
 
+_MOST_NAMED = 5
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
@@ -66,18 +67,21 @@ def warnings_of(passed_over: Iterable[PassedOver]) -> list[tuple[str, bool]]:
     return warnings
 
 
-def worst_of(passed_over: list[PassedOver]) -> PassedOver | None:
-    """Return the entry whose reason `why_no_run` gives."""
-    return max(passed_over, key=lambda entry: (entry.failure, entry.serious), default=None)
+def named_by_no_run(passed_over: list[PassedOver]) -> list[PassedOver]:
+    """Return the entries whose reasons `why_no_run` gives: the first few failures, or else the worst entry."""
+    worst = sorted(passed_over, key=lambda entry: (not entry.failure, not entry.serious))
+    if failures := [entry for entry in worst if entry.failure]:
+        return failures[:_MOST_NAMED]
+    return [entry for entry in worst[:1] if entry.serious or len(worst) == 1]
 
 
 def why_no_run(paths: list[Path], passed_over: list[PassedOver]) -> str:
     """Return the error for paths that gave no run."""
-    worst = worst_of(passed_over)
-    if worst and (worst.serious or len(passed_over) == 1):
-        return _as_sentence(say("No run in {path}: {reason}", path=str(worst.path), reason=worst.reason))
+    if named := named_by_no_run(passed_over):
+        reasons = (say("No run in {path}: {reason}", path=str(entry.path), reason=entry.reason) for entry in named)
+        return joined(SPACE, map(_as_sentence, reasons))
     where = joined(COMMA, map(str, paths))
-    if worst:
+    if passed_over:
         return say(
             "No run in {path}: none of its files is a training log (`backfill --dry-run` says why of each).", path=where
         )

@@ -221,8 +221,8 @@ class JobReader:
         ]
         device_logs = [] if reading.runs or reading.is_waiting else self.job.device_logs
 
-        def why(source: Source) -> PassedOver:
-            return why_unused(source, strays_in[source.path], self._readers.get(source.path))
+        def why(source: Source, has_trained: bool = False) -> PassedOver:
+            return why_unused(source, strays_in[source.path], self._readers.get(source.path), has_trained)
 
         dead: set[Source] = set()
         for run, sources in self._endings.dead_launches(self.job, unused + relaunched, device_logs):
@@ -233,7 +233,7 @@ class JobReader:
             reason = DIED_BEFORE_FIRST_STEP.say(cause=cause)
             if run.has_unread_steps and sources:
                 source = max(sources, key=lambda one: sum(len(logged.loose_rows) for logged in strays_in[one.path]))
-                unread = why(source).reason
+                unread = why(source, has_trained=True).reason
                 reason = say(
                     "{reason}. Its job trained and then died. The cause is {cause}", reason=unread, cause=cause
                 )

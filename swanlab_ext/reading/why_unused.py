@@ -20,8 +20,13 @@ _SOUNDS_FATAL = re.compile(
 _QUOTED_CHARS = 200
 
 
-def why_unused(source: Source, strays: list[LoggedLaunch], reader: SourceReader | None) -> PassedOver:
-    """Return the source's entry. `strays` are its launches that are in no run."""
+def why_unused(
+    source: Source, strays: list[LoggedLaunch], reader: SourceReader | None, has_trained: bool = False
+) -> PassedOver:
+    """Return the source's entry. `strays` are its launches that are in no run.
+
+    `has_trained`: its job trained and then died of a known error, so what is missing is only a way to read its steps.
+    """
     entry = PassedOver(source.path, "", serious=source.named, failure=source.named)
     if source.is_event_file and reader and reader.logged:
         events = reader.logged[-1]
@@ -35,7 +40,7 @@ def why_unused(source: Source, strays: list[LoggedLaunch], reader: SourceReader 
         reason = say("it has no training step in a known format. For lines of your own, give --pattern")
         if reader and reader.text.may_be_binary:
             reason = say("it is a binary file. If it is text, give its --encoding")
-        elif reader and any(map(_SOUNDS_FATAL.search, reader.ending.last_lines)):
+        elif reader and not has_trained and any(map(_SOUNDS_FATAL.search, reader.ending.last_lines)):
             lines = redact_text("\n".join(line[:_QUOTED_CHARS] for line in reader.ending.last_lines), set())
             reason = say("no step could be read, and no known error. It ends with {lines!r}", lines=lines)
         return replace(entry, reason=reason, serious=source.named or bool(layouts.LOG_FILE.fullmatch(source.path.name)))

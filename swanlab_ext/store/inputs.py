@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from swanlab_ext.language import as_json, from_json
+from swanlab_ext.language import as_json, from_json, has_code
+from swanlab_ext.model.notices import MAY_BE_CAUGHT
 from swanlab_ext.reading.sources.jobs import Job, PassedOver
 from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, Results, RunOutcome
@@ -43,6 +44,8 @@ class Inputs:
         if self._is_dry_run or any(entry.failure for entry in passed_over):
             return
         if any(run.error or run.state == "running" or run.status == TRACKED for run in runs):
+            return
+        if any(has_code(warning, MAY_BE_CAUGHT) for run in runs for warning in run.warnings):
             return
         kept = []
         for run in runs:

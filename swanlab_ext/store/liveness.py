@@ -10,6 +10,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from swanlab_ext.failures.wording import headline
+from swanlab_ext.model.facts import PREFIX
+from swanlab_ext.model.notices import MAY_BE_CAUGHT
 from swanlab_ext.model.run import Run
 from swanlab_ext.store.live.writer_process import is_process_alive
 
@@ -60,10 +63,26 @@ def is_live_run_running(run: Run) -> bool:
     is_alive = is_process_alive(run.config)
     if is_alive is None and run.files:
         is_alive = _is_held_open(run.files[-1].parent)
-    return logged_lately(run) if is_alive is None else is_alive
+    return _logged_lately(run) if is_alive is None else is_alive
 
 
-def logged_lately(run: Run) -> bool:
+def is_log_being_written(run: Run, followed: set[str]) -> bool:
+    """Tell whether a run from logs that show no sure end is running, by a follower or by its own clock."""
+    has_ended = run.failure.has_ended_job if run.failure else run.state != "aborted"
+    if has_ended or run.is_superseded or not run.has_steps:
+        return False
+    return not followed.isdisjoint(run.sources) or _logged_lately(run)
+
+
+def doubt_failure(run: Run) -> None:
+    """Turn the error of a run whose log is being written into a notice. The log then merely stops."""
+    if run.failure:
+        run.notices.append(MAY_BE_CAUGHT.say(error=headline(run.failure)))
+        run.config = {key: value for key, value in run.config.items() if not key.startswith(f"{PREFIX}failure")}
+        run.state, run.failure, run.error = "aborted", None, ""
+
+
+def _logged_lately(run: Run) -> bool:
     """Tell whether the run's own clock puts its last row so near to now that the next one is not overdue."""
     if run.clock == "file":
         return False

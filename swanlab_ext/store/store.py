@@ -22,6 +22,7 @@ from swanlab_ext.store.identity import COMPARED_KEYS, Known, Match, Relation
 from swanlab_ext.store.index import run_folder_names
 from swanlab_ext.store.inputs import Inputs
 from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns
+from swanlab_ext.store.liveness import doubt_failure, is_log_being_written
 from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, RunOutcome
 from swanlab_ext.store.plan import ImportPlan
@@ -231,6 +232,8 @@ class Store:
     def _take(self, read: Run, id: str, match: Match | None, is_followed: bool) -> Stored:
         """Make the run the experiment with this id. `match` is as `_find` gives it."""
         run = replace(read.copy(), id=id)
+        if read.failure and not is_followed and is_log_being_written(read, self._followed_elsewhere):
+            doubt_failure(run)
         resembled = match.known.run if match and match.relation is Relation.ALIKE else None
         match = None if resembled else match
         known = match.known if match and isinstance(match.known, _InFolder) else None

@@ -1,5 +1,6 @@
 """Which error is the cause, and how sure that is. All logs here are synthetic."""
 
+import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import synthetic as log
 from support.commands import cli, cli_json
 from support.logs import read_lines
+from support.stored import stored_run
 from synthetic import Job, traceback, write
 
 from swanlab_ext.failures.wording import headline, shortened
@@ -376,7 +378,7 @@ def test_only_a_step_beyond_an_error_outlives_it(bars_after, state):
 @pytest.mark.parametrize(
     ("age_s", "after", "state"), [(0, [], "running"), (0, [VERDICT], "crashed"), (7200, [], "crashed")]
 )
-def test_a_traceback_needs_a_verdict_or_silence_to_be_a_death(age_s, after, state):
+def test_a_traceback_needs_a_verdict_or_silence_to_be_a_death(age_s, after, state, monkeypatch):
     now = datetime.now().replace(microsecond=0) - timedelta(seconds=age_s)
     rows = [
         f" [{now - timedelta(seconds=9 - step)}] iteration {step}/ 99 | elapsed time per iteration (ms): 1000 |"
@@ -386,6 +388,31 @@ def test_a_traceback_needs_a_verdict_or_silence_to_be_a_death(age_s, after, stat
     (run,) = cli_json("report", write(Path("a.log"), rows, traceback("OSError: a cut image"), after))["runs"]
     assert (run["state"], run["failure"] is None) == (state, state == "running")
     assert any("a cut image" in note for note in run["warnings"]) == (state == "running")
+    cli("backfill", "a.log")
+    stored = stored_run("swanlog")
+    assert stored.state == state.replace("running", "aborted")
+    assert ("run/failure" in stored.config) == (state == "crashed")
+    later = time.time() + 7200
+    monkeypatch.setattr(time, "time", lambda: later)
+    cli("backfill", "a.log")
+    assert stored_run("swanlog").state == "crashed"
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_among_ranks_the_clocks_decide_and_else_the_known_cause(rank):
+    errors = {rank: "torch.OutOfMemoryError: CUDA out of memory.", 1 - rank: "KeyError: 'lr'"}
+    for number, error in errors.items():
+        write(Path(f"job/worker_{number}.log"), traceback(error))
+    assert [(job["failure"]["kind"], job["failure"]["rank"]) for job in jobs_in()] == [("device_memory", rank)]
+    for minute, (number, error) in zip((9, 1), errors.items(), strict=True):
+        write(Path(f"job/worker_{number}.log"), [f"2026-03-02 10:0{minute}:00 loading"], traceback(error))
+    assert [(job["failure"]["kind"], job["failure"]["rank"]) for job in jobs_in()] == [("exception", 1 - rank)]
+
+
+def test_a_known_error_after_unread_steps_is_not_called_unknown():
+    rows = [f"Epoch 1 step {step} Loss: 0.5" for step in range(9)]
+    said = cli("report", write(Path("a.log"), rows, traceback("RuntimeError: CUDA error: x")), status=1).output
+    assert "a device error" in said and "no known error" not in " ".join(said.split())
 
 
 def test_with_no_known_error_the_last_lines_are_quoted_without_secrets():

@@ -1,9 +1,13 @@
+import json
+import sqlite3
+from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 import synthetic as log
 from support.browser import api, dashboard, open_page, wait_until_drawn
-from support.commands import FIXTURES, cli
+from support.commands import FIXTURES, cli, cli_json
 from synthetic import Job, write
 
 from swanlab_ext import Run
@@ -32,6 +36,18 @@ def test_a_run_with_a_nan_is_drawn_in_sections():
         assert page.get_by_text("<b>bold</b>").first.is_visible()
         page.goto(f"{address}/experiment/2/chart")
         page.wait_for_function("[...document.images].some(image => image.naturalWidth == 240)")
+
+
+def test_the_dashboard_shows_the_duration_of_the_report():
+    rows = [{"step": step, "epoch": step / 3, "loss": 1 / step} for step in (1, 2, 3)]
+    state = {"global_step": 3, "max_steps": 3, "log_history": [*rows, {"step": 3, "train_runtime": 934.0}]}
+    write(Path("job/trainer_state.json"), [json.dumps(state)])
+    cli("backfill", "job", "--mode", "local")
+    with closing(sqlite3.connect("swanlog/runs.swanlab")) as database:
+        start, end, text = database.execute("SELECT create_time, finish_time, description FROM experiment").fetchone()
+    shown = (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+    assert shown == pytest.approx(934) and "not known" not in text
+    assert [cli_json("report", path)["runs"][0]["time_budget"]["wall_s"] for path in ("job", "swanlog")] == [934, 934]
 
 
 @pytest.mark.parametrize("key", ["layers/{}", "layer{}/norm"])

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
+from swanlab_ext.analysis.figures.time_budget import start_and_end
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.store.dashboard.files import Charts, iso
@@ -135,13 +136,14 @@ class _Index:
         shared = {"pinned_opened": 1, "hidden_opened": 0, "version": _sdk_version()}
         if not self.one("SELECT id FROM project WHERE id = ?", _PROJECT):
             self._insert("project", id=_PROJECT, name=listed.project, sum=0, charts=1, more="", **shared)
+        start, end = start_and_end(run)
         row = {
             "description": listed.description,
             "status": {"finished": 1, "running": 0}.get(run.state, -1),
             "more": json.dumps({"swanlab_ext": {"digest": listed.digest, "name": run.name}}),
-            "create_time": iso(run.started_at),
-            "finish_time": None if run.state == "running" else iso(run.finished_at),
-            "update_time": iso(run.finished_at),
+            "create_time": iso(start),
+            "finish_time": None if run.state == "running" else iso(end),
+            "update_time": iso(end),
         }
         experiment = self.one("SELECT id FROM experiment WHERE run_id = ?", folder_name)
         if experiment:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from swanlab_ext import limits
+from swanlab_ext.analysis.figures.time_budget import start_and_end
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run
+from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.model.series import Series
 from swanlab_ext.store.runfile.config import config_file, config_text
 from swanlab_ext.store.runfile.framing import RunFileWriter
@@ -59,12 +60,13 @@ def _colour_of(run: Run) -> str:
 def description_of(run: Run) -> str:
     """Return the text that SwanLab shows under the name of a run that came from logs."""
     source = f" Source: {run.fact('source')}" if run.fact("source") else ""
+    start, end = start_and_end(run)
     if run.state == "running":
         text = f"Followed from {run.format} logs, since {run.fact('started_at')}."
-    elif run.started_at == run.finished_at and run.clock == "file":
+    elif start == end and run.clock == "file":
         text = f"Backfilled from {run.format} logs. They hold no times, so the duration is not known."
     else:
-        text = f"Backfilled from {run.format} logs, {run.fact('started_at')} to {run.fact('finished_at')}."
+        text = f"Backfilled from {run.format} logs, {iso_date(start)} to {iso_date(end)}."
     return (text + source)[: limits.DESCRIPTION_CHARS]
 
 
