@@ -5,13 +5,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
 from swanlab_ext.failures.evidence import ErrorReader
-from swanlab_ext.formats.common.cells import Cells
+from swanlab_ext.formats.common.cells import CellReader, Cells, CellStyle
 from swanlab_ext.formats.common.derive import Derivation, L
 from swanlab_ext.formats.common.literals import Dump, facts_in_line
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
@@ -61,6 +62,7 @@ class LogFormat(Generic[L]):
     step_mark: ClassVar[re.Pattern[str] | None]  # found in step lines only: decides the format
     header_mark: ClassVar[re.Pattern[str] | None] = None  # identifies a file of this format that has no steps
     launch_type: ClassVar[type[Any]] = LoggedLaunch
+    cell_style: ClassVar[CellStyle]  # for `cells`, where its step lines are `name: value` cells
     role: ClassVar[Role] = Role.STEPS
     has_companions: ClassVar[bool] = False  # snapshots and consoles may tell more of its launches
     file_names: ClassVar[tuple[str, ...]] = ()  # its files' own names, which are read wherever they lie
@@ -93,6 +95,10 @@ class LogFormat(Generic[L]):
         self._dump: Dump | None = None
         self._rows_at_foreign_step: int | None = None
 
+    @cached_property
+    def cells(self) -> CellReader:
+        return CellReader(self.cell_style)
+
     @property
     def has_trained(self) -> bool:
         """Whether the present launch has logged a training row."""
@@ -124,6 +130,9 @@ class LogFormat(Generic[L]):
     @staticmethod
     def derive(run: Derivation[L]) -> None:
         """Add the common metrics to a launch, now that settings from other files and flags are known."""
+        run.samples_from_batch()
+        if "seq_length" in run.facts:
+            run.tokens_from_length()
 
     @classmethod
     def join_streams(cls, output: L, errors: L) -> L | None:

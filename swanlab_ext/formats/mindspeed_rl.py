@@ -1,10 +1,9 @@
 """MindSpeed-RL: `iteration: N / M | name : value | ...`, in the run log or in `grpo_metrics-*.log`."""
 
 import re
-from typing import Any
 
 from swanlab_ext.formats.base import LogFormat, split_before
-from swanlab_ext.formats.common.cells import CellReader, CellStyle
+from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.language import say
@@ -24,14 +23,6 @@ def key_of(name: str) -> str:
     return metrics.valid_key(name) if "/" in name else metrics.key_for(name)
 
 
-_STYLE = CellStyle(
-    separator="|",
-    name=re.compile(r"[\w/@.()-]{1,400}"),
-    keys=lambda names: tuple(map(key_of, names)),
-    is_surely_cell=re.compile(r" ?[\w/@.()-]{1,400} : ").match,
-)
-
-
 class MindSpeedRL(LogFormat[LoggedLaunch]):
     """Keeps each cell under its own name. `derive` picks the reward and the throughput."""
 
@@ -39,17 +30,19 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
     logs_mean_loss = False
     step_mark = _STEP
     header_mark = _START
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._cells = CellReader(_STYLE)
+    cell_style = CellStyle(
+        separator="|",
+        name=re.compile(r"[\w/@.()-]{1,400}"),
+        keys=lambda names: tuple(map(key_of, names)),
+        is_surely_cell=re.compile(r" ?[\w/@.()-]{1,400} : ").match,
+    )
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line)
         for before, head, body in pieces:
             if body.endswith(CUT) and _ENDS_WHOLE.search(body) and (self.launch.steps or _THROUGHPUT.search(body)):
                 body = body[:-1]
-            cells, values = self._cells.read(body)
+            cells, values = self.cells.read(body)
             if not values or any(re.match(r" *-?\d", text) for text in cells.unread.values()):
                 self.unreadable(line)
             elif self.is_usable(cells, body) and self.row(int(head[1]), clock_in(before), cells.keys, values):

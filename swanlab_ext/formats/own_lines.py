@@ -1,7 +1,6 @@
 """A log of which only the user's patterns know the steps."""
 
 from swanlab_ext.formats.base import LogFormat
-from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.common.patterns import Found
 from swanlab_ext.line_parts import loose_clock_in
@@ -28,9 +27,3 @@ class OwnLines(LogFormat[LoggedLaunch]):
             self.launch.pattern_keys.update(found.values)
             if len(self.launch.steps) == 1:  # by the line, so that a better pattern gives the same experiment
                 self.launch.identify_by(step, loose_clock_in(line), [(line, 0)])
-
-    @staticmethod
-    def derive(run: Derivation[LoggedLaunch]) -> None:
-        run.samples_from_batch()
-        if "seq_length" in run.facts:
-            run.tokens_from_length()

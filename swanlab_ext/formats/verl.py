@@ -3,12 +3,11 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from swanlab_ext.formats.base import LogFormat, split_before
-from swanlab_ext.formats.common.cells import CellReader, CellStyle
+from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, json_object, whole_number
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
@@ -32,21 +31,14 @@ _PHASES = ("gen", "reward", "old_log_prob", "ref", "values", "adv", "update_crit
 _VALIDATION = ("val/", "val-", "test_score/")
 
 
-def _keys_of(names: list[str]) -> Keys:
+@lru_cache(maxsize=64)
+def _keys_of(names: Keys) -> Keys:
     return tuple(metrics.valid_key(name) if "/" in name else metrics.key_for(name) for name in names)
 
 
 @lru_cache(maxsize=64)
 def _is_validation(keys: Keys) -> bool:
     return all(key.startswith(_VALIDATION) or key.endswith("/testing") for key in keys)
-
-
-_STYLE = CellStyle(
-    separator=" - ",
-    name=re.compile(r"[^:]{1,400}(?::[^-\d:][^:]{0,200}){0,3}"),  # a data set's name may hold a colon
-    keys=_keys_of,
-    is_surely_cell=re.compile(r"[^\s:]{1,400}/[^\s:]{1,400}:\S{1,200}\s?").fullmatch,
-)
 
 
 @dataclass(eq=False)
@@ -65,12 +57,14 @@ class Verl(LogFormat[VerlLaunch]):
     in_time_order = False
     step_mark = re.compile(rf"step:\d{{1,14}} - [^\s:/]{{1,400}}/[^\s:]{{1,400}}:|{_JSON_ROW.pattern}")
     header_mark = re.compile(r"\{'actor_rollout_ref': |-m verl\.trainer\.")
+    cell_style = CellStyle(
+        separator=" - ",
+        name=re.compile(r"[^:]{1,400}(?::[^-\d:][^:]{0,200}){0,3}"),  # a data set's name may hold a colon
+        keys=lambda names: _keys_of(tuple(names)),
+        is_surely_cell=re.compile(r"[^\s:]{1,400}/[^\s:]{1,400}:\S{1,200}\s?").fullmatch,
+    )
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._cells = CellReader(_STYLE)
-        self._json_keys: dict[Keys, Keys] = {}
-        self._row_keys: Keys = ()
+    _row_keys: Keys = ()
 
     def read_step(self, line: str) -> bool:
         if '"data"' in line and (starts := [found.start() for found in _JSON_ROW.finditer(line)]):
@@ -89,15 +83,13 @@ class Verl(LogFormat[VerlLaunch]):
         if row is None or (step := whole_number(row.get("step"))) is None or not isinstance(row["data"], dict):
             self.unreadable(text)
         elif values := json_numbers(row["data"]):
-            if (names := tuple(values)) not in self._json_keys:
-                self._json_keys = {names: _keys_of(list(names))}
-            self._add(step, self._json_keys[names], list(values.values()))
+            self._add(step, _keys_of(tuple(values)), list(values.values()))
             self.launch.is_data_file = True
 
     def _read_cells(self, step: int, body: str) -> None:
         if self.launch.three_decimals and body.endswith(CUT) and _ENDS_IN_THREE_DECIMALS.search(body[-40:]):
             body = body[:-1]  # the last number is whole
-        cells, values = self._cells.read(body)
+        cells, values = self.cells.read(body)
         # Some forks print lists and words. A broken number is damage, which may have changed its neighbours too.
         if not values or (cells.unread and any(re.match(r"[-+.\d]", text) for text in cells.unread.values())):
             self.unreadable(body)

@@ -95,7 +95,8 @@ class Derivation(Generic[L]):
         if len(time) and self.has(metrics.TOKENS_PER_S, "global_batch_size", "seq_length", "devices"):
             tokens = self.batch_size(time.steps) * float(self.facts["seq_length"])
             self.tokens_from_count(tokens, token_formulas.FIXED_LENGTH)
-            self.bounded_if_variable()
+            if self.facts.get("variable_length"):
+                self.upper_bound(say("sequences vary in length, and the log gives only the longest allowed"))
 
     def tokens_from_count(self, tokens_per_step: Any, formula: str) -> None:
         """Add tokens/s. `tokens_per_step` is for the whole job, at the steps of `step_time`."""
@@ -110,11 +111,6 @@ class Derivation(Generic[L]):
         self.alias(metrics.TOKENS_PER_S, *sources)
         if source := next((name for name in sources if name in self.series), None):
             self.facts["tokens_formula"] = token_formulas.as_logged(source)
-
-    def bounded_if_variable(self) -> None:
-        """Say that tokens/s is an upper bound, if the settings allow shorter sequences."""
-        if self.facts.get("variable_length"):
-            self.upper_bound(say("sequences vary in length, and the log gives only the longest allowed"))
 
     def upper_bound(self, reason: str) -> None:
         self.facts["tokens_upper_bound"] = True

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from swanlab_ext.formats.base import LogFormat, split_before
-from swanlab_ext.formats.common.cells import CellReader, Cells, CellStyle
+from swanlab_ext.formats.common.cells import Cells, CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.formats.megatron.settings import SettingsReader
@@ -65,16 +65,6 @@ def _keys_of(labels: list[str]) -> Keys:
     return tuple(keys)
 
 
-_STYLE = CellStyle(
-    separator="|",
-    name=re.compile(r"[A-Za-z][\w /()%.@-]{0,100}"),
-    keys=_keys_of,
-    is_surely_cell=lambda cell: cell.partition(":")[0].strip() in _KEYS,
-    remark=re.compile(rf"({NUMBER})(?: ?/ ?{NUMBER}| \((?:avg|mean):? {NUMBER}\))"),  # a running mean
-    closed=True,
-)
-
-
 @dataclass(eq=False)
 class MegatronLaunch(LoggedLaunch):
     """A launch that knows which of the two trainers wrote it."""
@@ -93,12 +83,19 @@ class Megatron(LogFormat[MegatronLaunch]):
         r"-- (?:MindSpeed-LLM A|a)rguments --|using world size: \d|= Configuration Details =| ParallelArguments\b"
         r"|\[before the start of training step\]|\[after training is done\]"
     )
+    cell_style = CellStyle(
+        separator="|",
+        name=re.compile(r"[A-Za-z][\w /()%.@-]{0,100}"),
+        keys=_keys_of,
+        is_surely_cell=lambda cell: cell.partition(":")[0].strip() in _KEYS,
+        remark=re.compile(rf"({NUMBER})(?: ?/ ?{NUMBER}| \((?:avg|mean):? {NUMBER}\))"),  # a running mean
+        closed=True,
+    )
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._settings = SettingsReader(self)
         self._timers = TimerReader(self)
-        self._cells = CellReader(_STYLE)
         self._last_keys: Keys = ()
         self._closes_with_pipe = False
 
@@ -113,7 +110,7 @@ class Megatron(LogFormat[MegatronLaunch]):
             elif not self._closes_with_pipe and number(tail.partition(":")[2]) is not None:
                 text = body
                 tail = ""
-            cells, values = self._cells.read(text)
+            cells, values = self.cells.read(text)
             if not values or ((tail or cells.rest or cells.unread) and not self._is_whole(cells, cells.rest or tail)):
                 self.unreadable(line)
             elif self.row(int(head[1]), clock_in(before), cells.keys, values):
@@ -136,7 +133,7 @@ class Megatron(LogFormat[MegatronLaunch]):
         last = cells.keys[-1:]
         if not tail.strip() or _NAN_COUNT in cells.keys or last == self._last_keys[-1:]:
             return True
-        begins_cell = (tail.endswith(CUT) and tail.strip() != CUT) or _STYLE.is_surely_cell(tail)
+        begins_cell = (tail.endswith(CUT) and tail.strip() != CUT) or self.cell_style.is_surely_cell(tail)
         return not begins_cell and not self._last_keys and last in _FSDP2_LAST_CELLS
 
     def _recognise(self, before: str, body: str) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from swanlab_ext import limits
@@ -39,9 +40,9 @@ class SettingsReader:
     def feed(self, line: str) -> None:
         log = self._log
         if "rguments" in line and (title := _TITLE.search(line)):
-            self._open(line[: title.start()].rstrip("-"), self._dotted, "dump")
+            self._open(line[: title.start()].rstrip("-"), partial(self._listed, _DOTTED, "- end of "), "dump")
         elif "Arguments" in line and (title := _SECTION.search(line)):
-            self._open(line[: title.start() + 1], self._padded, title[1])
+            self._open(line[: title.start() + 1], partial(self._listed, _PADDED, ">> "), title[1])
             log.label("mindspeed-llm")
         elif _TREE_TITLE in line:
             self._open(line[: line.index(_TREE_TITLE)], self._tree, "dump")
@@ -67,16 +68,10 @@ class SettingsReader:
         self._branches = []
         self._size = 0
 
-    def _dotted(self, text: str) -> None:
-        if "- end of " in text:
+    def _listed(self, pattern: re.Pattern[str], end: str, text: str) -> None:
+        if end in text:
             self._read = None
-        elif found := _DOTTED.match(text):
-            self._launch.config[found[1]] = setting(found[2] or "")
-
-    def _padded(self, text: str) -> None:
-        if ">> " in text:
-            self._read = None
-        elif found := _PADDED.match(text):
+        elif found := pattern.match(text):
             self._launch.config[found[1]] = setting(found[2] or "")
 
     def _tree(self, text: str) -> None:

@@ -30,9 +30,7 @@ class MindCV(LogFormat[LoggedLaunch]):
     step_mark = _STEP
     header_mark = re.compile(r"\] mindcv\.[\w.]{1,60} INFO - ")
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._is_in_settings = False
+    _is_in_settings = False
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line) if "batch:" in line else []

@@ -3,12 +3,11 @@
 import re
 from dataclasses import dataclass
 from math import isfinite
-from typing import Any
 
 import numpy as np
 
 from swanlab_ext.formats.base import LogFormat, split_before
-from swanlab_ext.formats.common.cells import CellReader, CellStyle
+from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, python_literal
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
@@ -47,13 +46,6 @@ _KEYS = {
     "train_throughput_per_npu": metrics.TFLOPS,
     "throughput": metrics.TFLOPS,
 }
-_STYLE = CellStyle(
-    separator=", ",
-    name=re.compile(r"[A-Za-z][\w ]{0,80}"),
-    keys=lambda names: tuple(_KEYS.get(name) or metrics.key_for(name) for name in names),
-    is_surely_cell=lambda cell: cell.partition(":")[0] in _KEYS,
-    remark=re.compile(rf"({NUMBER}) ?(?:ms|T)"),
-)
 
 
 @dataclass(eq=False)
@@ -74,11 +66,15 @@ class MindFormers(LogFormat[MindFormersLaunch]):
     every_rank_logs = True
     step_mark = re.compile(r"step:\[ *\d{1,14}/ *\d{1,14}\], (?:loss|consumed_samples):")
     header_mark = re.compile(r" - mindformers[\[/ ]|\[mindformers/")
+    cell_style = CellStyle(
+        separator=", ",
+        name=re.compile(r"[A-Za-z][\w ]{0,80}"),
+        keys=lambda names: tuple(_KEYS.get(name) or metrics.key_for(name) for name in names),
+        is_surely_cell=lambda cell: cell.partition(":")[0] in _KEYS,
+        remark=re.compile(rf"({NUMBER}) ?(?:ms|T)"),
+    )
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._awaits_second_record = False
-        self._cells = CellReader(_STYLE)
+    _awaits_second_record = False
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line) if "step:[" in line else []
@@ -129,7 +125,7 @@ class MindFormers(LogFormat[MindFormersLaunch]):
             text = _NO_LOSS.sub("loss: N/A", text)
         elif text.startswith(("loss:[", "loss: [")):
             text = _LOSS_PAIR.sub(r"loss: \1, mean_loss: \2", text)
-        cells, numbers = self._cells.read(text)
+        cells, numbers = self.cells.read(text)
         values = dict(zip(cells.keys, numbers, strict=True))
         if "loss" in cells.unread or (cells.cut and metrics.LOSS not in values):
             return None

@@ -3,12 +3,10 @@
 import re
 from array import array
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from swanlab_ext.formats.base import LogFormat, split_before
-from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import python_literal
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.mindspore.mindformers import evaluation_scores
@@ -38,10 +36,8 @@ class MindSpore(LogFormat[MindSporeLaunch]):
     step_mark = _STEP
     launch_type = MindSporeLaunch
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._epoch_length = _EPOCH_SPAN
-        self._largest_step = 0
+    _epoch_length = _EPOCH_SPAN
+    _largest_step = 0
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line)
@@ -98,9 +94,3 @@ class MindSpore(LogFormat[MindSporeLaunch]):
 
     def _beyond_first_epoch(self) -> list[MindSporeLaunch]:
         return [launch for launch in self.launches if launch.places and launch.places[-1] > _EPOCH_SPAN]
-
-    @staticmethod
-    def derive(run: Derivation[MindSporeLaunch]) -> None:
-        run.samples_from_batch()
-        if "seq_length" in run.facts:
-            run.tokens_from_length()

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.common.derive import Derivation
@@ -44,10 +43,8 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
     without_fixed_length = names
     step_mark = re.compile(r'"current_steps": ?\d|"loss": ?[^{}\n]{1,1000}"total_steps": ?\d')
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._elapsed = 0.0
-        self._since: tuple[int, float, float] | None = None  # step, seconds and tokens where the window began
+    _elapsed = 0.0
+    _since: tuple[int, float, float] | None = None  # step, seconds and tokens where the window began
 
     def read_step(self, line: str) -> bool:
         if '_steps"' not in line:

@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from swanlab_ext.formats.base import LogFormat
-from swanlab_ext.formats.common.cells import CellReader, CellStyle
+from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import setting
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
@@ -22,12 +21,6 @@ _SUMMARY = re.compile(r"(?<![\w/])(?:eval|test|train)_\w{1,200}: ")
 _SETTING = re.compile(r"\] - (\w{1,200}) {0,40}:(.*)")
 _TITLE = re.compile(r"(\w{0,40}) Configuration Arguments")
 _EPOCH_ERROR = 0.501e-4
-_STYLE = CellStyle(
-    separator=", ",
-    name=re.compile(r"[\w/@.-]{1,400}"),
-    keys=lambda names: tuple(map(metrics.trainer_key, names)),
-    is_surely_cell=re.compile(r"global_step: |interval_\w{1,60}: |\w{0,20}epoch: ").match,
-)
 
 
 @dataclass(eq=False)
@@ -61,18 +54,21 @@ class PaddleNLP(LogFormat[PaddleLaunch]):
     launch_type = PaddleLaunch
     step_mark = re.compile(r", learning_rate: [^,\s]{1,40}, global_step: \d")
     header_mark = re.compile(r" Configuration Arguments|paddle commit id")
+    cell_style = CellStyle(
+        separator=", ",
+        name=re.compile(r"[\w/@.-]{1,400}"),
+        keys=lambda names: tuple(map(metrics.trainer_key, names)),
+        is_surely_cell=re.compile(r"global_step: |interval_\w{1,60}: |\w{0,20}epoch: ").match,
+    )
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._cells = CellReader(_STYLE)
-        self._settings_of: LoggedLaunch | None = None
+    _settings_of: LoggedLaunch | None = None
 
     def read_step(self, line: str) -> bool:
         if ", global_step: " not in line:
             return False
         starts = [found.start() for found in _STEP.finditer(line)]
         for previous, start, end in zip([0, *starts], starts, [*starts[1:], len(line)], strict=False):
-            cells, numbers = self._cells.read(line[start:end])
+            cells, numbers = self.cells.read(line[start:end])
             values = dict(zip(cells.keys, numbers, strict=True))
             step = values.pop("train/global_step", None)
             if step is None or not step.is_integer() or metrics.LOSS not in values or "learning_rate" in cells.unread:
@@ -102,7 +98,7 @@ class PaddleNLP(LogFormat[PaddleLaunch]):
 
     def _read_summary(self, before: str, text: str) -> None:
         """Read an evaluation, which need not have a loss or a runtime, or the closing summary."""
-        cells, numbers = self._cells.read(text)
+        cells, numbers = self.cells.read(text)
         if cells.cut:
             self.unreadable(CUT)
         values = dict(zip(cells.keys, numbers, strict=True))
