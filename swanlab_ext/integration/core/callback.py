@@ -137,8 +137,10 @@ class TrackingCallback(_SdkHooks):
                     tracker.end_training(args)
             return result
         finally:
-            if training := tracker.training:
-                training.meter.stopwatch.switch(UNDECIDED if event == "on_train_begin" else part)
+            if event == "on_train_begin":
+                training, part = tracker.training, UNDECIDED
+            if training:
+                training.meter.stopwatch.switch(part)
 
     def _before_hook(self, event: str, args: Any, state: Any, control: Any, kwargs: dict[str, Any]) -> None:
         tracker = self._tracker

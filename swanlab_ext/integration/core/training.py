@@ -136,11 +136,11 @@ class Training:
     def _log_pauses(self, least_hook_time_s: float) -> None:
         """Log how long the evaluations, saves and hooks after the last step took."""
         seconds = self.meter.stopwatch.seconds
-        keys = [key for key in (metrics.EVAL_TIME, metrics.SAVE_TIME) if key in seconds]
-        if seconds[metrics.HOOK_TIME] > least_hook_time_s:
-            keys.append(metrics.HOOK_TIME)
-        if keys:
-            self._experiment.log({key: seconds.pop(key) for key in keys}, self.state.global_step)
+        has_hook_time = seconds[metrics.HOOK_TIME] > least_hook_time_s
+        if has_hook_time or metrics.EVAL_TIME in seconds or metrics.SAVE_TIME in seconds:
+            keys = (metrics.EVAL_TIME, metrics.SAVE_TIME, metrics.HOOK_TIME)
+            pauses = {key: seconds.pop(key) for key in keys if key in seconds}
+            self._experiment.log(pauses, self.state.global_step)
 
     def _after_first_step(self) -> None:
         self._experiment.mask_config()  # other callbacks have added theirs by now
