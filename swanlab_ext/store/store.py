@@ -245,7 +245,7 @@ class Store:
             return _left_as_it_is(run, match.known.run.name, match.known.run.files[-1].parent, TRACKED, notice)
         if earlier and earlier.is_open and not is_followed and id in self._followed_elsewhere:
             if match and not match.is_copy:  # its copies may be further along than the follower is
-                self._known.hold(_InFolder(run, manifest=earlier))
+                self._known.hold(_InFolder(merge.merged(match, run), manifest=earlier))
             notice = say("A follower is storing this run, so it is left to the follower")
             return _left_as_it_is(replace(run, state="running"), earlier.name, folder, UP_TO_DATE, notice)
 
