@@ -53,14 +53,13 @@ _FIND_LIBRARY = say("A shared library is missing. Install it, or add its folder 
 _SOURCE_CANN = say("Run CANN's set_env.sh in the job's shell, and check that CANN's version fits the framework's.")
 
 # fmt: off
-# Launchers quote commands and other errors, so their own words come first.
-_QUOTING = (
+SIGNATURES = (
+    # Launchers quote commands and other errors, so their own words come first.
     Signature("exception", VERDICT, IN_ERROR,
         r"ChildFailedError|Command '.{0,200}?(?:torchrun|deepspeed|launch|python)", _SEE_RANKS_LOG),
     Signature("communication", ECHO, IN_ERROR, r", in _tensor_to_object", _SEE_OTHER_RANKS),
-)
 
-_HARDWARE = (
+    # Hardware
     Signature("device", CAUSE, ALONE,
         r"UCE ERROR|MULTI BIT ECC|Multi-bit ECC|SUSPECT MEM ERROR|device mem error|uncorrectable (?:ECC|NVLink)"
         r"|fallen off the bus|lost heartbear?t", _REPLACE_DEVICE),
@@ -74,9 +73,8 @@ _HARDWARE = (
         _CHECK_LINK),
     Signature("communication", CAUSE, IN_ERROR,
         r"rdma init fail|ra qp create fail|get qp status timeout|ra hdc message process failed", _CHECK_LINK),
-)
 
-_MEMORY = (
+    # Memory
     Signature("host_memory", CAUSE, FINAL,
         r"Detected \d+ oom[-_]kill|task \d+: Out Of Memory|OOMKilled|Exceeded job memory|TERM_MEMLIMIT",
         memory_advice.host_memory),
@@ -119,9 +117,8 @@ _MEMORY = (
         r"|DefaultCPUAllocator: not enough", memory_advice.host_memory),
     Signature("device_memory", CAUSE, IN_ERROR, r"[Oo]ut of [Mm]emory.{0,60}\b(?i:hbm|[gntx]pu|device)",
         memory_advice.device_memory),
-)
 
-_STORAGE = (
+    # Storage
     Signature("storage", CAUSE, ALONE, r"No space left on d|Disk quota exceeded|Not enough disk space",
         say("The disk or your quota is full. Free some space, keep fewer checkpoints, or write to another disk. The "
             "file that was being written is incomplete.")),
@@ -144,9 +141,8 @@ _STORAGE = (
         say("A file is damaged or incomplete. Copy it again, or resume from an older checkpoint.")),
     Signature("storage", CAUSE, FINAL, r"can't open file '",
         say("Python cannot find the script. Check its path, and the folder in which the job starts.")),
-)
 
-_ENVIRONMENT = (
+    # Environment
     Signature("environment", CAUSE, ALONE, r"EJ0001|EJ0003|last training process is running", _STOP_OLD_JOB),
     Signature("environment", CAUSE, IN_ERROR, r"have been bound|ra socket listen start fail", _STOP_OLD_JOB),
     Signature("environment", CAUSE, IN_ERROR, r"[Aa]ddress already in use|EADDRINUSE|Failed to call (?:bind|listen)",
@@ -240,18 +236,16 @@ _ENVIRONMENT = (
         say("The job does not know its master's address and port, or its rank. Start it with a launcher, and give "
             "that the address and the port.")),
     Signature("environment", CAUSE, IN_ERROR, r"not compiled with"),
-)
 
-_NUMBERS = (
+    # Numbers
     Signature("numerical", CAUSE, IN_ERROR, r"loss scale already at minimum", advice.loss_scale),
     Signature("numerical", CAUSE, ALONE, r"found NaN in local|found Inf in local|loss is NAN or INF", advice.nonfinite),
     Signature("numerical", CAUSE, IN_ERROR,
         r"FloatingPointError|contains either `inf`, `nan`|returned nan values|Unexpected result (?:nan|inf)"
         r"|(?:[Ll]oss|[Gg]rad\w{0,9}|norm)\b.{0,60}\b(?i:nan(?! iter)|inf|non-?finite|not finite)\b"
         r"|(?:NaN|nan|NAN|Inf|inf|[Nn]on-finite)\b(?<!\w{4}).{0,40}\b(?i:loss|grad|detected)", advice.nonfinite),
-)
 
-_STOPS = (
+    # Stops
     Signature("cancelled", CAUSE, FINAL, r"DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT",
         say("The job reached its time limit. Resume it, or ask for more time.")),
     Signature("cancelled", CAUSE, FINAL, r"DUE TO PREEMPTION|DUE TO NODE FAILURE|DUE TO JOB REQUEUE",
@@ -265,9 +259,8 @@ _STOPS = (
     Signature("cancelled", SYMPTOM, IN_ERROR, r"got signal: \d",
         say("Something told the launcher to stop. Look for the reason in the scheduler's record of the job.")),
     Signature("cancelled", ECHO, FINAL, r"death signal|\*\*\* SIGTERM received at"),
-)
 
-_WAITS = (
+    # Waits
     Signature("communication", WAIT, ALONE, r"EI0006|connected p2p timeout",
         _LATE_PEER),
     Signature("communication", WAIT, IN_ERROR,
@@ -290,9 +283,8 @@ _WAITS = (
         rf"NOTIFY WAIT|[Nn]otify [Ww]ait|\| (?:time out|no connect) +\||{_codes(507046, 507047, 507048)}|EE1002"
         r"|HCCL.{0,80}time(?:d )?out|stream sync timeout|sync stream timeout|wait task timeout|suspect remote error",
         advice.timeout),
-)
 
-_DATA_AND_SETTINGS = (
+    # Data and settings
     Signature("exception", CAUSE, IN_ERROR, r"Image features and image tokens do not match", advice.truncated_images),
     Signature("exception", CAUSE, IN_ERROR, r"StopIteration",
         say("If this came from the data loader, more steps were asked for than there is data. Train for fewer steps, "
@@ -316,9 +308,8 @@ _DATA_AND_SETTINGS = (
     Signature("exception", CAUSE, IN_ERROR, r"device-side assert triggered",
         say("An index is probably out of range, such as a token id beyond the vocabulary. Run again with "
             "CUDA_LAUNCH_BLOCKING=1 to see where.")),
-)
 
-_DEVICES = (
+    # Devices
     Signature("device", CAUSE, IN_ERROR, r"copy_d2d.{0,300}507001",
         say("If expandable segments are on, set PYTORCH_NPU_ALLOC_CONF=expandable_segments:False.")),
     # HCCL runs on the AI CPU too, so these come after its timeouts.
@@ -343,9 +334,8 @@ _DEVICES = (
     Signature("device", VAGUE, IN_ERROR, r"CUDA error[:(]|HIP error:|CU(?:BLAS|DNN)_STATUS_|cuDNN error",
         _FIND_CUDA_KERNEL),
     Signature("device", VAGUE, ALONE, r"E[Z1]9999", _FIND_ASCEND_OPERATOR),
-)
 
-_CONNECTIONS = (
+    # Connections
     Signature("communication", ECHO, IN_ERROR,
         r"Connection (?:closed|reset) by|Broken pipe|BrokenPipeError|ncclRemoteError|remote process exited|was aborted"
         r"|successfully reached monitoredBarrier|Connection was likely closed|RendezvousConnectionError|Ping failed"
@@ -362,10 +352,8 @@ _CONNECTIONS = (
         say("HCCL does not say why. Read the first ERROR line in this rank's plog, in ~/ascend/log.")),
     Signature("communication", VAGUE, IN_ERROR, r"Dist(?:Network|Store)Error|connectFullMesh failed|No route to host",
         say("Check that the nodes can reach one another, and that GLOO_SOCKET_IFNAME names the right interface.")),
-)
 
-# Other errors often mention a missing file in passing, so these come late.
-_PATHS = (
+    # Paths. Other errors often mention a missing file in passing, so these come late.
     Signature("storage", CAUSE, IN_ERROR,
         r"No such file or directory|FileNotFoundError|ADirectoryError|Repo id must be in the form|no file named"
         r"|Incorrect path_or_model_id|does not appear to have a file named|does not exist or is not a directory"
@@ -373,9 +361,8 @@ _PATHS = (
         say("A file or folder is missing. Check the path in the error, and that every node can see it.")),
     Signature("storage", CAUSE, IN_ERROR, r"Permission denied",
         say("The job's user may not use that path. Change its permissions, or choose another.")),
-)
 
-_DEATHS = (
+    # Deaths
     Signature("killed", WRAPPER, IN_ERROR,
         r"ActorDiedError.{0,60}died unexpectedly|WorkerCrashedError|ActorUnavailableError|The actor died unexpectedly"
         r"|RayTaskError\(ActorDiedError",
@@ -415,19 +402,13 @@ _DEATHS = (
         rf"EE9999|EL9999|{_codes(507000, 507001, 507011, 507899, 507900, 507901)}"
         r"|NPU function error|ACL stream synchronize failed",
         say("CANN does not say why. Read the first ERROR line in plog, in ~/ascend/log, on every rank.")),
-)
 
-_VERDICTS = (
+    # Verdicts
     Signature("exception", VERDICT, FINAL,
         r"failed \(exitcode: ?-?\d|exits with return code = -?[1-9]|Root Cause \(first|ERR\d{5} |HYDRA_FULL_ERROR=1 for"
         r"|ABORT!!!|Pod failed|status failed cmd|exited with non-zero (?:status|code)|Exited with exit code [1-9]"
         r"|exit with exception|Fatal Python error|`Process abort signal`|Training end with return code: -?[1-9]"
         r"|bootstrap is exiting with exit code [1-9]", _SEE_RANKS_LOG),
-)
-
-SIGNATURES = (
-    *_QUOTING, *_HARDWARE, *_MEMORY, *_STORAGE, *_ENVIRONMENT, *_NUMBERS, *_STOPS, *_WAITS, *_DATA_AND_SETTINGS,
-    *_DEVICES, *_CONNECTIONS, *_PATHS, *_DEATHS, *_VERDICTS,
 )
 # fmt: on
 

@@ -5,21 +5,22 @@ from dataclasses import dataclass
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.settings import model_of
 from swanlab_ext.analysis.window import within_steps
+from swanlab_ext.model.facts import contradict
 from swanlab_ext.model.run import Run
 
 Measured = tuple[Run, Throughput]
 
 GOOD_LINEARITY = 0.8
 
-_MODEL = ("layers", "hidden_size", "experts")
-# Many models have 32 layers of 4,096. These settings tell them apart, and LoRA from full training.
+# Many models have 32 layers of 4,096. The other settings tell them apart, and LoRA from full training.
 _OF_THE_MODEL = (
     "ffn_hidden_size", "intermediate_size", "num_attention_heads", "num_query_groups", "num_key_value_heads", "swiglu",
     "model_type", "lora_target_modules", "finetuning_type", "stage", "run/architecture", "run/trainable_parameters",
-    "model_trainable_parameters",
+    "model_trainable_parameters", "run/layers", "run/hidden_size", "run/experts", "run/seq_length",
 )  # fmt: skip
 _LAYOUT = (
-    "devices", "global_batch_size", "tensor_parallel", "pipeline_parallel", "context_parallel", "expert_parallel",
+    "run/devices", "run/global_batch_size", "run/tensor_parallel", "run/pipeline_parallel", "run/context_parallel",
+    "run/expert_parallel",
 )  # fmt: skip
 
 
@@ -43,24 +44,19 @@ def _model_name(run: Run) -> str | None:
     return name.lower() if name else None
 
 
-def _differ(one: Run, other: Run, facts: tuple[str, ...]) -> bool:
-    return any(None not in (a := one.fact(name), b := other.fact(name)) and a != b for name in facts)
-
-
 def _same_model(one: Run, other: Run) -> bool:
     """Tell whether two runs surely train the same model, for the same objective and in the same framework."""
     names = {_model_name(one), _model_name(other)}
     if one.format != other.format or one.convergence_key != other.convergence_key or len(names - {None}) > 1:
         return False
-    shared = [key for key in _OF_THE_MODEL if key in one.config and key in other.config]
-    if _differ(one, other, (*_MODEL, "seq_length")) or any(one.config[key] != other.config[key] for key in shared):
+    if contradict(one.config, other.config, *_OF_THE_MODEL):
         return False
     return None not in names or all(run.fact("layers") and run.fact("hidden_size") for run in (one, other))
 
 
 def _same_configuration(one: Run, other: Run) -> bool:
-    stated = all(run.fact(name) for run in (one, other) for name in _LAYOUT[:2])
-    return stated and _same_model(one, other) and not _differ(one, other, _LAYOUT)
+    stated = all(run.config.get(key) for run in (one, other) for key in _LAYOUT[:2])
+    return stated and _same_model(one, other) and not contradict(one.config, other.config, *_LAYOUT)
 
 
 def per_device(*measured: Measured) -> tuple[str, list[float]] | None:
@@ -83,13 +79,12 @@ def rates_at_same_steps(*runs: Run) -> tuple[str, list[float]] | None:
     return per_device(*((part, steady_throughput(part)) for part in parts))
 
 
-def _likeness_key(entry: Measured, *facts: str) -> tuple[object, ...]:
+def _likeness_key(entry: Measured, *keys: str) -> tuple[object, ...]:
     """Return a key that runs share if they compare alike with any other run. One can then stand for all."""
     run, speed = entry
-    stated = (run.fact(name) for name in (*_MODEL, "seq_length", *facts))
     measures = bool(speed.tokens_per_s_per_device), bool(speed.samples_per_s and run.fact("devices"))
-    settings = repr([run.config.get(key) for key in _OF_THE_MODEL])
-    return run.format, run.convergence_key, _model_name(run), settings, *measures, *stated
+    settings = repr([run.config.get(key) for key in (*_OF_THE_MODEL, *keys)])
+    return run.format, run.convergence_key, _model_name(run), settings, *measures
 
 
 def fastest_alike(measured: list[Measured]) -> dict[Run, list[Measured]]:
