@@ -71,8 +71,13 @@ def _whole_checkpoints(run: Run) -> list[int]:
     timed = run.get(metrics.SAVE_TIME)
     whole.update(timed.steps[timed.values > 0].tolist())
     whole.update(_resumed_steps(run))
+    return not_rotated_away(run, whole)
+
+
+def not_rotated_away(run: Run, saved: Collection[int]) -> list[int]:
+    """Return the steps of those checkpoints that the run's limit on their number has left, in order."""
     kept = setting_in(run.config, *_CHECKPOINTS_KEPT)
-    return sorted(whole)[-kept:] if type(kept) is int and kept > 0 else sorted(whole)
+    return sorted(saved)[-kept:] if type(kept) is int and kept > 0 else sorted(saved)
 
 
 def _resumed_steps(run: Run) -> list[int]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from swanlab_ext.analysis.figures.timeline import STALL_S, STALL_STEPS
 from swanlab_ext.failures.wording import headline
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.notices import MAY_BE_CAUGHT
@@ -86,8 +87,11 @@ def _logged_lately(run: Run) -> bool:
     """Tell whether the run's own clock puts its last row so near to now that the next one is not overdue."""
     if run.clock == "file":
         return False
-    gaps = np.diff(run.get(run.convergence_key).times[-_RECENT_ROWS:])
-    patience = max(_LEAST_PATIENCE_S, _PATIENCE_IN_ROWS * float(np.median(gaps)) if len(gaps) else 0)
+    rows = run.get(run.convergence_key).take(slice(-_RECENT_ROWS, None))
+    row_s = float(np.median(np.diff(rows.times))) if len(rows) > 1 else 0
+    step_s = row_s and row_s / float(np.median(np.diff(rows.steps)))
+    # After an error, silence for as long as makes a stall confirms it.
+    patience = max(_PATIENCE_IN_ROWS * row_s, max(STALL_S, STALL_STEPS * step_s) if run.failure else _LEAST_PATIENCE_S)
     return -_CLOCKS_DIFFER_S < time.time() - run.finished_at < patience
 
 

@@ -6,6 +6,7 @@ import pytest
 from swanlab_ext import Run, Series
 from swanlab_ext.analysis.figures.convergence import convergence
 from swanlab_ext.analysis.figures.throughput import steady_throughput
+from swanlab_ext.analysis.figures.evaluation import best_checkpoint
 from swanlab_ext.analysis.figures.timeline import timeline_of
 from swanlab_ext.analysis.findings.search import find_all
 
@@ -250,3 +251,12 @@ def test_a_hump_of_any_width_is_a_spike_and_the_loss_is_not_getting_worse(count,
     ((kind, step),) = kinds(loss=loss)
     assert kind == "loss_spike" and first < step < first + width / 2
     assert convergence(as_run(np.arange(count), {TIME: np.ones(count), LOSS: loss})).trend != "worsening"
+
+
+@pytest.mark.parametrize(("saves", "best"), [([400], (200, False)), ([300, 400], (300, True)), ([300], (300, True))])
+def test_the_only_save_is_not_the_best_if_the_evaluation_got_worse_up_to_it(saves, best):
+    steps = [100, 200, 300, 400]
+    series = {"eval/loss": Series.of(steps, [0.7, 0.4, 0.5, 0.7], steps)}
+    series["events/checkpoint"] = Series.of(saves, np.ones(len(saves)), saves)
+    found = best_checkpoint(Run("run", "test", series=series), {})
+    assert (found.step, found.is_saved) == best

@@ -376,13 +376,14 @@ def test_only_a_step_beyond_an_error_outlives_it(bars_after, state):
 
 
 @pytest.mark.parametrize(
-    ("age_s", "after", "state"), [(0, [], "running"), (0, [VERDICT], "crashed"), (7200, [], "crashed")]
+    ("age_s", "step_s", "after", "state"),
+    [(0, 1, [], "running"), (0, 1, [VERDICT], "crashed"), (400, 1, [], "crashed"), (700, 200, [], "running")],
 )
-def test_a_traceback_needs_a_verdict_or_silence_to_be_a_death(age_s, after, state, monkeypatch):
+def test_a_traceback_needs_a_verdict_or_silence_to_be_a_death(age_s, step_s, after, state, monkeypatch):
     now = datetime.now().replace(microsecond=0) - timedelta(seconds=age_s)
     rows = [
-        f" [{now - timedelta(seconds=9 - step)}] iteration {step}/ 99 | elapsed time per iteration (ms): 1000 |"
-        f" lm loss: {3 - step / 10} |"
+        f" [{now - timedelta(seconds=step_s * (8 - step))}] iteration {step}/ 99 |"
+        f" elapsed time per iteration (ms): {step_s}000 | lm loss: {3 - step / 10} |"
         for step in range(1, 9)
     ]
     (run,) = cli_json("report", write(Path("a.log"), rows, traceback("OSError: a cut image"), after))["runs"]

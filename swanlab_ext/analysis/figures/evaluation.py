@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from swanlab_ext.analysis import robust
+from swanlab_ext.failures.resume import not_rotated_away
 from swanlab_ext.formats.common.rl_keys import mean_of_sets, validation_keys
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Floats, Series
+from swanlab_ext.model.series import EMPTY, Floats, Series
 
 Change = tuple[float, float]  # the level at the start, and at the end
 
@@ -25,8 +26,6 @@ _AROUND_THE_SET = re.compile(r"^(?:val-core|val-aux|val/test_score|test_score)/|
 _NO_SCORE = re.compile(r"(?:runtime|per_second|_time|num_tokens|_memory|_mem_\w+|\.\d+)(?:_\d+)?$")
 _LOWER_IS_BETTER = re.compile(r"(?:loss|ppl|perplexity|wer|cer|mse|mae|error)$")
 _BEST_CHECKPOINT = re.compile(r"checkpoint-(\d{1,14})/?$")
-# The settings that say how many checkpoints are kept.
-_KEEP_LIMITS = ("save_total_limit", "trainer.max_actor_ckpt_to_keep")
 _NAMES = {metrics.EVAL_LOSS: say("evaluation loss"), metrics.EVAL_REWARD: say("validation score")}
 
 _NOTICEABLE_DECLINE = 0.02  # of the best evaluation
@@ -242,11 +241,8 @@ def best_checkpoint(run: Run, on_disk: Mapping[int, str]) -> BestCheckpoint | No
     if chosen and chosen.step == best.step:  # the Trainer never rotates its own choice away
         best = replace(best, path=chosen.path, is_saved=True)
     elif best.is_saved or _is_due_for_saving(run, best.step, on_disk):
-        later_saves = int((run.get(metrics.CHECKPOINT).steps > best.step).sum())
-        is_deleted = any(
-            isinstance(kept, int) and 0 < kept <= later_saves for kept in map(run.config.get, _KEEP_LIMITS)
-        )
-        best = replace(best, is_saved=True, is_deleted=is_deleted)
+        left = not_rotated_away(run, {best.step, *run.get(metrics.CHECKPOINT).steps.tolist()})
+        best = replace(best, is_saved=True, is_deleted=best.step not in left)
     if best.step in on_disk:
         return replace(best, path=best.path or on_disk[best.step], is_saved=True, is_deleted=False)
     return replace(best, is_deleted=True) if best.is_saved and on_disk else best
@@ -271,6 +267,8 @@ def _best_evaluated(run: Run) -> BestCheckpoint | None:
     if evaluations is None or len(evaluations.points) < 2:
         return None
     saved = evaluations.points.take(np.isin(evaluations.points.steps, run.get(metrics.CHECKPOINT).steps))
+    if evaluations.decline and saved.steps.tolist() == [evaluations.points.steps[-1]]:
+        saved = EMPTY  # only the end was saved, which is no best one
     step, value = (replace(evaluations, points=saved) if saved else evaluations).best()
     loss = _value_at(run.get(metrics.EVAL_LOSS), step)
     return BestCheckpoint(step, loss, None, bool(saved), evaluations.key, value)
