@@ -5,8 +5,8 @@ import pytest
 
 from swanlab_ext import Run, Series
 from swanlab_ext.analysis.figures.convergence import convergence
-from swanlab_ext.analysis.figures.throughput import steady_throughput
 from swanlab_ext.analysis.figures.evaluation import best_checkpoint
+from swanlab_ext.analysis.figures.throughput import steady_throughput
 from swanlab_ext.analysis.figures.timeline import timeline_of
 from swanlab_ext.analysis.findings.search import find_all
 
