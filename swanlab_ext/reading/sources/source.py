@@ -1,7 +1,7 @@
 """A source, which is one log with its rotated parts, and what its path says. Its content may show otherwise."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -47,6 +47,10 @@ class Source:
     numbered_like_ranks: bool = True  # together with the sources of the same `launch_name`
     other_stream: Path | None = None  # the path of the source that is the other half of its console
     first_tree: str = ""  # of the trees that torchrun's nodes made at one launch
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out what is cached, since a match cannot be sent to another process."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def possible_files(self) -> list[Path]:
