@@ -10,7 +10,7 @@ import swanlab
 from support.commands import cli_json
 from support.stored import stored_runs
 
-from swanlab_ext.analysis.findings.rules import RULES
+from swanlab_ext.analysis.findings import rl_settings
 
 pytestmark = pytest.mark.transformers5
 
@@ -103,7 +103,8 @@ def test_grpo_with_too_short_a_cap(kit):
 def test_the_settings_that_the_advice_names_exist_in_trl(kit):
     import trl
 
-    named = {name for rule in RULES.values() for name in re.findall(r"\w+", rule.settings.get("TRL", ""))}
+    column = rl_settings._FRAMEWORKS.index("TRL")
+    named = {name for names in rl_settings._NAMES.values() for name in re.findall(r"\w+", names[column] or "")}
     assert named - {field.name for field in dataclasses.fields(trl.GRPOConfig)} == {"reward_funcs"}  # the Trainer's
 
 
