@@ -26,7 +26,7 @@ from swanlab_ext.reading.sources.scratch import Scratch
 from swanlab_ext.reading.sources.source_text import OnRead
 from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, BackfillResult, Results, RunOutcome
 from swanlab_ext.store.plan import ImportPlan, choose_mode, make_placement, make_plan
-from swanlab_ext.store.runfile.manifest import run_file_in
+from swanlab_ext.store.runfile.manifest import Manifest, run_file_in
 from swanlab_ext.store.store import Store
 from swanlab_ext.store.views import point_out_run_folders, show_run_folders
 
@@ -94,13 +94,13 @@ def run_backfill(
 
 
 def _list_each_experiment_once(result: BackfillResult) -> None:
-    """Where the Store has found several jobs to be one experiment, list the job that goes furthest."""
+    """Where the Store has found several jobs to be one experiment, list the job whose values it holds."""
     listed: dict[object, RunOutcome] = {}
     for run in result.runs:
         first = listed.setdefault(id(run) if run.error else run.id, run)
         if first is run or run.status == TRACKED:
             continue
-        original, copy = (run, first) if run.last_step > first.last_step else (first, run)
+        original, copy = (run, first) if _claim_of(run) > _claim_of(first) else (first, run)
         if copy.status == "replaced":  # one of its warnings says what has changed
             original.warnings = list(dict.fromkeys([*original.warnings, *copy.warnings]))
         original.status = run.status if first.status == UP_TO_DATE else first.status
@@ -108,6 +108,12 @@ def _list_each_experiment_once(result: BackfillResult) -> None:
         listed[run.id] = original
         result.passed_over.append(copy_of(copy.files[0], original.files[0]))
     result.runs = list(listed.values())
+
+
+def _claim_of(run: RunOutcome) -> tuple[bool, int, int]:
+    """Return what is greatest for the job whose values its experiment holds. A dry run has no manifest to ask."""
+    manifest = Manifest.load(Path(run.run_dir)) if run.run_dir else None
+    return manifest is not None and not set(manifest.sources).isdisjoint(run.files), run.last_step, run.points
 
 
 def _import_all(found: list[Job], store: Store, processes: int, progress: Progress) -> list[Results]:

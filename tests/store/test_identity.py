@@ -268,3 +268,6 @@ def test_of_two_records_of_one_run_the_one_with_more_points_is_kept(order):
     with pytest.warns(UserWarning, match="is a copy of"):
         (reported,) = swanlab_ext.read_runs(list(order))
     assert stored_run().values.keys() == reported.series.keys() == richer.series.keys()
+    for log_dir in ("swanlog", "other", "other"):
+        (outcome,) = cli_json("backfill", *order, "--log-dir", log_dir)["runs"]
+        assert outcome["files"] == [str(file) for file in reported.files]
