@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from swanlab_ext.analysis.figures.timeline import STALL_S
 from swanlab_ext.following.findings import SentAlerts
 from swanlab_ext.following.life_cycle import Absence, new_state, old_state
 from swanlab_ext.following.snapshot import Snapshot
@@ -14,6 +15,7 @@ from swanlab_ext.following.watch import Place, StoredWatch, Watch, Watchlist
 from swanlab_ext.reading.sources.source_text import Stamp, stamps_of
 
 CLOCK_SKEW_S = 60  # between a file server and this machine
+_LONGEST_ZONE_ERROR_S = 26 * 3600  # of a log's clock that is read in the wrong time zone
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,11 @@ class FollowedJob(ABC):
             if self.is_archived or self._has_history or seen.written_at < self._discovery.since:
                 since = 0 if snapshot.id in self._watchlist.left_running else self._discovery.since
                 state = old_state(seen, now + CLOCK_SKEW_S if self.is_archived else since)
+                run = snapshot.run
+                is_silent = since - seen.written_at > STALL_S
+                if is_silent and run.has_steps and run.clock != "file":  # a copy of an old log has a new date
+                    written_at = min(seen.written_at, run.finished_at + _LONGEST_ZONE_ERROR_S)
+                    state = replace(state, moved_at=written_at, written_at=written_at)
                 sent.old_until = -1 if seen.step is None else seen.step
             watch = Watch(snapshot.id, self.key, StoredWatch(state, snapshot.status(), sent, [], None), self._watchlist)
             self._watchlist.add(watch)

@@ -247,6 +247,7 @@ def test_silence_aborts_a_run_until_it_writes_again():
 
 def test_a_job_that_already_hung_when_it_was_first_followed_is_a_stall_and_never_a_failure():
     clock = Clock()
+    clock.now = JOB.start.timestamp() + HOUR
     clock.write(HEADER + STEPS[:30])
     clock.now += HOUR
     following = Following(clock=clock)
@@ -254,6 +255,19 @@ def test_a_job_that_already_hung_when_it_was_first_followed_is_a_stall_and_never
     assert following.told == [("stall", 30)]
     following.poll(7 * HOUR)
     assert (following.told, following.states) == ([("stall", 30)], ["aborted"])
+
+
+def test_an_old_log_that_was_copied_an_hour_ago_raises_nothing_until_it_goes_on():
+    clock = Clock()
+    clock.now = JOB.start.timestamp() + 100 * HOUR
+    clock.write(HEADER + STEPS[:30])
+    clock.now += HOUR
+    following = Following(clock=clock)
+    following.poll()
+    following.poll(HOUR)
+    assert (following.told, following.states, stored_run().state) == ([], ["aborted"], "aborted")
+    following.add(STEPS[30:40])
+    assert following.states == ["running"]
 
 
 def test_a_job_that_was_killed_years_ago_stays_aborted():
