@@ -34,7 +34,7 @@ class LaunchRecord:
     has_inferred_steps: bool = False  # its rows name no step, so a longer log may give them others
     abandoned_rows: int = 0
     facts: dict[str, Any] = field(default_factory=dict)
-    folder: str = ""  # of its job
+    folders: list[str] = field(default_factory=list)  # of its job, wherever that was seen
     platform_job: str | None = None
     log_name: str = ""  # what the logs of all launches of one run share
     series: Mapping[str, Series] = field(default_factory=dict, repr=False)  # only while launches are compared
@@ -52,7 +52,7 @@ class LaunchRecord:
     def renamed(self, rename: Callable[[str], str]) -> "LaunchRecord":
         """Return it with other names for its logs."""
         sources = list(dict.fromkeys(map(rename, self.sources)))
-        return replace(self, sources=sources, folder=rename(self.folder), log_name=rename(self.log_name))
+        return replace(self, sources=sources, folders=list(map(rename, self.folders)), log_name=rename(self.log_name))
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "series"}

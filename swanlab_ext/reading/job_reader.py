@@ -202,7 +202,7 @@ class JobReader:
                 run.launches[0] = replace(run.launches[0], ids=[run.id])
             ids_in_logs.add((run.id, run.sources[0]))
             if alias := self.job.alias:
-                run.launches = [replace(one, sources=[alias], folder="", log_name=alias) for one in run.launches]
+                run.launches = [replace(one, sources=[alias], folders=[], log_name=alias) for one in run.launches]
             reading.runs.append(run)
 
     def _account_for_the_rest(self, reading: Reading, spare: list[Source], strays: list[SourceLaunch]) -> None:

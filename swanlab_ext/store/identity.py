@@ -33,6 +33,7 @@ _SAME_JOB = (*MODEL_FACTS, "total_steps")
 _RUNTIME = metrics.trainer_key("train_runtime")
 
 _SAME_MOMENT_S = 1
+_NODES_APART_S = 60  # in the time at which they start one job
 _LOGGING_DELAY_S = 60  # between a callback's point and the same row in a log
 _ENDING_DELAY_S = 600  # between a callback's last point and the last write to a log
 _OTHER_PACE = 1.25  # as a ratio. A log's durations may hold pauses that a callback leaves out.
@@ -121,6 +122,8 @@ def _pair_launches(
         places = by_first_step.get(new[at_new].first_step, []) if is_first_pass else sorted(unpaired, reverse=True)
         for at_old in filter(unpaired.__contains__, places):
             comparison = _Comparison(old[at_old], new[at_new], has_clocks, EXACT)
+            if old[at_old].ids[:1] == new[at_new].ids[:1] and comparison.headers_apart_s > _NODES_APART_S:
+                continue  # a fresh start with the same seed
             relation = relate_launches(known, comparison, is_last=at_old == len(old) - 1)
             if relation is not Relation.OTHER:
                 pairs[at_new] = Pair(at_old, at_new, relation)
@@ -155,7 +158,7 @@ def _ran_before(one: LaunchRecord, other: LaunchRecord) -> bool:
 def _signs_of_resume(known: Known, run: Run, old: list[LaunchRecord], first: LaunchRecord) -> tuple[bool, ...] | None:
     """Tell whether the run goes on from a known one whose last launch is not in the logs just read. None if not."""
     last = old[-1]
-    is_same_job = not set(last.sources).isdisjoint(first.sources) or (last.folder and last.folder == first.folder)
+    is_same_job = not {*last.sources, *last.folders}.isdisjoint([*first.sources, *first.folders])
     if not is_same_job or BY_NAME.get(known.run.format) is not BY_NAME.get(run.format):
         return None
     # It does not follow the known launch in their log, which alone would join them.
@@ -234,6 +237,8 @@ class _Comparison:
         steps_overlap = new.first_step <= old.last_step and old.first_step <= new.last_step
         self.shares_first_row = steps_overlap and not set(old.ids).isdisjoint(new.ids)
         self.began_together = old.first_time is not None and old.first_time == new.first_time
+        starts = [launch.first_time for launch in (old, new) if launch.has_header and launch.first_time is not None]
+        self.headers_apart_s = abs(starts[0] - starts[1]) if len(starts) == 2 else 0
         shared = overlap_of(self.old_curve, self.new_curve, tolerance)
         self.shared_steps = shared.steps
         self.differs_at = int(shared.differing_steps.min(initial=NO_END))
@@ -300,8 +305,11 @@ def _relate_in_same_logs(known: Known, both: _Comparison, is_last: bool) -> Rela
     is_other_time = both.clock_shift is not None and not _is_time_zone_shift(both.clock_shift, _SAME_MOMENT_S)
     if both.shares_first_row:
         has_same_logs = set(new.ids) <= set(old.ids) and set(new.sources) == set(old.sources)
-        began_anew = old.has_header and new.has_header and len({old.first_time, new.first_time} - {None}) == 2
-        if known.is_read_alike and has_same_logs and (is_other_time or began_anew or both.most_speeds_differ()):
+        if (
+            known.is_read_alike
+            and has_same_logs
+            and (is_other_time or both.headers_apart_s > 0 or both.most_speeds_differ())
+        ):
             return Relation.OTHER  # a rerun wrote over the log
     elif new.has_header and new.first_step > old.first_step:
         return Relation.OTHER  # a resume, even if it repeats the losses

@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,7 @@ class RunKeys:
     id: str
     sources: list[str]
     launch_ids: list[str]
+    first_time: float | None  # of its first launch
     last_launch: LaunchRecord
     lineage: Lineage
     is_open: bool  # it is stored without an end
@@ -45,7 +47,7 @@ class RunKeys:
         last_launch = (
             replace(run.launches[-1], last_step=NO_END) if is_open else run.launches[-1]
         )  # it may have gone on
-        return cls(run.id, run.sources, run.launch_ids, last_launch, lineage, is_open)
+        return cls(run.id, run.sources, run.launch_ids, run.launches[0].first_time, last_launch, lineage, is_open)
 
 
 class KnownRuns:
@@ -64,7 +66,7 @@ class KnownRuns:
     def add(self, keys: RunKeys) -> None:
         """Add a run that was read from logs."""
         points = zip(keys.lineage.steps, keys.lineage.values, strict=True)
-        for key in (*keys.sources, *keys.launch_ids, ("folder", keys.last_launch.folder), *points):
+        for key in (*keys.sources, *keys.launch_ids, *keys.last_launch.folders, *points):
             self._by_key[key].pop(keys.id, None)
             self._by_key[key][keys.id] = None
         self._steps.update(keys.lineage.steps)
@@ -102,18 +104,28 @@ class KnownRuns:
 
         When a fresh start's log is lost, its resume looks like that of the job which had its folder before.
         """
-        for place in reversed(range(1, len(run.launches))):
+        if len(run.launches) == 1:
+            return run
+        first = run.launches[0]
+        owners = [self._keys[id] for first_row in first.ids for id in self._by_key.get(first_row, {})]
+        folders = [folder for one in owners if one.first_time == first.first_time for folder in one.last_launch.folders]
+        for place in reversed(range(1, len(run.launches)) if folders else range(0)):
             before, launch = run.launches[place - 1 : place + 1]
-            earlier_runs = self._holders_of(before)
-            holders = self._holders_of(launch)
-            if holders:  # one that begins with this launch was only kept apart for lack of evidence
-                goes_on_elsewhere = any(self._keys[id].launch_ids[0] not in launch.ids for id in holders)
+            if holders := self._holders_of(launch):
+                # One that begins with this launch was only kept apart for lack of evidence.
+                is_elsewhere = any(self._keys[id].launch_ids[0] not in launch.ids for id in holders)
+                is_elsewhere &= holders.isdisjoint(self._holders_of(before))
             else:
-                holders = {id for log in launch.sources for id in self._by_key.get(log, {})}
-                goes_on_elsewhere = any(_is_likelier(self._keys[id].last_launch, before, launch) for id in holders)
-            if goes_on_elsewhere and earlier_runs and earlier_runs.isdisjoint(holders):
-                return run.since_launch(place)
+                is_elsewhere = any(_came_between(self._keys[id], before, launch) for id in self._latest_in(folders))
+            if is_elsewhere:
+                run = run.since_launch(place)
+                run.launches[0] = replace(launch, folders=list(dict.fromkeys([*launch.folders, *folders])))
+                break
         return run
+
+    def _latest_in(self, folders: list[str]) -> list[str]:
+        """Return the latest runs of these job folders."""
+        return [id for folder in folders for id in islice(reversed(self._by_key.get(folder, {})), _LATEST_TRIED)]
 
     def _holders_of(self, launch: LaunchRecord) -> set[str]:
         """Return the known runs that have this launch's first row from one of its logs."""
@@ -175,7 +187,7 @@ class KnownRuns:
                 shared_points.update(ids.keys())
         found += [id for id, _ in shared_points.most_common(_LIKELIEST) if _begin_alike(self._keys[id], run)]
         if run.launches[0].continues:
-            latest = list(self._by_key.get(("folder", run.launches[0].folder), {}))[::-1][:_LATEST_TRIED]
+            latest = self._latest_in(run.launches[0].folders)
             signs = {id: signs_between([self._keys[id].last_launch], run.launches[0]) for id in latest}
             found += sorted(filter(signs.get, latest), key=lambda id: signs[id] or (), reverse=True)[:_LIKELIEST]
         return list(dict.fromkeys(found))
@@ -192,11 +204,13 @@ class KnownRuns:
         return ids
 
 
-def _is_likelier(known: LaunchRecord, read: LaunchRecord, resume: LaunchRecord) -> bool:
-    """Tell whether a known launch was the later of two to save to the folder that a resume loads from."""
-    signs = signs_between([replace(known, sources=[])], resume)
-    is_later = known.first_time is not None and read.first_time is not None and known.first_time > read.first_time
-    return signs is not None and signs.same_folder and is_later
+def _came_between(known: RunKeys, before: LaunchRecord, resume: LaunchRecord) -> bool:
+    """Tell whether a known run began after a launch, saved to its folder, and had the log that a resume wrote over."""
+    last = known.last_launch
+    signs = signs_between([replace(last, sources=[])], resume)
+    is_later = known.first_time is not None and before.first_time is not None and known.first_time > before.first_time
+    had_its_log = Path(last.sources[0]).name == Path(resume.sources[0]).name
+    return signs is not None and signs.same_folder and is_later and had_its_log
 
 
 def _begin_alike(keys: RunKeys, run: Run) -> bool:

@@ -114,7 +114,7 @@ def _one_launch(main: LaunchRecord, other: LaunchRecord, keeps_keys: bool) -> La
         is_finished=last.is_finished,
         ids=list(dict.fromkeys([*main.ids, *other.ids])),
         sources=main.sources,
-        folder=main.folder,
+        folders=list(dict.fromkeys([*main.folders, *other.folders])),
         log_name=main.log_name,
         facts={**other.facts, **main.facts},
         abandoned_rows=max(0, *abandoned_rows),

@@ -42,7 +42,7 @@ def current_manifest(content: dict[str, Any]) -> dict[str, Any]:
         "ids": ids,
         "sources": sources,
         "has_header": True,
-        "folder": str(last_log.job_folder),
+        "folders": [str(last_log.job_folder)],
         "platform_job": last_log.job,
         "log_name": last_log.run_name,
     }

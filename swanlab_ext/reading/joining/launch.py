@@ -159,7 +159,7 @@ class Launch:
             or any(copy.logged.config for copy in self.copies),
             has_inferred_steps=self.main.format.role is Role.CONSOLE,
             facts={name: value for name, value in self.facts.items() if name in LAUNCH_FACTS},
-            folder=str(source.job_folder),
+            folders=[str(source.job_folder)],
             platform_job=source.job,
             log_name=source.run_name,
             series=logged.series,
