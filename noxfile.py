@@ -114,7 +114,9 @@ def paddlenlp(session):
     others = ["transformers==4.55.*", "peft", "optuna", NEWEST_SDK]
     session.install(cpu_torch(session), "-e", ".[paddlenlp,transformers,dashboard]", *others, *PYTEST)
     install_browser(session)
-    test(session, "tests/trainers", trainers="paddlenlp,transformers")
+    # To keep CI short, these slow tests of several processes run with transformers 5 only.
+    on_4_55 = "not (transformers and (test_slow_rank or test_watcher or test_processes))"
+    test(session, "tests/trainers", "-k", on_4_55, trainers="paddlenlp,transformers")
 
 
 @nox.session
