@@ -115,14 +115,15 @@ def paddlenlp(session):
     session.install(cpu_torch(session), "-e", ".[paddlenlp,transformers,dashboard]", *others, *PYTEST)
     install_browser(session)
     # To keep CI short, these slow tests of several processes run with transformers 5 only.
-    on_4_55 = "not (transformers and (test_slow_rank or test_watcher or test_processes))"
+    on_4_55 = "not (transformers and (test_slow_rank or test_watcher or test_processes or test_deaths or launcher))"
     test(session, "tests/trainers", "-k", on_4_55, trainers="paddlenlp,transformers")
 
 
 @nox.session
 def paddleformers(session):
     session.install("-e", ".[paddleformers,dashboard]", NEWEST_SDK, *PYTEST)
-    test(session, "tests/trainers", trainers="paddleformers")
+    # The search for a slow rank is the same code as for PaddleNLP, whose session tests it.
+    test(session, "tests/trainers", "-k", "not test_slow_rank", trainers="paddleformers")
 
 
 @nox.session

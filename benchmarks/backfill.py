@@ -179,7 +179,7 @@ def read_back():
     path = generated("megatron", 1_000_000)
     ours(path, repeats=1)
     load = "import sys, pathlib; from swanlab_ext.{}(pathlib.Path(sys.argv[1]))"
-    from_log = timed("-c", load.format("reading.paths import read_runs; read_runs"), path)
+    from_log = timed("-c", load.format("api import read_runs; read_runs"), path)
     stored = timed("-c", load.format("store.runfile.reader import read_run_file as r; r"), *Path("out").glob("*/run-*"))
     row("Reading 1,000,000 steps", f"from the log {from_log[1]:.0f} MB; from the run folder {stored[1]:.0f} MB")
 

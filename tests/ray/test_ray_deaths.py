@@ -3,8 +3,10 @@
 import subprocess
 import sys
 import tempfile
+import time
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.commands import cli, cli_json
@@ -23,13 +25,16 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(RAY is None or RAY.origin is 
         ("killed", "killed", False, "ray.exceptions.ActorDiedError: The actor died", "host memory"),
     ],
 )
-def test_the_innermost_error_is_named(death, kind, is_certain, first_words, advises):
+def test_the_innermost_error_is_named(death, kind, is_certain, first_words, advises, monkeypatch):
     Path("job").mkdir()
     # The paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(prefix="ray") as folder, open("job/train.log", "wb") as output:
         assert subprocess.run(
             [sys.executable, JOB, death, folder], stdout=output, stderr=output, timeout=200
         ).returncode
+    # No launcher confirms the driver's traceback, so only the silence after it does.
+    assert cli_json("report", "job")["runs"][0]["state"] == "running"
+    monkeypatch.setattr("swanlab_ext.store.liveness.time", SimpleNamespace(time=lambda: time.time() + 600))
     result = cli_json("report", "job")
     (run,) = result["runs"]
     failure = run["failure"]
