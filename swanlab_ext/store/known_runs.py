@@ -107,9 +107,10 @@ class KnownRuns:
         if len(run.launches) == 1:
             return run
         first = run.launches[0]
-        alike = [id for first_row in first.ids for id in self._by_key.get(first_row, {})]
-        owners = self._holders_of(first) | {id for id in alike if self._keys[id].first_time == first.first_time}
-        folders = [folder for id in sorted(owners) for folder in self._keys[id].last_launch.folders]
+        alike = [self._keys[id] for first_row in first.ids for id in self._by_key.get(first_row, {})]
+        # The jobs of a sweep share the row that they begin with, and no later one.
+        owners = [one for one in alike if one.launch_ids[0] not in first.ids or one.first_time == first.first_time]
+        folders = [folder for one in owners for folder in one.last_launch.folders]
         for place in reversed(range(1, len(run.launches)) if folders else range(0)):
             before, launch = run.launches[place - 1 : place + 1]
             if holders := self._holders_of(launch):
