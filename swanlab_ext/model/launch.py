@@ -61,6 +61,21 @@ class LaunchRecord:
         return self.series.get(key, EMPTY)
 
 
+class MadeOfLaunches:
+    """What a run and its manifest both derive from their launches."""
+
+    launches: list[LaunchRecord]
+
+    @property
+    def sources(self) -> list[str]:
+        """The logs that hold its steps, beginning with that of its first."""
+        return list(dict.fromkeys(source for launch in self.launches for source in launch.sources))
+
+    @property
+    def launch_ids(self) -> list[str]:
+        return list(dict.fromkeys(id for launch in self.launches for id in launch.ids))
+
+
 def kept_until(checkpoints: Sequence[int]) -> list[int]:
     """Return the last step that each launch keeps. `checkpoints` are those of all launches but the first."""
     return list(accumulate([NO_END, *checkpoints[::-1]], min))[::-1]

@@ -14,7 +14,7 @@ from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.failure import Failure
-from swanlab_ext.model.launch import LAUNCH_FACTS, LaunchRecord, kept_until
+from swanlab_ext.model.launch import LAUNCH_FACTS, LaunchRecord, MadeOfLaunches, kept_until
 from swanlab_ext.model.series import EMPTY, Ints, Series, merged_steps
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ CURVE_KEYS = (metrics.REWARD, metrics.LOSS, metrics.STEP_TIME)  # two runs are c
 
 
 @dataclass(eq=False)
-class Run:
+class Run(MadeOfLaunches):
     """One training, over all its ranks and restarts.
 
     `series` holds finite values only: `health/nonfinite` marks the steps of the others.
@@ -99,15 +99,6 @@ class Run:
     def curve_key(self) -> str:
         """The key of the series by which it is told from other runs."""
         return next((key for key in CURVE_KEYS if key in self.series), metrics.STEP_TIME)
-
-    @property
-    def sources(self) -> list[str]:
-        """The logs that hold its steps, beginning with that of its first."""
-        return list(dict.fromkeys(source for launch in self.launches for source in launch.sources))
-
-    @property
-    def launch_ids(self) -> list[str]:
-        return list(dict.fromkeys(id for launch in self.launches for id in launch.ids))
 
     @property
     def last_time(self) -> float:

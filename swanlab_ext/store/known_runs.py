@@ -44,9 +44,9 @@ class RunKeys:
     @classmethod
     def of(cls, run: Run | Manifest) -> "RunKeys":
         lineage, is_open = (Lineage.of(run), False) if isinstance(run, Run) else (run.lineage, run.is_open)
-        last_launch = (
-            replace(run.launches[-1], last_step=NO_END) if is_open else run.launches[-1]
-        )  # it may have gone on
+        last_launch = run.launches[-1]
+        if is_open:  # it may have gone on
+            last_launch = replace(last_launch, last_step=NO_END)
         return cls(run.id, run.sources, run.launch_ids, run.launches[0].first_time, last_launch, lineage, is_open)
 
 
@@ -176,11 +176,11 @@ class KnownRuns:
     def _candidates(self, run: Run) -> list[str]:
         """Return those that share a log, a first row or the most points, and those that it may resume."""
         # Several runs may have had one log in turn. A part without a known first row goes on from the latest.
-        found = [id for source in run.sources for id in reversed(self._by_key.get(source, {}))][:_LATEST_TRIED]
+        sources = run.sources
+        same_log = [id for source in sources for id in reversed(self._by_key.get(source, {}))]
         same_launch = [self._by_key.get(launch_id, {}) for launch_id in run.launch_ids]
-        found = [
-            id for ids in same_launch for id in ids if not set(self._keys[id].sources).isdisjoint(run.sources)
-        ] + found
+        found = [id for ids in same_launch for id in ids if not set(self._keys[id].sources).isdisjoint(sources)]
+        found += same_log[:_LATEST_TRIED]
         found += [id for ids in same_launch if len(ids) < _COMMON_FROM for id in ids]
         curve = run.get(run.curve_key)
         shared_points: Counter[str] = Counter()

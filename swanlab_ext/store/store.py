@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from swanlab_ext.errors import SwanLabExtError, show_traceback, text_of
+from swanlab_ext.errors import SwanLabExtError, cause_of, show_traceback, text_of
 from swanlab_ext.language import say
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.notices import with_hint
@@ -285,7 +285,7 @@ def why_not_written(error: Exception, log_dir: Path) -> str:
     """Return the message for an error that kept a run out of the log folder."""
     if isinstance(error, SwanLabExtError):
         return text_of(error)
-    cause = getattr(error, "strerror", None) or str(error)
+    cause = cause_of(error)
     return say("Cannot write to {path} ({cause}). Fix that, and run the command again.", path=str(log_dir), cause=cause)
 
 

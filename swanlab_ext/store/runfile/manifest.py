@@ -11,7 +11,7 @@ import numpy as np
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.language import as_json, from_json, say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.launch import LaunchRecord
+from swanlab_ext.model.launch import LaunchRecord, MadeOfLaunches
 from swanlab_ext.model.run import Clock, Run
 from swanlab_ext.model.series import Series
 from swanlab_ext.store import migrations, state_files
@@ -45,7 +45,7 @@ class Lineage:
 
 
 @dataclass
-class Manifest:
+class Manifest(MadeOfLaunches):
     """The content of a run folder's `swanlab-ext.json`."""
 
     id: str
@@ -92,14 +92,6 @@ class Manifest:
         launches = [launch.as_json() for launch in self.launches]
         notices = list(map(as_json, self.notices))
         return {**vars(self), "lineage": vars(self.lineage), "launches": launches, "notices": notices}
-
-    @property
-    def sources(self) -> list[str]:
-        return list(dict.fromkeys(source for launch in self.launches for source in launch.sources))
-
-    @property
-    def launch_ids(self) -> list[str]:
-        return list(dict.fromkeys(id for launch in self.launches for id in launch.ids))
 
     def superseding_id(self, superseded: list[str]) -> str:
         """Return the id on a server for these points, where the experiments `superseded` hold earlier values."""

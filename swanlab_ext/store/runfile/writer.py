@@ -60,10 +60,11 @@ def _colour_of(run: Run) -> str:
 def description_of(run: Run) -> str:
     """Return the text that SwanLab shows under the name of a run that came from logs."""
     source = f" Source: {run.fact('source')}" if run.fact("source") else ""
-    start, end = start_and_end(run)
     if run.state == "running":
         text = f"Followed from {run.format} logs, since {run.fact('started_at')}."
-    elif start == end and run.clock == "file":
+        return (text + source)[: limits.DESCRIPTION_CHARS]
+    start, end = start_and_end(run)
+    if start == end and run.clock == "file":
         text = f"Backfilled from {run.format} logs. They hold no times, so the duration is not known."
     else:
         text = f"Backfilled from {run.format} logs, {iso_date(start)} to {iso_date(end)}."
