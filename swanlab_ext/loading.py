@@ -30,7 +30,7 @@ from swanlab_ext.store import merge
 from swanlab_ext.store.followed import seen_as_running
 from swanlab_ext.store.identity import Known, Relation
 from swanlab_ext.store.index import OUR_FOLDER, Index, run_folder_names
-from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns
+from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns, ask_its_logs
 from swanlab_ext.store.liveness import doubt_failure, is_live_run_running, is_log_being_written
 from swanlab_ext.store.logdir import default_log_dir
 from swanlab_ext.store.runfile.reader import RunFileReader, find_run_files, is_tracked, join_resumed
@@ -75,7 +75,7 @@ def load_runs(
     known = KnownRuns()
     for run in stored.trained:
         apply_flags(run, options.facts)
-    _hold_stored(known, stored.trained)
+    _hold_stored(known, stored.trained, options)
     reading = _read_logs([path for path in paths if run_files[path] != [path]], options, on_read, known)
     reading.passed_over += stored.passed_over
     if indexed:
@@ -202,7 +202,7 @@ def _read_run_folders(files: list[Path], followed: set[str], console: bool, text
     return reading
 
 
-def _hold_stored(known: KnownRuns, runs: list[Run]) -> None:
+def _hold_stored(known: KnownRuns, runs: list[Run], options: ReadOptions) -> None:
     """Add the runs of run folders. Of two log folders' records of one run, the one that goes further is kept."""
     by_log_dir: dict[Path, set[str]] = defaultdict(set)
     for run in runs:
@@ -215,7 +215,7 @@ def _hold_stored(known: KnownRuns, runs: list[Run]) -> None:
         else:
             run.id = match.known.run.id
         told_apart.add(run.id)
-        known.hold(Known(run, is_read_alike=False, is_tracked=is_tracked(run)))
+        known.hold(Known(run, ask_its_logs(run, options), is_read_alike=False, is_tracked=is_tracked(run)))
 
 
 def _read_logs(paths: list[Path], options: ReadOptions, on_read: OnRead, known: KnownRuns) -> Reading:

@@ -4,7 +4,7 @@ Two runs are one only on evidence. An equal first row is none, because every job
 A rerun even repeats the whole curve, but it repeats neither the clock nor the timings.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import product
@@ -56,7 +56,8 @@ class Known:
     """A run that is known, and what is known of its logs."""
 
     run: Run
-    existing_logs: Collection[str] | None = None  # of its sources. None if they are on another machine.
+    # Asked last, since it may read the logs. None if they are on another machine.
+    is_in_its_logs: Callable[[], bool | None] = lambda: True
     is_read_alike: bool = True  # by the same release as the new run, and with the same flags for parsing
     is_tracked: bool = False  # a callback stored it, so it has no logs
 
@@ -76,7 +77,7 @@ class Match:
     known: Known
     relation: Relation
     pairs: list[Pair] = field(default_factory=list)  # the launches of both, in the order in which they ran
-    is_copy: bool = False  # other logs, which still exist, made the known run
+    is_copy: bool = False  # other logs, which still hold it, made the known run
     strength: tuple[int, ...] = ()  # of several matches, the greatest is the best
 
 
@@ -96,7 +97,7 @@ def relate(known: Known, run: Run, taken: Collection[tuple[str, str]] = ()) -> M
     if found and all(pair.relation is Relation.ALIKE for pair in found):
         return Match(known, Relation.ALIKE)
     relation = Relation.BEHIND if _is_behind(old, new, pairs) else Relation.SAME
-    is_copy = bool(known.existing_logs) and bool(found) and not shares_log
+    is_copy = bool(found and not shares_log and known.is_in_its_logs())
     return Match(known, relation, pairs, is_copy, (bool(found), shares_log, len(found), *(signs or ())))
 
 
@@ -189,7 +190,7 @@ def _is_branch(
         return False
     added = launches[first_new]
     is_in_other_logs = not shares_log and any(None not in pair for pair in pairs)
-    if is_in_other_logs and known.existing_logs:
+    if is_in_other_logs and known.is_in_its_logs():
         return True  # a copy of a job's folder resumed by itself, and the original may resume too
     lost = [launch for launch, pair in zip(launches, pairs[:first_new], strict=False) if pair.new is None]
     if not lost or added.checkpoint >= max(launch.last_step for launch in lost):
@@ -332,8 +333,7 @@ def _relate_in_same_logs(known: Known, both: _Comparison, is_last: bool) -> Rela
 def _relate_in_other_logs(known: Known, both: _Comparison, is_last: bool) -> Relation:
     """The new logs may be a copy, or the same logs after a move, or another job's."""
     old, new = both.old, both.new
-    has_moved = known.existing_logs is not None and not known.existing_logs
-    if has_moved and both.shares_first_row and (relation := both.renumbering()):
+    if both.shares_first_row and (relation := both.renumbering()) and known.is_in_its_logs() is False:
         return relation
     if not len(both.shared_steps):  # a later launch has abandoned its rows, or a server gave too few of them
         is_alike = both.shares_first_row or (not old.ids and old.first_step == new.first_step)
@@ -348,13 +348,14 @@ def _relate_in_other_logs(known: Known, both: _Comparison, is_last: bool) -> Rel
 
     has_same_clock = shift is not None or (both.began_together and "save_dir" in old.facts.keys() & new.facts.keys())
     if both.timings_repeat(NO_END) or (has_same_clock and len(both.shared_steps) >= TELLING_ROWS):
-        is_proven = True
-    elif has_moved and both.shares_first_row:
+        return Relation.SAME
+    has_moved = known.is_in_its_logs() is False
+    if has_moved and both.shares_first_row:
         is_proven = both.distinct_values > 1 or shift is not None or both.began_together
     elif has_moved or (old.first_step, old.last_step) == (new.first_step, new.last_step):
         is_proven = both.distinct_values >= TELLING_ROWS
     else:  # two logs that lie side by side may be two jobs that have not parted yet, however long they have agreed
-        is_proven = known.existing_logs is None and both.distinct_values >= _TELLING_ROWS_UNTIMED
+        is_proven = known.is_in_its_logs() is None and both.distinct_values >= _TELLING_ROWS_UNTIMED
     return Relation.SAME if is_proven else Relation.ALIKE
 
 

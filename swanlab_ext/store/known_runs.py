@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -15,8 +16,11 @@ from swanlab_ext.model.curves import AS_PRINTED, EXACT, are_close, overlap_of
 from swanlab_ext.model.launch import NO_END, LaunchRecord
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
+from swanlab_ext.reading.job_reader import JobReader
 from swanlab_ext.reading.joining.restarts import signs_between
-from swanlab_ext.reading.sources.jobs import Job
+from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.sources.jobs import Job, find_jobs
+from swanlab_ext.reading.sources.scratch import Scratch
 from swanlab_ext.reading.sources.source import Source
 from swanlab_ext.store.identity import Known, Match, Relation, distance_from_callbacks_run, relate
 from swanlab_ext.store.runfile.manifest import Lineage, Manifest, stem_of
@@ -141,22 +145,13 @@ class KnownRuns:
         """
         own = {key for launch in run.launches for key in launch.keys}
         taken = {key for other in beside for launch in other.launches for key in launch.keys} - own
-        read = own | taken
-        logs_read = {source for _, source in read}
         best = None
         alike = None
         for id in self._candidates(run):
             known = None if id in not_these else self.held.get(id) or self._load(id, run)
             if known is None:
                 continue
-            # A log was written over if it was just read without the known launch, or if a later run has had it.
-            logs = {
-                log
-                for launch in known.run.launches
-                for first_row, log in launch.keys
-                if (first_row, log) in read or (log not in logs_read and next(reversed(self._by_key[log]), id) == id)
-            }
-            match = relate(replace(known, existing_logs=set(filter(_exists, logs))), run, taken)
+            match = relate(known, run, taken)
             if match.relation is Relation.ALIKE:
                 alike = alike or match
             elif match.relation is not Relation.OTHER and (best is None or match.strength > best.strength):
@@ -222,8 +217,18 @@ def _begin_alike(keys: RunKeys, run: Run) -> bool:
     return bool(overlap_of(sample, run.get(run.curve_key), EXACT).agrees[: 1 if may_part_early else 2].all())
 
 
-def _exists(source: str) -> bool:
-    """Tell whether a part of the log is still there, or the archive that it was in."""
-    path = Path(source)
-    parts = Source(path, (path, Path(f"{source}.gz"))).possible_files
-    return any(map(os.path.exists, parts)) or any(map(os.path.isfile, path.parents))
+def ask_its_logs(stored: Run, options: ReadOptions) -> Callable[[], bool]:
+    """Return a `Known.is_in_its_logs` that reads the stored run's logs once, since another job may have their names."""
+
+    @cache
+    def is_in_its_logs() -> bool:
+        logs = list(map(Path, stored.sources))
+        if any(os.path.isfile(parent) for log in logs for parent in log.parents):
+            return True  # in an archive, which nobody writes over
+        parts = [part for log in logs for part in Source(log, (log,)).possible_files if os.path.isfile(part)]
+        with Scratch() as scratch:
+            jobs, _ = find_jobs(parts, scratch)
+            runs = [run for job in jobs for run in JobReader(job, replace(options, console=False)).read().trained]
+        return any(relate(Known(stored), run).relation in (Relation.SAME, Relation.BEHIND) for run in runs)
+
+    return is_in_its_logs

@@ -21,7 +21,7 @@ from swanlab_ext.store.followed import seen_as_running
 from swanlab_ext.store.identity import COMPARED_KEYS, Known, Match, Relation
 from swanlab_ext.store.index import run_folder_names
 from swanlab_ext.store.inputs import Inputs
-from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns
+from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns, ask_its_logs
 from swanlab_ext.store.liveness import doubt_failure, is_log_being_written
 from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, RunOutcome
@@ -68,7 +68,8 @@ class Store:
         self.log_dir = LogDir(plan.log_dir, plan.placement, plan.dashboard, writable=not plan.dry_run)
         self._known = KnownRuns(self._load)
         self._tracked = TrackedRuns(plan.log_dir, self._known)
-        self._folders: dict[str, Path] | None = None  # by id. None until the index is first read.
+        self._folders: dict[str, Path] = {}  # by id
+        self._has_read_index = False
         self._going_on: dict[object, Stored] = {}  # the followed runs that need no new look, by their launches
 
     def put(self, run: Run, beside: Sequence[Run] = (), is_followed: bool = False) -> Stored:
@@ -150,7 +151,8 @@ class Store:
 
     def _catch_up(self) -> dict[str, Path]:
         """Take in what any process has stored since the last call. Return the run folders by their ids."""
-        if self._folders is None:
+        if not self._has_read_index:
+            self._has_read_index = True
             self._folders = {id_in(name): self.log_dir.path / name for name in run_folder_names(self.log_dir.path)}
             entries = self.log_dir.index.all_entries()
             self._tracked.look()
@@ -178,23 +180,23 @@ class Store:
         if id in self._tracked:
             run = self._tracked.whole_run(id)
             return Known(run, is_tracked=True) if run else None
-        folder = (self._folders or {})[id]
+        folder = self._folders[id]
         manifest = Manifest.load(folder)
         if manifest is None:
             return None
         # The sizes, such as --devices, stand after a space. They change no loss and no time.
         is_read_alike = manifest.read_by.partition(" ")[0] == self.plan.read_by.partition(" ")[0]
-        known = _InFolder(replace(new, id=id, name=manifest.name), None, is_read_alike, False, manifest, False)
         has_same_logs = set(manifest.sources) <= set(new.sources) and set(manifest.launch_ids) <= set(new.launch_ids)
         if has_same_logs and not manifest.is_open and manifest.is_whole(folder) and manifest.is_extended_by(new):
-            return known
-        if run := _whole_run(folder, manifest):
-            if manifest.is_open:  # points were appended since the manifest was written
-                manifest.history = point_digests(run)
-            return replace(known, run=run, has_points=True)
+            run = replace(new, id=id, name=manifest.name)
+            return _InFolder(run, is_read_alike=is_read_alike, manifest=manifest, has_points=False)
+        whole = _whole_run(folder, manifest)
+        if whole and manifest.is_open:  # points were appended since the manifest was written
+            manifest.history = point_digests(whole)
         sample = manifest.lineage
         series = {sample.key: Series.of(sample.steps or [0], sample.values or [np.nan], sample.steps or [0])}
-        return replace(known, run=Run(manifest.name, new.format, id, series, clock="file", launches=manifest.launches))
+        run = whole or Run(manifest.name, new.format, id, series, clock="file", launches=manifest.launches)
+        return _InFolder(run, ask_its_logs(run, self.plan.read), is_read_alike, False, manifest, whole is not None)
 
     @cached_property
     def _followed_elsewhere(self) -> set[str]:
@@ -238,7 +240,7 @@ class Store:
         match = None if resembled else match
         known = match.known if match and isinstance(match.known, _InFolder) else None
         earlier = known.manifest if known else None
-        folder = self._catch_up().get(id) or self.log_dir.new_folder(run)
+        folder = self._folders.get(id) or self.log_dir.new_folder(run)
         if match and match.known.is_tracked:
             fact = say("A callback has stored this training already, so its logs are not stored again")
             notice = with_hint(fact, say("To store them all the same, give another --log-dir"))

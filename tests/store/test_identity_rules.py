@@ -62,7 +62,7 @@ def run(
 
 def known(logs_exist=True, is_read_alike=True, **options):
     made = run(**options)
-    return Known(made, {True: made.sources, False: [], None: None}[logs_exist], is_read_alike)
+    return Known(made, lambda: logs_exist, is_read_alike)
 
 
 def tracked(is_growing=False, **options):

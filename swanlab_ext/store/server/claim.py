@@ -122,7 +122,7 @@ def _relation(seen: Experiment, ours: Run, start: Any) -> Relation:
     if key in theirs.series:
         first_step = int(theirs.get(key).steps[0])
         theirs.launches = [LaunchRecord(first_step, seen.latest["scalar", key], first_step - 1)]
-        relation = relate(Known(theirs), ours).relation
+        relation = relate(Known(theirs, is_in_its_logs=lambda: None), ours).relation
     # The description has the path and the dates of the logs: it is an upload of this very folder that was cut.
     if relation is Relation.ALIKE and (seen.name, seen.description) == (start.name, start.description):
         relation = Relation.SAME
