@@ -1,7 +1,7 @@
 """The `swanlab-ext` command. Each subcommand imports its work when it runs, so that `--help` is instant.
 
 `transfer` has `backfill` and `upload`, `analyse` the commands that only read, and `follow` and `run` their own.
-`common` has the flags and the output that they share.
+`common` has the flags and the output that they share. `outcome_table` and `follow_table` print their results.
 """
 
 import click

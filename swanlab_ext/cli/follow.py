@@ -131,9 +131,9 @@ def be_watcher() -> None:
     """The program of the process that `leave_watcher` starts."""
     for number in (*_STOP_SIGNALS, signal.SIGHUP):  # a scheduler sends them to the whole job, whose end is to be told
         signal.signal(number, lambda number, frame: None)
+    from swanlab_ext.cli.follow_table import alert_line
     from swanlab_ext.following.watcher import watch
     from swanlab_ext.following.watcher_start import WatchedCommand
-    from swanlab_ext.report.following import alert_line
 
     command = WatchedCommand(**json.load(sys.stdin))
     warn = partial(_warn_plainly, language=command.alerts["language"])
@@ -158,8 +158,8 @@ def _take_alert_options(flags: dict[str, Any]) -> AlertOptions:
 def _follow(
     paths: list[Path], flags: dict[str, Any], stop: threading.Event, is_over: Callable[[], bool], pipe_name: str | None
 ) -> None:
+    from swanlab_ext.cli.follow_table import FollowView
     from swanlab_ext.following.paths import PathFollower
-    from swanlab_ext.report.following import FollowView
 
     alerts = _take_alert_options(flags)
     view = FollowView(common.console(), flags.pop("as_json"), pipe_name is None, alerts.language)

@@ -61,8 +61,8 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
     With --mode local, run folders among the paths are shown in the dashboard too.
     """
     from swanlab_ext.backfill import run_backfill
+    from swanlab_ext.cli.outcome_table import print_outcomes
     from swanlab_ext.reading.all_jobs import named_by_no_run, why_no_run
-    from swanlab_ext.report.outcomes import print_outcomes
 
     with common.clear_errors(), common.progress() as progress:
         plan, chosen = plan_from(**flags)
@@ -96,8 +96,8 @@ def upload(
     """Send run folders to SwanLab. Exit status 0 means that every point arrived."""
     from dataclasses import asdict
 
+    from swanlab_ext.cli.outcome_table import print_uploads
     from swanlab_ext.reading.sources.walk import refuse_address
-    from swanlab_ext.report.outcomes import print_uploads
     from swanlab_ext.store.server.upload import upload_folders
 
     with common.clear_errors(), common.progress() as progress:

@@ -2,6 +2,5 @@
 
 `brief`, `full`, `comparison` and `run_table` each make a `document` of plain blocks. The first two put it together
 from `conclusion`, `death`, `learning`, `time_spent`, `plots`, `predictions`, `form` and `overview`. Then `terminal`,
-`markdown` or `page` shows it, translated and escaped. `outcomes` and `following` print the tables of the other
-commands, and `spreadsheet` writes CSV.
+`markdown` or `page` shows it, translated and escaped. `spreadsheet` writes CSV.
 """

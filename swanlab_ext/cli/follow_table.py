@@ -8,12 +8,12 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 
 from swanlab_ext.analysis import labels
+from swanlab_ext.cli.outcome_table import throughput
 from swanlab_ext.following.alert import Alert
 from swanlab_ext.following.snapshot import Status
 from swanlab_ext.language import SPACE, joined, say
 from swanlab_ext.model.notices import duration
 from swanlab_ext.report.document import Table, number
-from swanlab_ext.report.outcomes import throughput
 from swanlab_ext.report.terminal import rich_table, text
 
 _COLUMNS: list[str] = [
