@@ -19,8 +19,11 @@ _STALL = "stall/None"
 
 
 @dataclass
-class SentAlerts:
-    """What was told of a run's findings and rules. It is stored."""
+class FindingChecks:
+    """Finds what is new in one run. Its fields hold what was told, and are stored.
+
+    A look for findings takes the whole run, so looks are spaced by what they cost.
+    """
 
     old_until: int = -1  # the last step that was in the logs before following began
     findings_until: dict[str, int] = field(default_factory=dict)  # by kind and rank: the last step that is told
@@ -29,12 +32,7 @@ class SentAlerts:
     rules_from: dict[str, int] = field(default_factory=dict)  # by rule: the last step before it applied
     rules_until: dict[str, int] = field(default_factory=dict)
 
-
-class FindingChecks:
-    """Finds what is new in one run. A look for findings takes the whole run, so looks are spaced by what they cost."""
-
-    def __init__(self, sent: SentAlerts) -> None:
-        self.sent = sent
+    def __post_init__(self) -> None:
         self.trouble_from: int | None = None  # the first step of a NaN or a divergence, as of the last look
         self._looked_at = 0.0
         self._cost_s = 0.0
@@ -57,15 +55,14 @@ class FindingChecks:
 
     def note_stall_told(self, step: int, is_logged: bool) -> None:
         """The log's own clock will show the same stall: at this step if it `is_logged`, or else at the next row."""
-        self.sent.findings_until[_STALL] = step
+        self.findings_until[_STALL] = step
         self._stall_ends_after = None if is_logged else step
 
     def note_rollback(self, checkpoint: int) -> None:
         """What follows the checkpoint is trained anew, and is news again."""
-        sent = self.sent
-        sent.old_until = min(sent.old_until, checkpoint)
-        sent.standing = {kind: step for kind, step in sent.standing.items() if step <= checkpoint}
-        for steps in (sent.findings_until, sent.critical_until, sent.rules_from, sent.rules_until):
+        self.old_until = min(self.old_until, checkpoint)
+        self.standing = {kind: step for kind, step in self.standing.items() if step <= checkpoint}
+        for steps in (self.findings_until, self.critical_until, self.rules_from, self.rules_until):
             steps.update({name: min(step, checkpoint) for name, step in steps.items()})
 
     def is_due(self, now: float, share_of_core: float) -> bool:
@@ -77,7 +74,7 @@ class FindingChecks:
         findings = [f for f in find_all(run) if f.kind != "restart" and not _is_settling(run, f)]
         findings.sort(key=lambda finding: finding.first_step)
         new = [finding for finding in findings if self._take_as_told(finding)]
-        self.sent.old_until = -1
+        self.old_until = -1
         self.trouble_from = trouble_began(findings)
         self._looked_at = now
         self._cost_s = time.thread_time() - began
@@ -90,15 +87,14 @@ class FindingChecks:
             if finding.led_by not in leads
         ]
         taken_back = self._taken_back(run, findings)
-        self.sent.standing |= {alert.kind: alert.step or 0 for alert in alerts if alert.severity != "info"}
+        self.standing |= {alert.kind: alert.step or 0 for alert in alerts if alert.severity != "info"}
         return taken_back + alerts
 
     def _taken_back(self, run: Run, findings: list[Finding]) -> list[Alert]:
         """A warning is taken back when its kind has not been found for some rows, and no other has taken its place."""
-        sent = self.sent
         serious = [finding for finding in findings if finding.severity != "info"]
         alerts = []
-        for kind, step in list(sent.standing.items()):
+        for kind, step in list(self.standing.items()):
             steps = run.training_steps
             is_found = any(finding.kind == kind or finding.last_step >= step for finding in serious)
             if is_found or run.failure or step < steps[0] or kind not in RULES:
@@ -107,8 +103,8 @@ class FindingChecks:
             rows = int((steps > self._unfound_from.setdefault(kind, run.last_step)).sum())
             if rows >= _ROWS_TO_TAKE_BACK or run.state == "finished":
                 alerts.append(wording.taken_back(kind, step, run.last_step))
-                del sent.standing[kind], self._unfound_from[kind]
-                for told in (sent.findings_until, sent.critical_until):  # so that it is told again if it returns
+                del self.standing[kind], self._unfound_from[kind]
+                for told in (self.findings_until, self.critical_until):  # so that it is told again if it returns
                     told.update({name: -1 for name in told if name.startswith(f"{kind}/")})
         return alerts
 
@@ -117,26 +113,25 @@ class FindingChecks:
         alerts = []
         for rule in rules:
             name = str(rule)
-            applies_after = self.sent.rules_from.setdefault(name, known_until)
+            applies_after = self.rules_from.setdefault(name, known_until)
             breach = rule.last_breach(run.get(rule.key))
-            if breach is None or breach.last_step <= applies_after:
+            if breach is None or breach.steps[-1] <= applies_after:
                 continue
-            if breach.first_step > self.sent.rules_until.get(name, -1):
+            if breach.steps[0] > self.rules_until.get(name, -1):
                 alerts.append(wording.rule_holds(rule, breach))
-            self.sent.rules_until[name] = breach.last_step
+            self.rules_until[name] = int(breach.steps[-1])
         return alerts
 
     def _take_as_told(self, finding: Finding) -> bool:
         """Returns whether it is news: it lies after those of its kind that were told, or has become critical."""
-        sent = self.sent
         name = f"{finding.kind}/{finding.rank}"
         step = _step_of(finding)
-        is_new = step > sent.findings_until.get(name, -1)
-        sent.findings_until[name] = max(sent.findings_until.get(name, -1), finding.last_step)
+        is_new = step > self.findings_until.get(name, -1)
+        self.findings_until[name] = max(self.findings_until.get(name, -1), finding.last_step)
         if finding.severity == "critical":
-            is_new = is_new or step > sent.critical_until.get(name, -1)
-            sent.critical_until[name] = max(sent.critical_until.get(name, -1), finding.last_step)
-        return is_new and step > sent.old_until
+            is_new = is_new or step > self.critical_until.get(name, -1)
+            self.critical_until[name] = max(self.critical_until.get(name, -1), finding.last_step)
+        return is_new and step > self.old_until
 
 
 def _step_of(finding: Finding) -> int:

@@ -1,13 +1,11 @@
 """The one loop of `follow`, `follow -` and `run --notify`. It polls, since cluster file systems send no events."""
 
-import math
 import time
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from operator import attrgetter
 
-from swanlab_ext.following.job import FollowedJob
+from swanlab_ext.following.job import FollowedJob, Listed
 from swanlab_ext.following.life_cycle import Absence
 from swanlab_ext.following.snapshot import Status
 from swanlab_ext.following.watch import Watch, Watchlist
@@ -29,11 +27,9 @@ class Follower(ABC):
     def __init__(self, watchlist: Watchlist) -> None:
         self.watchlist = watchlist
         self._options = watchlist.options
-        self._listed: Mapping[str, Any] = {}
+        self._listed: Mapping[str, Listed] = {}
         self._jobs: dict[str, FollowedJob] = {}
-        self._backlog: deque[FollowedJob] = deque()
-        self._active: dict[str, FollowedJob] = {}
-        self._resting_turn: deque[str] = deque()
+        self._backlog: list[FollowedJob] = []  # that were never polled
         self._missing: dict[str, tuple[FollowedJob, float]] = {}  # that are no longer listed, and since when
         self._foreign: dict[str, list[Watch]] = {}  # of the jobs that another follower has
         self._claimed_at = 0.0
@@ -68,34 +64,24 @@ class Follower(ABC):
     def poll(self, is_over: bool = False) -> None:
         self._take_listing()
         self._poll_missing()
-        self.watchlist.active_jobs = len(self._active)
+
+        def poll_in_turn(jobs: list[FollowedJob], fewest: float, seconds: float, clock: Callable[[], float]) -> None:
+            deadline = clock() + seconds
+            for count, job in enumerate(jobs):
+                if count >= fewest and clock() >= deadline and not is_over:
+                    break
+                job.poll(is_over)
+
+        known = sorted((job for job in self._jobs.values() if job.polled_at is not None), key=attrgetter("polled_at"))
+        active = [job for job in known if not job.is_resting]
+        resting = [job for job in known if job.is_resting]
+        self.watchlist.active_jobs = len(active)
         interval = self._options.interval
-
-        if not self._resting_turn:
-            self._resting_turn.extend(self._jobs)
-        share = len(self._jobs) if is_over else max(math.ceil(len(self._jobs) * interval / _ROUND_S), _RESTING_PER_POLL)
-        in_turn = [self._resting_turn.popleft() for _ in range(min(share, len(self._resting_turn)))]
-        resting = [job for key in in_turn if key not in self._active and (job := self._jobs.get(key))]
-
-        # Active jobs are taken in turn too, if all would cost more than their share of a core.
-        deadline = time.thread_time() + max(_SHARE_FOR_ACTIVE * interval, _SHORTEST_TURN_S)
-        fewest = len(self._active) * interval / _ROUND_S
-        for count, job in enumerate(list(self._active.values())):
-            if count >= fewest and not is_over and time.thread_time() > deadline:
-                break
-            self._poll_job(job, is_over)
-
-        for job in resting:
-            if job.is_resting:
-                self._poll_job(job, is_over)
-
-        deadline = time.monotonic() + _BACKLOG_S
-        while self._backlog:
-            job = self._backlog.popleft()
-            if self._jobs.get(job.key) is job:
-                self._poll_job(job, is_over)
-            if time.monotonic() >= deadline and not is_over:
-                break
+        share = interval / _ROUND_S
+        poll_in_turn(active, share * len(active), max(_SHARE_FOR_ACTIVE * interval, _SHORTEST_TURN_S), time.thread_time)
+        poll_in_turn(resting, max(share * len(resting), _RESTING_PER_POLL), 0, time.monotonic)
+        poll_in_turn(self._backlog, 1, _BACKLOG_S, time.monotonic)
+        self._backlog = [job for job in self._backlog if job.polled_at is None]
 
         self.watchlist.commit()
         if not self._backlog:
@@ -108,11 +94,11 @@ class Follower(ABC):
         return True
 
     @abstractmethod
-    def _list_jobs(self) -> Mapping[str, Any]:
+    def _list_jobs(self) -> Mapping[str, Listed]:
         """Return what `FollowedJob.relist` takes, by each job's key. Returning the same object saves a comparison."""
 
     @abstractmethod
-    def _new_job(self, key: str, listed: Any) -> FollowedJob:
+    def _new_job(self, key: str, listed: Listed) -> FollowedJob:
         """Make a job that is listed for the first time."""
 
     def _in_order(self, new_jobs: list[FollowedJob]) -> list[FollowedJob]:
@@ -139,10 +125,9 @@ class Follower(ABC):
         for key, job in list(self._jobs.items()):
             if key not in listed:
                 self._missing[key] = self._jobs.pop(key), now
-                self._active.pop(key, None)
                 self.watchlist.present_jobs.discard(key)
-            elif job.relist(listed[key]) and job.is_resting:
-                self._active[key] = job
+            else:
+                job.relist(listed[key])
 
         new_keys = [key for key in listed if key not in self._jobs]
         taken = self.watchlist.state.claim(new_keys) if new_keys else set()
@@ -160,7 +145,7 @@ class Follower(ABC):
             self._jobs[job.key] = job
             self.watchlist.load(job.key)
         self._foreign = {key: self.watchlist.stored_in(key) for key in taken}
-        self._backlog.extendleft(reversed(self._in_order(new_jobs)))
+        self._backlog = self._in_order(new_jobs) + [job for job in self._backlog if job.key in listed]
 
     def _poll_missing(self) -> None:
         now = self._options.clock()
@@ -173,9 +158,3 @@ class Follower(ABC):
             elif not is_open or now - since >= _GONE_FOR_GOOD_S:
                 del self._missing[key]
                 job.abandon()
-
-    def _poll_job(self, job: FollowedJob, is_over: bool) -> None:
-        job.poll(is_over)
-        self._active.pop(job.key, None)
-        if not job.is_resting:
-            self._active[job.key] = job  # at the end of the line

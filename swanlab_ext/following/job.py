@@ -1,21 +1,24 @@
 """One poll of one job, of any kind: look at its files, read them, and store and advance each run that they show."""
 
 import hashlib
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from swanlab_ext.analysis.figures.timeline import STALL_S
-from swanlab_ext.following.findings import SentAlerts
+from swanlab_ext.following.findings import FindingChecks
 from swanlab_ext.following.life_cycle import Absence, new_state, old_state
 from swanlab_ext.following.snapshot import Snapshot
-from swanlab_ext.following.watch import Place, StoredWatch, Watch, Watchlist
+from swanlab_ext.following.watch import Place, Watch, Watchlist
+from swanlab_ext.reading.sources.jobs import Job
 from swanlab_ext.reading.sources.source_text import Stamp, stamps_of
 
 CLOCK_SKEW_S = 60  # between a file server and this machine
 _LONGEST_ZONE_ERROR_S = 26 * 3600  # of a log's clock that is read in the wrong time zone
+
+Listed = Job | list[Path]  # a job of logs, or the run files of a callback's run
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,10 @@ class FollowedJob(ABC):
     def __init__(self, key: str, place: Place, discovery: Discovery, watchlist: Watchlist) -> None:
         self.key = key
         self.place = place
-        self.files: list[Path] = []  # as last listed
+        self.listed: Listed = []
+        self.files: list[Path] = []
+        self.polled_at: float | None = None  # jobs take turns by this
         self.is_resting = False
-        self.is_archived = False
         self._discovery = discovery
         self._watchlist = watchlist
         self._clock = watchlist.options.clock
@@ -82,6 +86,10 @@ class FollowedJob(ABC):
         self._problem_since: float | None = None  # of a file that the reader cannot use
         self._has_history = discovery.was_there_at_start and discovery.is_first_follower
         self._was_woken = False
+
+    @property
+    def is_archived(self) -> bool:
+        return isinstance(self.listed, Job) and self.listed.origin is not None
 
     @property
     def unreadable_since(self) -> float | None:
@@ -95,17 +103,19 @@ class FollowedJob(ABC):
     def have_runs_ended(self) -> bool:
         return all(watch.state.phase in ("ended", "gone") and not watch.state.doubt_since for watch in self.watches)
 
-    def relist(self, listed: Any) -> bool:
-        """Take the newest listing of the job. Returns whether it has other files."""
-        has_changed = listed != self.files
-        self.files = listed
-        return bool(has_changed)
+    def relist(self, listed: Listed) -> None:
+        """Take the newest listing of the job. If it has other files, it is the next to be polled."""
+        if listed != self.listed:
+            self.listed = listed
+            self.files = listed.files if isinstance(listed, Job) else listed
+            self.polled_at = None if self.polled_at is None else 0
 
     def poll(self, is_over: bool) -> None:
         """`is_over`: nothing more will be written, whatever the logs say.
 
         One job's trouble stops no other. If it lasts, its runs are told as stalls whose logs cannot be read.
         """
+        self.polled_at = time.monotonic()
         try:
             self._poll(is_over)
             self._failing_since = None
@@ -118,7 +128,7 @@ class FollowedJob(ABC):
 
     def note_absence(self, absence: Absence) -> None:
         for watch in self.watches:
-            watch.note_absence(absence, self.place, self._clock())
+            self._watchlist.note_absence(watch, absence, self.place, self._clock())
 
     def abandon(self) -> None:
         """Its files are gone for good. A job that stores runs ends those that are still open."""
@@ -149,7 +159,7 @@ class FollowedJob(ABC):
                 if start and start.has_stalled_before_first_step and start.id not in shown_ids:
                     watch.state = replace(watch.state, told=start.state.told)  # so its first step is a recovery
             self._put(snapshot, watch, now, is_over)  # first, since an alert has the experiment's name and link
-            watch.advance(snapshot, self.place, now)
+            self._watchlist.advance(watch, snapshot, self.place, now)
             shown.append(watch)
         absence = Absence.UNREACHABLE if snapshots is None or self._problem_since else Absence.GONE
         for watch in set(self.watches).difference(shown):
@@ -174,7 +184,7 @@ class FollowedJob(ABC):
 
     def _note_unshown(self, watch: Watch, absence: Absence, shown: list[Watch], now: float) -> None:
         """Advance a run that the job's files no longer show."""
-        watch.note_absence(absence, self.place, now)
+        self._watchlist.note_absence(watch, absence, self.place, now)
 
     def _try_to_rest(self, now: float) -> bool:
         """All runs have ended. If nothing is left to do, free what was read and return True."""
@@ -192,7 +202,7 @@ class FollowedJob(ABC):
         watch = self._watchlist.find(snapshot.id)
         if watch is None:
             state = new_state(seen)
-            sent = SentAlerts()
+            findings = FindingChecks()
             if self.is_archived or self._has_history or seen.written_at < self._discovery.since:
                 since = 0 if snapshot.id in self._watchlist.left_running else self._discovery.since
                 state = old_state(seen, now + CLOCK_SKEW_S if self.is_archived else since)
@@ -201,13 +211,13 @@ class FollowedJob(ABC):
                 if is_silent and run.has_steps and run.clock != "file":  # a copy of an old log has a new date
                     written_at = min(seen.written_at, run.finished_at + _LONGEST_ZONE_ERROR_S)
                     state = replace(state, moved_at=written_at, written_at=written_at)
-                sent.old_until = -1 if seen.step is None else seen.step
-            watch = Watch(snapshot.id, self.key, StoredWatch(state, snapshot.status(), sent, [], None), self._watchlist)
-            self._watchlist.add(watch)
+                findings.old_until = -1 if seen.step is None else seen.step
+            watch = Watch(state, snapshot.status(), findings)
+            self._watchlist.assign(watch, self.key, snapshot.id)
         elif watch.job != self.key and self._may_take(watch, snapshot):
             if self._is_shown(watch):  # by a second record, which may count launches and time in its own way
                 watch.state = replace(watch.state, restarts=seen.restarts, logged_at=None)
-            self._watchlist.move(watch, self.key, watch.id)
+            self._watchlist.assign(watch, self.key, watch.id)
         return watch
 
     def _may_take(self, watch: Watch, snapshot: Snapshot) -> bool:

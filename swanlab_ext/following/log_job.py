@@ -8,7 +8,7 @@ from pathlib import Path
 
 from swanlab_ext.following.job import Discovery, FollowedJob
 from swanlab_ext.following.life_cycle import DEAD_AFTER_S, STOPPED, Absence, Observation, advance, new_state
-from swanlab_ext.following.progress import Progress, ProgressBar, together
+from swanlab_ext.following.progress import Progress, ProgressBar
 from swanlab_ext.following.snapshot import Snapshot, count_points, observe
 from swanlab_ext.following.watch import Place, Watch, Watchlist
 from swanlab_ext.language import has_code, say
@@ -48,10 +48,11 @@ class _Trained(Snapshot):
 class LogJob(FollowedJob):
     """Its runs are stored as experiments, unless they are copies of those that another job shows."""
 
+    listed: Job
+
     def __init__(
         self,
         key: str,
-        job: Job,
         place: Place,
         discovery: Discovery,
         watchlist: Watchlist,
@@ -59,9 +60,6 @@ class LogJob(FollowedJob):
         uploader: BackgroundUploader | None,
     ) -> None:
         super().__init__(key, place, discovery, watchlist)
-        self.files = job.files
-        self.is_archived = job.origin is not None
-        self.listed = job
         self._store = store
         self._uploader = uploader
         self._read_again_at: float | None = None
@@ -71,13 +69,6 @@ class LogJob(FollowedJob):
     @property
     def is_stored(self) -> bool:
         return not any(snapshot.stored and snapshot.stored.outcome.error for snapshot in self._trained)
-
-    def relist(self, listed: Job) -> bool:
-        if listed == self.listed:
-            return False
-        self.listed = listed
-        self.files = listed.files
-        return True
 
     def abandon(self) -> None:
         for watch in self.watches:
@@ -192,7 +183,10 @@ class LogJob(FollowedJob):
         return list(by_id.values())
 
     def _progress_in(self, files: list[Path]) -> Progress:
-        return together([self._bars[file].progress for file in files if file in self._bars])
+        """Return the progress of one run that writes these logs."""
+        bars = [self._bars[file].progress for file in files if file in self._bars]
+        step_s = max((bar.step_s for bar in bars), default=0)
+        return Progress(sum(bar.count for bar in bars), step_s, any(bar.is_prompt for bar in bars))
 
     def _id_of(self, run: Run) -> str:
         if self._store.plan.dry_run:  # nothing is stored, so nothing tells two runs with one first row apart
@@ -267,7 +261,7 @@ class LogJob(FollowedJob):
         earlier_id, earlier_log = watchlist.state.note(note, tuple[str, str]) or ("", "")
         is_new = watchlist.find(snapshot.id) is None and not self.is_archived
         if is_new and earlier_id and not Path(earlier_log).exists() and (earlier := watchlist.find(earlier_id)):
-            watchlist.move(earlier, self.key, snapshot.id)
+            watchlist.assign(earlier, self.key, snapshot.id)
         is_quiet = now - snapshot.seen.written_at >= watchlist.limits.quiet_s
         if is_quiet and (earlier_id, earlier_log) != (snapshot.id, str(log)):
             watchlist.state.set_note(note, [snapshot.id, str(log)])
@@ -322,7 +316,7 @@ class LogJob(FollowedJob):
         if outcome.id != watch.id and not self._store.plan.dry_run:
             snapshot.id = outcome.id
             if self._watchlist.find(outcome.id) is None:  # else it has turned out to be a run that is known
-                self._watchlist.move(watch, self.key, outcome.id)
+                self._watchlist.assign(watch, self.key, outcome.id)
         self._upload(stored.run_file)
 
     def _note_unshown(self, watch: Watch, absence: Absence, shown: list[Watch], now: float) -> None:
@@ -333,7 +327,7 @@ class LogJob(FollowedJob):
             seen = Observation(state.step, state.size, state.written_at, state.restarts, logged_at=state.logged_at)
             seen = replace(seen, end="aborted", end_mark=STOPPED, is_over=True)
             name = watch.figures.name
-            watch.advance(Snapshot(watch.id, Run(name, ""), seen, name), self.place, now)
+            self._watchlist.advance(watch, Snapshot(watch.id, Run(name, ""), seen, name), self.place, now)
             self._upload(self._store.abort(watch.id))
         super()._note_unshown(watch, absence, shown, now)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from swanlab_ext.following.alert import Alert
 from swanlab_ext.following.callback_job import CallbackJob, launches_by_run
 from swanlab_ext.following.follower import Follower
-from swanlab_ext.following.job import Discovery, FollowedJob
+from swanlab_ext.following.job import Discovery, FollowedJob, Listed
 from swanlab_ext.following.log_job import LogJob
 from swanlab_ext.following.options import FollowOptions
 from swanlab_ext.following.watch import Place, Watchlist
@@ -53,7 +53,7 @@ class PathFollower(Follower):
             self.watchlist.left_running = {manifest.id for manifest in self._store.running() if manifest.is_followed}
 
         self._found_jobs: list[Job] = []
-        self._found: dict[str, Job | list[Path]] = {}
+        self._found: dict[str, Listed] = {}
         self._passed_over: list[PassedOver] = []
         self._unlisted_since: float | None = None  # since when a path cannot be listed
         self._is_imported: dict[Path, bool] = {}  # of each run file: whether backfill or a follower wrote it
@@ -95,7 +95,7 @@ class PathFollower(Follower):
         all_finished = {status.state for status in self.statuses} == {"finished"}
         return all_stored and (not self._options.until_done or (all_read and all_finished))
 
-    def _list_jobs(self) -> dict[str, Job | list[Path]]:
+    def _list_jobs(self) -> dict[str, Listed]:
         jobs, passed_over = self._finder.find()
         self._passed_over = [entry for entry in passed_over if entry.failure]
         self._unlisted_since = (self._unlisted_since or self._options.clock()) if self._passed_over else None
@@ -111,7 +111,7 @@ class PathFollower(Follower):
             }
         return self._found
 
-    def _new_job(self, key: str, listed: Job | list[Path]) -> FollowedJob:
+    def _new_job(self, key: str, listed: Listed) -> FollowedJob:
         file = Path(listed.shown(listed.files[0])) if isinstance(listed, Job) else listed[0]
         root = next((root for root in self._roots if file.is_relative_to(root)), next(iter(self._roots)))
         self._root_of[key] = root
@@ -125,7 +125,7 @@ class PathFollower(Follower):
         if self._options.pipe_name:
             place = Place("-", self._options.pipe_name.removeprefix("-/"))
         if isinstance(listed, Job):
-            return LogJob(key, listed, place, discovery, self.watchlist, self._store, self._uploader)
+            return LogJob(key, place, discovery, self.watchlist, self._store, self._uploader)
         return CallbackJob(key, place, discovery, self.watchlist)
 
     def _in_order(self, new_jobs: list[FollowedJob]) -> list[FollowedJob]:

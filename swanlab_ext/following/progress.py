@@ -61,12 +61,3 @@ def progress_of_callback(run_folder: Path) -> Progress:
         return Progress(int(count), float(step_s), is_prompt=True)
     except (OSError, ValueError):  # no step so far, or an older callback
         return Progress()
-
-
-def together(parts: list[Progress]) -> Progress:
-    """Return the progress of one run that writes several logs."""
-    return Progress(
-        count=sum(part.count for part in parts),
-        step_s=max((part.step_s for part in parts), default=0),
-        is_prompt=any(part.is_prompt for part in parts),
-    )

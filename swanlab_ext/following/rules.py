@@ -17,16 +17,6 @@ _RULE = re.compile(
 
 
 @dataclass(frozen=True)
-class Breach:
-    """Logged steps in a row at which a rule holds."""
-
-    first_step: int
-    last_step: int
-    step: int  # at which they became enough
-    value: float  # at that step
-
-
-@dataclass(frozen=True)
 class TeamRule:
     """Holds where a metric is below or above a limit for so many logged steps in a row."""
 
@@ -52,14 +42,9 @@ class TeamRule:
         text = f"{self.key} {'<' if self.is_below else '>'} {self.limit:.15g}"
         return text if self.rows == 1 else f"{text} for {self.rows}"
 
-    def last_breach(self, points: Series) -> Breach | None:
+    def last_breach(self, points: Series) -> Series | None:
+        """Return the last stretch of these points at which the rule holds, of those that are long enough."""
         holds = points.values < self.limit if self.is_below else points.values > self.limit
-        edges = np.flatnonzero(np.diff(holds, prepend=False, append=False))
-        starts, ends = edges[::2], edges[1::2]
-        long_enough = np.flatnonzero(ends - starts >= self.rows)
-        if not len(long_enough):
-            return None
-        start, end = starts[long_enough[-1]], ends[long_enough[-1]]
-        enough = start + self.rows - 1
-        steps = points.steps
-        return Breach(int(steps[start]), int(steps[end - 1]), int(steps[enough]), float(points.values[enough]))
+        stretches = np.flatnonzero(np.diff(holds, prepend=False, append=False)).reshape(-1, 2)
+        long_enough = stretches[stretches[:, 1] - stretches[:, 0] >= self.rows]
+        return points.take(slice(*long_enough[-1])) if len(long_enough) else None

@@ -15,7 +15,7 @@ from pathlib import Path
 from swanlab_ext.following.alert import Alert
 from swanlab_ext.following.callback_job import CallbackJob, launches_by_run
 from swanlab_ext.following.follower import Follower
-from swanlab_ext.following.job import Discovery, FollowedJob
+from swanlab_ext.following.job import Discovery, FollowedJob, Listed
 from swanlab_ext.following.options import AlertOptions, FollowOptions
 from swanlab_ext.following.progress import Progress
 from swanlab_ext.following.snapshot import Snapshot, observe
@@ -81,7 +81,7 @@ class _CommandFollower(Follower):
         start: dict[str, list[Path]] = {self._command.run_list: []} if self._answers_for_start else {}
         return start | launches_by_run(_run_files(self._command))
 
-    def _new_job(self, key: str, listed: list[Path]) -> FollowedJob:
+    def _new_job(self, key: str, listed: Listed) -> FollowedJob:
         if key == self._command.run_list:
             return _CommandJob(self._command, self._shared_key, self._place, self.watchlist)
         self.watchlist.state.set_note(self._shared_key, self._options.clock())

@@ -17,8 +17,12 @@ from swanlab_ext.store.live.writer_process import process_config
 
 RUN_LIST_VARIABLE = "SWANLAB_EXT_RUN_LIST"
 _PACKAGE_HOME = str(Path(__file__).parents[2])
+# It forks and ends, so the watcher is no child of the command, which might wait for all of its own.
 # `python -c` searches the working folder first, where a training's own files could hide the modules that we need.
-_PROGRAM = "import sys; sys.path[0] = sys.argv[1]; from swanlab_ext.cli.follow import be_watcher; be_watcher()"
+_PROGRAM = (
+    "import os, sys; os.fork() and os._exit(0); sys.path[0] = sys.argv[1];"
+    " from swanlab_ext.cli.follow import be_watcher; be_watcher()"
+)
 
 
 @dataclass
@@ -41,23 +45,11 @@ def start_watcher(command: Sequence[str], alerts: AlertOptions, name: str, log_d
     descriptor, run_list = tempfile.mkstemp(prefix="swanlab-ext-runs-")
     os.close(descriptor)
     watched = WatchedCommand(asdict(alerts), list(command), process_config(), time.time(), name, log_dir, run_list)
-    # A child in between starts it, and ends. So it is no child of the command, which might wait for all of its own.
-    if child := os.fork():
-        if os.waitpid(child, 0)[1]:
-            os.unlink(run_list)
-            raise ChildProcessError(sys.executable)
-        return {RUN_LIST_VARIABLE: run_list}
-    status = 1
+    program = [sys.executable, "-c", _PROGRAM, _PACKAGE_HOME]
+    told = json.dumps(asdict(watched)).encode()
     try:
-        watcher = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, _PACKAGE_HOME],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        assert watcher.stdin
-        watcher.stdin.write(json.dumps(asdict(watched)).encode())
-        watcher.stdin.close()
-        status = 0
-    finally:
-        os._exit(status)
+        subprocess.run(program, input=told, stdout=subprocess.DEVNULL, start_new_session=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        os.unlink(run_list)
+        raise ChildProcessError(sys.executable) from None
+    return {RUN_LIST_VARIABLE: run_list}

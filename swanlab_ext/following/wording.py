@@ -8,8 +8,8 @@ from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.failures.resume import is_known_to_lack_checkpoint, resume_point
 from swanlab_ext.failures.wording import died_at_start, headline
 from swanlab_ext.following.alert import Alert
-from swanlab_ext.following.life_cycle import RunState
-from swanlab_ext.following.rules import Breach, TeamRule
+from swanlab_ext.following.life_cycle import DIED, Event, RunState
+from swanlab_ext.following.rules import TeamRule
 from swanlab_ext.following.snapshot import Snapshot
 from swanlab_ext.language import SPACE, joined, plural, say
 from swanlab_ext.model import metrics
@@ -17,9 +17,47 @@ from swanlab_ext.model.dates import seconds_of
 from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import duration
 from swanlab_ext.model.run import Run
+from swanlab_ext.model.series import Series
 
 
-def stalled(state: RunState, snapshot: Snapshot | None, trouble_from: int | None, now: float) -> Alert:
+def of_event(
+    event: Event, before: RunState, state: RunState, snapshot: Snapshot, now: float, zone: tzinfo | None
+) -> Alert:
+    """Word an event that has led from the state `before` to `state`."""
+    if event is Event.STALLED:
+        return stalled(state, snapshot, now)
+    if event is Event.RECOVERED:
+        message = say("It is training again.")
+        if state.step != before.step:
+            message = say("It is training again, now at step {step:,}.", step=state.step)
+        return Alert("recovered", state.step, message, "warning")
+    if event is Event.FELL_SILENT:
+        message = say(
+            "It has written nothing for {duration}, {when}, and now counts as aborted.",
+            duration=duration(now - state.written_at),
+            when=_when(snapshot),
+        )
+        advice = say("If it was not killed, it may hang. Check whether it still holds its devices.")
+        return Alert("failure", state.step, joined(SPACE, [message, _may_have_finished(snapshot)]), "critical", advice)
+    if event is Event.ENDED:
+        relaunch = snapshot.run.failure and snapshot.run.failure.of_relaunch
+        if relaunch and before.end_mark.startswith(DIED):
+            cause = headline(relaunch)
+            message = say("It was started again, and died before it logged a step. The cause is {cause}", cause=cause)
+            return Alert("failure", None, message, "critical", relaunch.advice)
+        return _ended(snapshot, zone)
+
+    marks = snapshot.run.get(metrics.RESTART)
+    step = int(marks.steps[-1]) if marks else state.step
+    fact = say("It was started again, and has trained from step {step:,}.", step=step)
+    if event is Event.RESTARTED:
+        return Alert("restart", step, fact, "info")
+    if before.step is not None:
+        fact = joined(SPACE, [fact, say("The launch before it was last seen at step {step:,}.", step=before.step)])
+    return Alert("restart", step, fact, "warning", say("Read in its logs why the launch before it ended."))
+
+
+def stalled(state: RunState, snapshot: Snapshot | None, now: float) -> Alert:
     """Without a snapshot, the logs cannot be read."""
     waited_s = now - state.moved_at
     waited = duration(waited_s)
@@ -47,30 +85,10 @@ def stalled(state: RunState, snapshot: Snapshot | None, trouble_from: int | None
         advice = say("Read the end of its logs to see what it is doing.")
     else:
         detail = joined(SPACE, [say("Its logs have stopped growing."), _may_have_finished(snapshot)])
-    advice_in_full = _with_resume_point(advice, snapshot.run if snapshot else None, trouble_from)
-    return Alert("stall", state.step, joined(SPACE, [fact, detail]), "critical", advice_in_full)
+    return Alert("stall", state.step, joined(SPACE, [fact, detail]), "critical", advice)
 
 
-def recovered(state: RunState, has_new_row: bool) -> Alert:
-    message = say("It is training again.")
-    if has_new_row:
-        message = say("It is training again, now at step {step:,}.", step=state.step)
-    return Alert("recovered", state.step, message, "warning")
-
-
-def restarted(state: RunState, run: Run, step_before: int | None, was_noticed: bool) -> Alert:
-    """`was_noticed`: it is known that the launch before this one had ended or stalled."""
-    marks = run.get(metrics.RESTART)
-    step = int(marks.steps[-1]) if marks else state.step
-    fact = say("It was started again, and has trained from step {step:,}.", step=step)
-    if was_noticed:
-        return Alert("restart", step, fact, "info")
-    if step_before is not None:
-        fact = joined(SPACE, [fact, say("The launch before it was last seen at step {step:,}.", step=step_before)])
-    return Alert("restart", step, fact, "warning", say("Read in its logs why the launch before it ended."))
-
-
-def ended(snapshot: Snapshot, trouble_from: int | None, zone: tzinfo | None) -> Alert:
+def _ended(snapshot: Snapshot, zone: tzinfo | None) -> Alert:
     step = snapshot.seen.step
     if snapshot.seen.end == "finished":
         message = say("It finished.") if step is None else say("It finished at step {step:,}.", step=step)
@@ -78,8 +96,7 @@ def ended(snapshot: Snapshot, trouble_from: int | None, zone: tzinfo | None) -> 
             message = say("It finished. The last step that it logged is {step:,}.", step=step)
         return Alert("finished", step, message, "info")
     if snapshot.run.failure:
-        death = died(snapshot, snapshot.run.failure, zone)
-        return replace(death, advice=_with_resume_point(death.advice, snapshot.run, trouble_from))
+        return died(snapshot, snapshot.run.failure, zone)
     if snapshot.origin == "command":
         message = say("The command ended before any training was tracked.")
         return Alert("failure", None, message, "critical", say("Read the end of its output."))
@@ -97,7 +114,7 @@ def ended(snapshot: Snapshot, trouble_from: int | None, zone: tzinfo | None) -> 
         message = say("Its log ended {when}, with no error and no word that it finished.", when=_when(snapshot))
         advice = say("If it was not meant to end there, look for the reason in the scheduler's record.")
         severity = "warning"
-    return Alert("failure", step, message, severity, _with_resume_point(advice, snapshot.run, trouble_from))
+    return Alert("failure", step, message, severity, advice)
 
 
 def died(snapshot: Snapshot, failure: Failure, zone: tzinfo | None) -> Alert:
@@ -112,33 +129,15 @@ def died(snapshot: Snapshot, failure: Failure, zone: tzinfo | None) -> Alert:
     return Alert("failure", snapshot.seen.step, message, severity, failure.advice)
 
 
-def died_again(failure: Failure) -> Alert:
-    cause = headline(failure)
-    message = say("It was started again, and died before it logged a step. The cause is {cause}", cause=cause)
-    return Alert("failure", None, message, "critical", failure.advice)
-
-
-def fell_silent(state: RunState, snapshot: Snapshot, trouble_from: int | None, now: float) -> Alert:
-    message = say(
-        "It has written nothing for {duration}, {when}, and now counts as aborted.",
-        duration=duration(now - state.written_at),
-        when=_when(snapshot),
-    )
-    message = joined(SPACE, [message, _may_have_finished(snapshot)])
-    advice = say("If it was not killed, it may hang. Check whether it still holds its devices.")
-    return Alert("failure", state.step, message, "critical", _with_resume_point(advice, snapshot.run, trouble_from))
-
-
 def found(finding: Finding, step: int, run: Run, trouble_from: int | None, with_story: bool) -> Alert:
     evidence = finding.story if with_story and finding.story else finding.evidence
-    advice = finding.advice or None
-    if trouble_from is not None and finding.severity == "critical":
-        advice = _with_resume_point(advice, run, trouble_from)
     if finding.kind == "stall":
         message = say("It paused, and has gone on since: {evidence}.", evidence=evidence)
     else:
         message = say("Found: {evidence}.", evidence=evidence)
-    return Alert(finding.kind, step, message, finding.severity, advice)
+    alert = Alert(finding.kind, step, message, finding.severity, finding.advice or None)
+    is_to_be_undone = trouble_from is not None and finding.severity == "critical"
+    return with_resume_point(alert, run, trouble_from) if is_to_be_undone else alert
 
 
 def taken_back(kind: str, told_step: int, step: int) -> Alert:
@@ -151,14 +150,33 @@ def taken_back(kind: str, told_step: int, step: int) -> Alert:
     return Alert("recovered", step, message, "info")
 
 
-def rule_holds(rule: TeamRule, breach: Breach) -> Alert:
+def rule_holds(rule: TeamRule, breach: Series) -> Alert:
+    step, value = int(breach.steps[rule.rows - 1]), float(breach.values[rule.rows - 1])
     message = say(
         "The rule '{rule}' holds at step {step:,}, where the value is {value:.6g}.",
         rule=str(rule),
-        step=breach.step,
-        value=breach.value,
+        step=step,
+        value=value,
     )
-    return Alert("rule", breach.step, message, "warning")
+    return Alert("rule", step, message, "warning")
+
+
+def with_resume_point(alert: Alert, run: Run, trouble_from: int | None) -> Alert:
+    """Add to the advice where to resume: at the last checkpoint before the step `trouble_from`, or of all."""
+    point = resume_point(run, trouble_from)
+    if point is None:
+        where = say("It saved no checkpoint.") if is_known_to_lack_checkpoint(run) else None
+    else:
+        lost = plural(point.steps_lost, "1 step is lost", "{count:,} steps are lost")
+        where = say("Resume from the checkpoint of step {step:,}; {lost}.", step=point.step, lost=lost)
+        if point.path is not None:
+            where = say(
+                "Resume from the checkpoint of step {step:,}, in {path}; {lost}.",
+                step=point.step,
+                path=point.path,
+                lost=lost,
+            )
+    return replace(alert, advice=joined(SPACE, [alert.advice, where]) or None)
 
 
 def _when(snapshot: Snapshot) -> str:
@@ -178,19 +196,3 @@ def _may_have_finished(snapshot: Snapshot) -> str | None:
 def _in_zone(utc: str, zone: tzinfo | None) -> str:
     """Return a time as the log's own clock shows it."""
     return datetime.fromtimestamp(seconds_of(utc), zone).strftime("%Y-%m-%d %H:%M:%S")
-
-
-def _with_resume_point(advice: str | None, run: Run | None, trouble_from: int | None) -> str | None:
-    return joined(SPACE, [advice, _where_to_resume(run, trouble_from) if run and run.has_steps else None]) or None
-
-
-def _where_to_resume(run: Run, trouble_from: int | None) -> str | None:
-    point = resume_point(run, trouble_from)
-    if point is None:
-        return say("It saved no checkpoint.") if is_known_to_lack_checkpoint(run) else None
-    lost = plural(point.steps_lost, "1 step is lost", "{count:,} steps are lost")
-    if point.path is None:
-        return say("Resume from the checkpoint of step {step:,}; {lost}.", step=point.step, lost=lost)
-    return say(
-        "Resume from the checkpoint of step {step:,}, in {path}; {lost}.", step=point.step, path=point.path, lost=lost
-    )

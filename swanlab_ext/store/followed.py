@@ -10,6 +10,7 @@ import threading
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -140,14 +141,14 @@ class FollowerState:
         return [(address, content) for address, content in left if content]
 
     def set_note(self, name: str, value: Any) -> None:
-        self._gathered["notes", _text(name)] = (json.dumps(value),)
+        self._gathered["notes", _text(name)] = (_as_json(value),)
 
     def set_run(self, id: str, job: str, is_running: bool, content: object) -> None:
         """`content` is a dataclass, which lists the run's logs under `sources`."""
-        self._gathered["lives", _text(id)] = _text(job), is_running, json.dumps(content, default=vars)
+        self._gathered["lives", _text(id)] = _text(job), is_running, _as_json(content)
 
     def set_alert(self, id: str, address: str, content: object) -> None:
-        self._gathered["outbox", id] = address, self._follower, json.dumps(content, default=vars)
+        self._gathered["outbox", id] = address, self._follower, _as_json(content)
 
     def drop_run(self, id: str) -> None:
         self._gathered["lives", _text(id)] = None
@@ -161,7 +162,7 @@ class FollowerState:
 
     def note_sent(self, alert_ids: list[str], note_name: str, note: Any) -> None:
         """Drop these alerts and set a note, at once and apart from the gathered changes."""
-        self._save({("outbox", id): None for id in alert_ids} | {("notes", note_name): (json.dumps(note),)})
+        self._save({("outbox", id): None for id in alert_ids} | {("notes", note_name): (_as_json(note),)})
 
     def _open(self, folder: Path | None) -> None:
         if folder:
@@ -240,6 +241,15 @@ class FollowerState:
                             cause=str(error),
                         )
                     )
+
+
+def _as_json(content: object) -> str:
+    """Of a dataclass only the fields are stored, each under its alias if it has one."""
+
+    def stored(one: Any) -> dict[str, Any]:
+        return {field.metadata.get("alias", field.name): getattr(one, field.name) for field in fields(one)}
+
+    return json.dumps(content, default=stored)
 
 
 @cache

@@ -5,7 +5,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -14,6 +14,7 @@ from swanlab_ext.analysis.findings.finding import SEVERITIES, Severity
 from swanlab_ext.errors import show_traceback, text_of
 from swanlab_ext.following.alert import Alert
 from swanlab_ext.following.delivery.channels import Channel, Message, NotDelivered, Refused
+from swanlab_ext.following.delivery.routes import Recipients
 from swanlab_ext.following.options import FollowOptions
 from swanlab_ext.language import plural, say, translated
 from swanlab_ext.plain import encodable
@@ -43,8 +44,8 @@ class WaitingAlert:
     kind: str
     severity: Severity
     posted_at: float
-    refusals: int = 0
     mentions: list[str] = field(default_factory=list)
+    refusals: int = 0
 
     @property
     def run(self) -> str:
@@ -78,13 +79,9 @@ class Outbox:
         self._options = options
         self._warn = warn
         self._queues = {channel.digest: _Queue(channel, state, options, warn) for channel in channels}
-        self._new: list[tuple[str, WaitingAlert]] = []  # with their addresses
-        self._adopted_at = options.clock()
         unwanted = 0
-        for address, alert in state.adopt_alerts(self._queues, WaitingAlert):
-            if address in self._queues:
-                self._new.append((address, alert))
-            elif alert.posted_at < options.clock() - _KEPT_WITHOUT_ADDRESS_S:
+        for alert in self._adopt():
+            if alert.posted_at < options.clock() - _KEPT_WITHOUT_ADDRESS_S:
                 state.drop_alert(alert.id)
             else:
                 unwanted += 1
@@ -97,26 +94,24 @@ class Outbox:
                     " Give it again to have them sent.",
                 )
             )
-        self._hand_over()
 
-    def add(self, alert: Alert, mentions_by_channel: dict[Channel, list[str]]) -> None:
-        """Word the alert for each channel. It is stored by the state's next `commit`, and goes out after `send`."""
-        language = self._options.alerts.language
-        what = say("{kind} ({severity})", kind=alert.label, severity=labels.SEVERITIES[alert.severity])
-        title = f"{_cut(_as_text(alert.run), _LONGEST_TITLE_BYTES)}: {translated(what, language)}"
-        for channel, mentions in mentions_by_channel.items():
-            body = _text(alert, language, channel.most_bytes) if channel.is_for_people else json.dumps(alert.as_json())
-            waiting = WaitingAlert(uuid.uuid4().hex, title, body, alert.kind, alert.severity, self._options.clock())
-            waiting.mentions = mentions
-            self._state.set_alert(waiting.id, channel.digest, waiting)
-            self._new.append((channel.digest, waiting))
-
-    def send(self) -> None:
-        """Call it after each poll, so that the poll's alerts go as one message."""
-        if self._queues and self._options.clock() - self._adopted_at >= _ADOPT_EVERY_S:
-            self._adopted_at = self._options.clock()
-            self._new += self._state.adopt_alerts(self._queues, WaitingAlert)
-        self._hand_over()
+    def send(self, alerts: Iterable[tuple[Alert, Recipients]] = ()) -> None:
+        """Commit the state together with a poll's alerts, and only then let them go, as one message."""
+        now, language = self._options.clock(), self._options.alerts.language
+        new: dict[str, list[WaitingAlert]] = {address: [] for address in self._queues}
+        for alert, recipients in alerts:
+            what = say("{kind} ({severity})", kind=alert.label, severity=labels.SEVERITIES[alert.severity])
+            title = f"{_cut(_as_text(alert.run), _LONGEST_TITLE_BYTES)}: {translated(what, language)}"
+            for channel, mentions in recipients.items():
+                body = _body(alert, language, channel)
+                waiting = WaitingAlert(uuid.uuid4().hex, title, body, alert.kind, alert.severity, now, mentions)
+                self._state.set_alert(waiting.id, channel.digest, waiting)
+                new[channel.digest].append(waiting)
+        self._state.commit()
+        for address, queue in self._queues.items():
+            queue.alerts.extend(new[address])
+        if self._queues and now - self._adopted_at >= _ADOPT_EVERY_S:
+            self._adopt()
         if not self._options.sends_in_background:
             for queue in self._queues.values():
                 while queue.send_next():
@@ -139,11 +134,13 @@ class Outbox:
                 )
             )
 
-    def _hand_over(self) -> None:
+    def _adopt(self) -> list[WaitingAlert]:
+        """Take over the alerts that dead followers have left. Return those that wait for other addresses."""
+        self._adopted_at = self._options.clock()
+        left = self._state.adopt_alerts(self._queues, WaitingAlert)
         for address, queue in self._queues.items():
-            if alerts := [alert for its_address, alert in self._new if its_address == address]:
-                queue.add(alerts)
-        self._new = []
+            queue.alerts.extend([alert for its_address, alert in left if its_address == address])
+        return [alert for address, alert in left if address not in self._queues]
 
 
 class _Queue:
@@ -157,8 +154,7 @@ class _Queue:
         self._clock = options.clock
         self._language = options.alerts.language
         self._warn = warn
-        self._alerts: list[WaitingAlert] = []
-        self._changed = threading.Condition()
+        self.alerts: list[WaitingAlert] = []  # others only add to it, and only the thread removes from it
         self._note_name = f"sent to {channel.digest}"
         self._sent = state.note(self._note_name, LastSent) or LastSent()
         self._next_at = min(self._sent.at, self._clock()) + channel.gap_s
@@ -173,33 +169,24 @@ class _Queue:
         if options.sends_in_background:
             self._thread.start()
 
-    def add(self, alerts: list[WaitingAlert]) -> None:
-        with self._changed:
-            self._alerts += alerts
-            self._changed.notify()
-
     def hurry(self, with_info: bool) -> None:
         """Send what is due without a long wait between tries, and then end the thread."""
-        with self._changed:
-            self._is_hurried = True
-            self._holds_info = self._holds_info and not with_info
-            self._next_at = min(self._next_at, self._clock() + self._channel.gap_s)
-            self._retry_s = min(self._retry_s, _FIRST_RETRY_S)
-            self._refused_next_at = 0
-            self._changed.notify()
+        self._holds_info = self._holds_info and not with_info
+        self._next_at = min(self._next_at, self._clock() + self._channel.gap_s)
+        self._retry_s = min(self._retry_s, _FIRST_RETRY_S)
+        self._refused_next_at = 0
+        self._is_hurried = True
 
     def close(self, deadline: float) -> int:
         """Wait for the thread. Returns how many alerts are due and were not sent."""
         if self._thread.is_alive():
             self._thread.join(max(deadline - time.monotonic(), 0))
-        with self._changed:
-            self._is_closed = True
-            return len(self._due())
+        self._is_closed = True
+        return len(self._due())
 
     def send_next(self) -> bool:
         """Send one message, if one is due. Returns whether it was taken."""
-        with self._changed:
-            group = self._next_group() if self._clock() >= self._next_at else []
+        group = self._next_group() if self._clock() >= self._next_at else []
         if not group:
             return False
         try:
@@ -207,36 +194,31 @@ class _Queue:
         except Exception as error:  # nothing may end the thread
             self._note_failure(group, error)
             return False
-        with self._changed:
-            self._sent.at = self._clock()
-            if any(alert.is_gathered and alert.posted_at >= self._sent.info_at for alert in group):
-                self._sent.info_at = self._sent.at
-            self._alerts = [alert for alert in self._alerts if alert not in group]
-            self._next_at = self._sent.at + self._channel.gap_s
-            self._refused_next_at = 0  # whatever was wrong may be mended
-            self._refused_retry_s = self._refused_retry_s if self._alerts else 0
-        self._state.note_sent([alert.id for alert in group], self._note_name, vars(self._sent))
+        self._sent.at = self._clock()
+        if any(alert.is_gathered and alert.posted_at >= self._sent.info_at for alert in group):
+            self._sent.info_at = self._sent.at
+        for alert in group:
+            self.alerts.remove(alert)
+        self._next_at = self._sent.at + self._channel.gap_s
+        self._refused_next_at = 0  # whatever was wrong may be mended
+        self._refused_retry_s = self._refused_retry_s if self.alerts else 0
+        self._state.note_sent([alert.id for alert in group], self._note_name, self._sent)
         if self._retry_s:
             self._retry_s = 0
             self._warn(say("Alerts reach {address} again.", address=self._channel.name))
         return True
 
     def _work(self) -> None:
-        while not self._is_closed:
-            self.send_next()
-            with self._changed:
-                has_message = bool(self._next_group())
-                if self._is_hurried and not has_message:
-                    return
-                if not has_message or self._clock() < self._next_at:
-                    self._changed.wait(_TICK_S if self._alerts else None)
+        while not self._is_closed and (not self._is_hurried or self._next_group()):
+            if not self.send_next():
+                time.sleep(_TICK_S)
 
     def _due(self) -> list[WaitingAlert]:
-        info_at = self._sent.info_at
+        alerts, info_at = self.alerts.copy(), self._sent.info_at
         if not self._holds_info or self._clock() >= info_at + _INFO_EVERY_S:
-            return self._alerts
+            return alerts
         # What was gathered for an hour's message, but did not fit into it, follows it at once.
-        return [alert for alert in self._alerts if not alert.is_gathered or alert.posted_at < info_at]
+        return [alert for alert in alerts if not alert.is_gathered or alert.posted_at < info_at]
 
     def _next_group(self) -> list[WaitingAlert]:
         """Return as many due alerts as fit into one message. The worst are chosen first, and all keep their order."""
@@ -290,8 +272,11 @@ def _message(group: list[WaitingAlert], language: str) -> Message:
     return Message(title, body.rstrip(), worst_first[0].kind, mentions)
 
 
-def _text(alert: Alert, language: str, most_bytes: int) -> str:
+def _body(alert: Alert, language: str, channel: Channel) -> str:
     """Return all that it takes to act on the alert from a phone. If that is too long, the path and the link stay."""
+    if not channel.is_for_people:
+        return json.dumps(alert.as_json())
+    most_bytes = channel.most_bytes
     what = "\n".join(translated(part, language) for part in (alert.message, alert.advice) if part)
     local_time = datetime.fromisoformat(alert.time.replace("Z", "+00:00")).astimezone().isoformat(" ")
     where = _as_text("\n".join(part for part in (alert.path, alert.link, local_time) if part))

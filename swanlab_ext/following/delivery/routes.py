@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -21,16 +21,18 @@ from swanlab_ext.language import say, translated
 _ENTRY_KEYS = ("jobs", "notify", "level", "rules", "mention")
 _MENTION = re.compile(r"[\w@.+:<>!^-]{1,80}")
 
+Recipients = dict[Channel, list[str]]  # an alert's channels, and whom it calls in each
+
 
 @dataclass(frozen=True)
 class Route:
     """The jobs that match `jobs` have these rules, and their alerts from `level` up go to these channels."""
 
     jobs: str
-    channels: tuple[Channel, ...]
+    channels: Sequence[Channel]
     level: Severity
-    rules: tuple[TeamRule, ...] = ()
-    mentions: tuple[str, ...] = ()  # whom a critical alert calls: in these channels, or in any if there is none
+    rules: Sequence[TeamRule] = ()
+    mentions: Sequence[str] = ()  # whom a critical alert calls: in these channels, or in any if there is none
 
 
 class Routes:
@@ -40,9 +42,14 @@ class Routes:
         self._clock = clock
         self._channels: dict[str, Channel] = {}  # by digest, so that an address that is given twice gets an alert once
         self._counts: Counter[str] = Counter()  # of the channels of each service
-        self._routes = [self._route("*", options.notify, options.notify_level, options.rules)]
-        if options.alerts_file:
-            self._routes += self._routes_in(Path(options.alerts_file), options.notify_level)
+        self._level = options.notify_level
+        self._routes = [self._route({"jobs": "*", "notify": list(options.notify), "rules": list(options.rules)})]
+        for number, entry in enumerate(_entries_in(Path(options.alerts_file)) if options.alerts_file else [], 1):
+            try:
+                self._routes.append(self._route(entry))
+            except UsageError as error:
+                where = {"file": options.alerts_file, "number": number}
+                raise UsageError(say("{file}, entry {number}: {problem}", **where, problem=text_of(error))) from None
         if options.on_alert:
             self._routes.append(Route("*", (self._shared(CommandChannel(options.on_alert, warn)),), "info"))
 
@@ -50,13 +57,11 @@ class Routes:
     def channels(self) -> list[Channel]:
         return list(self._channels.values())
 
-    def channels_for(self, places: Iterable[str], severity: Severity) -> dict[Channel, list[str]]:
-        """Return an alert's channels, and whom it calls in each. The globs are matched against `places`."""
+    def recipients(self, places: Iterable[str], severity: Severity) -> Recipients:
+        """Return where an alert goes. The globs are matched against `places`."""
         routes = self._matching(places)
         levels = SEVERITIES[SEVERITIES.index(severity) :]
-        called: dict[Channel, list[str]] = {
-            channel: [] for route in routes if route.level in levels for channel in route.channels
-        }
+        called: Recipients = {channel: [] for route in routes if route.level in levels for channel in route.channels}
         for route in routes if severity == "critical" else []:
             for channel in route.channels or called:
                 called[channel] += route.mentions
@@ -89,10 +94,6 @@ class Routes:
     def _matching(self, places: Iterable[str]) -> list[Route]:
         return [route for route in self._routes if any(fnmatchcase(place, route.jobs) for place in places)]
 
-    def _route(self, jobs: str, urls: Iterable[str], level: Severity, rules: Iterable[str]) -> Route:
-        channels = tuple(self._shared(chat_bot(url, self._clock) or AppriseChannel(url)) for url in urls)
-        return Route(jobs, channels, level, tuple(map(TeamRule.parse, rules)))
-
     def _shared(self, channel: Channel) -> Channel:
         """Return the one channel for this address. The second of a service is shown with its number."""
         if channel.digest not in self._channels:
@@ -101,32 +102,23 @@ class Routes:
                 channel.name = f"{channel.name} ({number})"
         return self._channels.setdefault(channel.digest, channel)
 
-    def _routes_in(self, file: Path, default_level: Severity) -> list[Route]:
-        routes = []
-        for number, entry in enumerate(_entries_in(file), 1):
-            try:
-                routes.append(self._route_of(entry, default_level))
-            except UsageError as error:
-                raise UsageError(
-                    say("{file}, entry {number}: {problem}", file=str(file), number=number, problem=text_of(error))
-                ) from None
-        return routes
-
-    def _route_of(self, entry: Any, default_level: Severity) -> Route:
+    def _route(self, entry: Any) -> Route:
+        """Check an entry of the file. The flags are one too."""
         # No message quotes a key or a value: a slip of the hand may have put an address anywhere.
         if not isinstance(entry, dict) or not entry.keys() <= set(_ENTRY_KEYS):
             raise UsageError(say("An entry may only have the keys {keys}.", keys=", ".join(_ENTRY_KEYS)))
         jobs = entry.get("jobs")
         if not isinstance(jobs, str) or not jobs or jobs.startswith("/"):
             raise UsageError(say('`jobs` must be a glob over paths below the followed folder, such as "rl-team/*".'))
-        level = entry.get("level", default_level)
+        level = entry.get("level", self._level)
         if level not in SEVERITIES:
             raise UsageError(say("`level` must be one of {levels}.", levels=", ".join(SEVERITIES)))
         mentions = _texts(entry, "mention")
         if not all(map(_MENTION.fullmatch, mentions)):
             raise UsageError(say("`mention` must list phone numbers, user ids or `all`, each without spaces."))
-        route = self._route(jobs.rstrip("/"), _texts(entry, "notify"), level, _texts(entry, "rules"))
-        return replace(route, mentions=tuple(mentions))
+        channels = [self._shared(chat_bot(url, self._clock) or AppriseChannel(url)) for url in _texts(entry, "notify")]
+        rules = [TeamRule.parse(rule) for rule in _texts(entry, "rules")]
+        return Route(jobs.rstrip("/"), channels, level, rules, mentions)
 
 
 def _entries_in(file: Path) -> list[Any]:
