@@ -16,6 +16,7 @@ from swanlab_ext.formats.common.cells import CellReader, Cells, CellStyle
 from swanlab_ext.formats.common.derive import Derivation, L
 from swanlab_ext.formats.common.literals import Dump, facts_in_line
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
+from swanlab_ext.formats.common.markers import SAVES, TEXTS, Event, Marker
 from swanlab_ext.formats.common.patterns import Found, Patterns, matches
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, clock_in, loose_clock_in
@@ -55,12 +56,13 @@ class LogFormat(Generic[L]):
     """Reads one source, line by line, into `launches`.
 
     A subclass sets the class variables, and writes `read_step`, `read_other` and `derive`. They report what they find
-    through `row`, `header`, `resumes`, `training_starts`, `training_ends`, `saves_checkpoint` and `problem`.
+    through `row`, `header` and `problem`.
     """
 
     names: ClassVar[tuple[str, ...]]  # for --format; the first is the default label
     step_mark: ClassVar[re.Pattern[str] | None]  # found in step lines only: decides the format
     header_mark: ClassVar[re.Pattern[str] | None] = None  # identifies a file of this format that has no steps
+    markers: ClassVar[tuple[Marker, ...]] = ()  # besides the saves, which all formats share
     launch_type: ClassVar[type[Any]] = LoggedLaunch
     cell_style: ClassVar[CellStyle]  # for `cells`, where its step lines are `name: value` cells
     role: ClassVar[Role] = Role.STEPS
@@ -91,6 +93,7 @@ class LogFormat(Generic[L]):
         self._lines = Lines(path, [], [])
         self._line = 0
         self._errors = ErrorReader(self.launch.ending)
+        self._markers = (*self.markers, *SAVES)
         self._headers_seen: set[str] = set()
         self._dump: Dump | None = None
         self._rows_at_foreign_step: int | None = None
@@ -118,7 +121,7 @@ class LogFormat(Generic[L]):
         return 0
 
     def read_other(self, line: str) -> None:
-        """Read settings, evaluations and markers."""
+        """Read settings and evaluations."""
 
     def pause(self, final: bool) -> None:
         """Called after the last line that there is for now, or with `final` at all."""
@@ -193,6 +196,7 @@ class LogFormat(Generic[L]):
         if self._dump and self._dump.open:
             self._dump.feed(line)
         self.read_other(line)
+        self.read_markers(line)
         launch = self.launch
         if not self._is_after_foreign_step:
             self.read_errors(line)
@@ -237,26 +241,47 @@ class LogFormat(Generic[L]):
         if once:
             self._headers_seen.add(once)
 
-    def training_starts(self, line: str) -> None:
-        self.header()
-        self.launch.started = clock_in(line) or self.launch.started
-        self.launch.training_began = True
-
     def training_ends(self) -> None:
         if not self._is_after_foreign_step:
             self.launch.finished = True
 
-    def resumes(self, step: int) -> None:
-        self.header()
-        self.launch.resumed_from = step
+    def read_markers(self, line: str) -> None:
+        for marker in self._markers:
+            if marker.words in line and (
+                found := marker.rest.match(line, line.rfind(marker.words) + len(marker.words))
+            ):
+                self._apply(marker, found, line)
 
-    def saves_checkpoint(self, step: int, folder: str = "") -> None:
-        """Mark a save. `folder` holds all of the run's checkpoints, and counts if no setting names it."""
+    def _apply(self, marker: Marker, found: re.Match[str], line: str) -> None:
+        """Change the launch as a marker says."""
+        event = marker.event
+        facts: dict[str, Any] = {name: text for name, text in found.groupdict().items() if text}
+        facts |= {name: int(text.replace(",", "")) for name, text in facts.items() if name not in TEXTS}
+        step = facts.pop("step", None)
+        if event is Event.LOADS and self.launch.training_began:
+            self.relaunch()
+        if event in (Event.HEADER, Event.LOADS, Event.RESUMES, Event.STARTS):
+            self.header(marker.once)
         launch = self.launch
-        launch.add_extra({metrics.CHECKPOINT: 1.0}, step)
-        launch.first_saved = launch.first_saved or clock_in(self._lines.texts[self._line - self._lines.first])
-        if folder and "save_dir" not in launch.all_facts():
-            launch.facts["save_dir"] = folder
+        if event is Event.FACT and self.has_trained:
+            return
+        if event is Event.RESUMES:
+            launch.resumed_from = step or 0
+        elif event is Event.STARTS:
+            launch.started = clock_in(line) or launch.started
+            launch.training_began = True
+        elif event is Event.ENDS:
+            self.training_ends()
+        elif event in (Event.SAVES, Event.BEGINS_SAVE, Event.ENDS_SAVE):
+            if self._is_after_foreign_step or (step is None and not launch.steps):
+                return
+            launch.add_extra({metrics.CHECKPOINT: 1.0}, step)
+            launch.first_saved = launch.first_saved or clock_in(line)
+            if "save_dir" in facts and "save_dir" in launch.all_facts():  # a setting names it better
+                del facts["save_dir"]
+            if event is not Event.SAVES:  # 0 says that no save has ended
+                facts["saved_step"] = step if event is Event.ENDS_SAVE else launch.facts.get("saved_step", 0)
+        launch.facts.update(facts)
 
     def relaunch(self) -> None:
         """Close the present launch, and begin the next with the present line."""

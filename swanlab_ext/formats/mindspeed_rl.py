@@ -6,13 +6,12 @@ from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
+from swanlab_ext.formats.common.markers import STEP, Event, Marker, count
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, clock_in
 from swanlab_ext.model import metrics, token_formulas
 
 _STEP = re.compile(r"iteration: *(\d{1,14}) */ *(\d{1,14}) *\|")
-_START = re.compile(r"start \w{1,20} training at iteration: (\d{1,14})/(\d{1,14}) ")
-_END = re.compile(r"after \w{1,20} training is done|training process successfully!")
 _UTC_CLOCK = re.compile(r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\] *$")
 _THROUGHPUT = re.compile(r"(?:e2e_tps|tokens/p/s) :")
 # This trainer prints a fixed number of decimals, which shows whether a last value is whole.
@@ -29,7 +28,13 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
     names = ("mindspeed-rl",)
     logs_mean_loss = False
     step_mark = _STEP
-    header_mark = _START
+    header_mark = re.compile(r"start \w{1,20} training at iteration: \d{1,14}/\d{1,14} ")
+    markers = (
+        Marker(" training at iteration: ", Event.STARTS, rf"\d+/{count('total_steps')} "),
+        Marker(" training at iteration: ", Event.RESUMES, rf"{STEP}/\d"),
+        Marker("after ", Event.ENDS, r"\w{1,20} training is done"),
+        Marker("training process successfully!", Event.ENDS),
+    )
     cell_style = CellStyle(
         separator="|",
         name=re.compile(r"[\w/@.()-]{1,400}"),
@@ -52,15 +57,6 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
         if not pieces and "|" in line and ("timing/all :" in line or "_tps :" in line):
             self.unreadable(line)
         return bool(pieces)
-
-    def read_other(self, line: str) -> None:
-        if "training" in line:
-            if found := _START.search(line):
-                self.training_starts(line)
-                self.launch.resumed_from = int(found[1])
-                self.launch.facts["total_steps"] = int(found[2])
-            elif _END.search(line):
-                self.training_ends()
 
     @staticmethod
     def derive(run: Derivation[LoggedLaunch]) -> None:

@@ -11,6 +11,7 @@ from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, json_object, whole_number
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
+from swanlab_ext.formats.common.markers import STEP, Event, Marker, count
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT
 from swanlab_ext.model import metrics, token_formulas
@@ -18,12 +19,6 @@ from swanlab_ext.model import metrics, token_formulas
 _STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
 _JSON_ROW = re.compile(r'\{"step": ?\d{1,14}(?:\.0)?, ?"data": ?\{|\{"data": ?\{"[\w-]{1,80}/')
 _DUMP = re.compile(r"\{'(?:actor_rollout_ref|data|model)': ")
-_RESUME = re.compile(r"(?:Setting global step to |Resuming from .{0,1000}?global_step_)(\d{1,14})(?![\d\0])")
-_TOTAL = re.compile(r"(?:Total training steps:|total number of steps) (\d{1,14})(?![\d\0])")
-_SAVED = re.compile(
-    r"(?:local_global_step_folder|Saving checkpoint to): (.{0,1000}?)/?global_step_(\d{1,14})(?![\d\0])"
-)
-_SIZES = re.compile(r"(Normalize batch size by dp|Using sequence parallel size:) (\d{1,6})(?![\d\0])")
 _OTHER_THAN_THREE_DECIMALS = re.compile(r":(?!(?:-?\d{1,30}\.\d{3}|nan|-?inf)(?: - |$))")
 _ENDS_IN_THREE_DECIMALS = re.compile(r":-?\d{1,30}\.\d{3}\0")
 _SCALED = re.compile(r"(.*)\((1e-\d)\)")
@@ -57,6 +52,16 @@ class Verl(LogFormat[VerlLaunch]):
     in_time_order = False
     step_mark = re.compile(rf"step:\d{{1,14}} - [^\s:/]{{1,400}}/[^\s:]{{1,400}}:|{_JSON_ROW.pattern}")
     header_mark = re.compile(r"\{'actor_rollout_ref': |-m verl\.trainer\.")
+    markers = (
+        Marker("Setting global step to ", Event.RESUMES, STEP),
+        Marker("Resuming from ", Event.RESUMES, rf".{{0,1000}}?global_step_{STEP}"),
+        Marker("Training from scratch", Event.RESUMES),
+        Marker("Total training steps: ", Event.HEADER, count("total_steps")),
+        Marker("total number of steps ", Event.HEADER, count("total_steps")),
+        Marker("Normalize batch size by dp ", Event.HEADER, count("data_parallel")),
+        Marker("Using sequence parallel size: ", Event.HEADER, count("context_parallel")),
+        Marker("Final validation metrics", Event.ENDS),
+    )
     cell_style = CellStyle(
         separator=" - ",
         name=re.compile(r"[^:]{1,400}(?::[^-\d:][^:]{0,200}){0,3}"),  # a data set's name may hold a colon
@@ -83,8 +88,13 @@ class Verl(LogFormat[VerlLaunch]):
         if row is None or (step := whole_number(row.get("step"))) is None or not isinstance(row["data"], dict):
             self.unreadable(text)
         elif values := json_numbers(row["data"]):
-            self._add(step, _keys_of(tuple(values)), list(values.values()))
-            self.launch.is_data_file = True
+            keys = _keys_of(tuple(values))
+            self._add(step, keys, list(values.values()))
+            launch = self.launch
+            launch.is_data_file = True
+            nulls = tuple(name for name, value in row["data"].items() if value is None)  # as orjson writes a NaN
+            if nulls and launch.steps and launch.steps[-1] == step and not _is_validation(keys):
+                launch.extend_row(_keys_of(nulls), [np.nan] * len(nulls))
 
     def _read_cells(self, step: int, body: str) -> None:
         if self.launch.three_decimals and body.endswith(CUT) and _ENDS_IN_THREE_DECIMALS.search(body[-40:]):
@@ -116,20 +126,6 @@ class Verl(LogFormat[VerlLaunch]):
             if "actor_rollout_ref" in found[0] or "'trainer'" in line:
                 self.header("dump")
                 self.collect_dump(line, found.start(), lambda settings: "trainer" in settings)
-        elif "global" in line and (found := _RESUME.search(line)):
-            self.resumes(int(found[1]))
-        elif "global_step_" in line and (found := _SAVED.search(line)):
-            self.saves_checkpoint(int(found[2]), folder=found[1])
-        elif "Training from scratch" in line:
-            self.resumes(0)
-        elif " steps" in line and (found := _TOTAL.search(line)):
-            self.header()
-            self.launch.facts["total_steps"] = int(found[1])
-        elif " size" in line and (found := _SIZES.search(line)):
-            self.header()
-            self.launch.facts["data_parallel" if "dp" in found[1] else "context_parallel"] = int(found[2])
-        if "Final validation metrics" in line:
-            self.training_ends()
 
     @staticmethod
     def derive(run: Derivation[VerlLaunch]) -> None:

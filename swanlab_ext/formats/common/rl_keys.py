@@ -33,7 +33,7 @@ _NAMES = {
         "train/clip_ratio",
         "train/policy/clipfrac_avg",
     ),
-    metrics.ZERO_ADVANTAGE_SHARE: ("train/frac_reward_zero_std",),
+    metrics.ZERO_ADVANTAGE_SHARE: ("train/frac_reward_zero_std", "train/frac_zero_std_groups"),
     metrics.ROLLOUT_PROB_DIFF: ("training/rollout_probs_diff_mean",),
     metrics.ROLLOUT_LOGPROB_DIFF: ("train/sampling/sampling_logp_difference/mean",),
 }
@@ -46,7 +46,12 @@ _EXTREMES = [
 ]
 _SPREAD = "train/reward_std"
 _FRAMEWORK_OF_LABEL = {"verl": "VeRL", "mindspeed-rl": "MindSpeed-RL", "ms-swift": "ms-swift"}
-_FRAMEWORK_OF_KEY = {"timing/all": "MindSpeed-RL", "critic/score/mean": "VeRL", _SPREAD: "TRL"}
+_FRAMEWORK_OF_KEY = {
+    "timing/all": "MindSpeed-RL",
+    "critic/score/mean": "VeRL",
+    _SPREAD: "TRL",
+    "train/frac_zero_std_groups": "TRL",
+}
 _CORE_SCORE = re.compile(r"val-(?:core|aux)/(?P<set>.+)/(?P<measure>[^/]+)/mean@(?P<samples>\d{1,9})")
 _OLD_SCORES = ("val/test_score/", "test_score/")
 # A phase is the sum of its parts. Of a part's names only the first that was logged counts, since they overlap.

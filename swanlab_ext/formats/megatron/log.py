@@ -10,6 +10,7 @@ from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.common.cells import Cells, CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
+from swanlab_ext.formats.common.markers import STEP, Event, Marker
 from swanlab_ext.formats.megatron.settings import SettingsReader
 from swanlab_ext.formats.megatron.timers import TimerReader
 from swanlab_ext.language import say
@@ -18,10 +19,7 @@ from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.model.series import Series
 
 _STEP = re.compile(r"iteration +(\d{1,14})/ *(\d{1,14}) *\|")
-_VALIDATION = re.compile(r"validation\S{0,40} (?:loss at ([^|]{1,80})|after iteration (\d{1,14}) \*\* )\|")
-_LOADED = re.compile(r"successfully loaded checkpoint from .{0,2000}?at iteration +(\d{1,14})(?![\d\0])")
-_GLOBAL_STEP = re.compile(r"Global step = (\d{1,14})(?![\d\0])")
-_SAVED = re.compile(r"(saving|saved) checkpoint \w+ iteration +(\d{1,14}) (?:to ([^\s\0]{1,1000})(?:\s|$))?")
+_VALIDATION = re.compile(r"validation(\S{0,100}) (?:loss at ([^|]{1,80})|after iteration (\d{1,14}) \*\* )\|")
 _MEMORY = re.compile(rf"memory \(MB\) \| allocated: {NUMBER} \| max allocated: ([\d.]{{1,40}}) \|")
 _PARAMETERS = re.compile(r"Total number of parameters in billions: (\d{1,6}\.\d\d)")
 _MM_CELL = re.compile(r"\| (?:tokens per sample|loss|generator +loss|discriminator loss):")
@@ -83,6 +81,15 @@ class Megatron(LogFormat[MegatronLaunch]):
         r"-- (?:MindSpeed-LLM A|a)rguments --|using world size: \d|= Configuration Details =| ParallelArguments\b"
         r"|\[before the start of training step\]|\[after training is done\]"
     )
+    markers = (
+        Marker("successfully loaded checkpoint from ", Event.RESUMES, rf".{{0,2000}}?at iteration{STEP}"),
+        Marker("will start from random", Event.RESUMES),
+        Marker("Global step = ", Event.RESUMES, STEP),
+        Marker("[before the start of training step]", Event.STARTS),
+        Marker("Running training (FSDP2)", Event.STARTS),
+        Marker("[after training is done]", Event.ENDS),
+        Marker("Training completed in ", Event.ENDS),
+    )
     cell_style = CellStyle(
         separator="|",
         name=re.compile(r"[A-Za-z][\w /()%.@-]{0,100}"),
@@ -122,6 +129,7 @@ class Megatron(LogFormat[MegatronLaunch]):
                     self.launch.identify_by(int(head[1]), clock_in(before), bare)
             if tail or cells.rest:
                 self.read_other(body)
+                self.read_markers(body)
         if not pieces and "|" in line and ("consumed samples:" in line or "time per iteration (" in line):
             self.unreadable(line)
         return bool(pieces)
@@ -153,14 +161,6 @@ class Megatron(LogFormat[MegatronLaunch]):
         self._settings.feed(line)
         if "validation" in line:
             self._read_validation(line)
-        elif "checkpoint" in line:
-            self._read_checkpoint(line)
-        elif "[before the start of training step]" in line or "Running training (FSDP2)" in line:
-            self.training_starts(line)
-        elif "[after training is done]" in line or "Training completed in " in line:
-            self.training_ends()
-        elif "Global step = " in line and (found := _GLOBAL_STEP.search(line)):
-            self.resumes(int(found[1]))
         elif "memory (MB)" in line:
             for text in _MEMORY.findall(line):
                 peak = self.launch.facts.get("peak_memory_gb", 0)
@@ -173,31 +173,18 @@ class Megatron(LogFormat[MegatronLaunch]):
             elif "mindspeed_mm" in line:
                 self.label("mindspeed-mm")
 
-    def _read_checkpoint(self, line: str) -> None:
-        if found := _LOADED.search(line, max(line.rfind("successfully loaded"), 0)):
-            self.resumes(int(found[1]))
-        elif "will start from random" in line:
-            self.resumes(0)
-        elif found := _SAVED.search(line):
-            self.saves_checkpoint(int(found[2]), folder=found[3] or "")
-            # A checkpoint is whole only once the save has ended. 0 says that none has.
-            self.launch.facts.setdefault("saved_step", 0)
-            if found[1] == "saved":
-                self.launch.facts["saved_step"] = int(found[2])
-
     def _read_validation(self, line: str) -> None:
         for before, head, body in split_before(_VALIDATION, line):
-            where = head[1] or f"iteration {head[2]}"
+            where = head[2] or f"iteration {head[3]}"
             section = "test" if re.search(r"test (?:set|data)", where) else "eval"
             values = {}
             for cell in body.split("|")[:-1]:
                 label, _, text = cell.partition(":")
                 if (value := number(text)) is None:
                     break
-                name = re.sub(r"^(?:lm[ -]|validation )| value$", "", label.strip()).replace("loss PPL", "ppl")
-                values[section + "/" + metrics.key_for(name).partition("/")[2]] = value
+                values[score_key(section, head[1], label.strip())] = value
             step = re.search(r"iteration +(\d{1,14})", where)
-            self.launch.add_extra(values, int(step[1]) if step else None, clock_in(before) if head[2] else None)
+            self.launch.add_extra(values, int(step[1]) if step else None, clock_in(before) if head[3] else None)
 
     @staticmethod
     def derive(run: Derivation[MegatronLaunch]) -> None:
@@ -218,6 +205,13 @@ class Megatron(LogFormat[MegatronLaunch]):
         _mark_missing_losses(run)
         run.samples_from_batch()
         _derive_tokens(run)
+
+
+def score_key(section: str, suffix: str, label: str) -> str:
+    """Return the key of an evaluation's cell. Where there are several sets, `suffix` is `-` and the set's name."""
+    name = re.sub(r"^(?:lm[ -]|validation )| value$", "", label).replace("loss PPL", "ppl")
+    of_set = suffix if suffix.startswith("-") else ""
+    return section + "/" + metrics.key_for(f"{of_set} {name}").partition("/")[2]
 
 
 def add_peak_memory_of_events(run: Derivation[Any]) -> None:
@@ -252,15 +246,18 @@ def _mark_missing_losses(run: Derivation[MegatronLaunch]) -> None:
     counts = run.get(_NAN_COUNT)
     if not counts:
         return
-    losses = [metrics.LOSS] if metrics.LOSS in run.series else [k for k in run.series if re.match("train/.*loss$", k)]
+    losses = [key for key in run.series if re.match("train/.*loss$", key)]
+    skipped = run.get(_SKIPPED_COUNT).at(counts.steps)
+    all_skipped = counts.steps[skipped >= np.diff(counts.steps, prepend=counts.steps[0] - 1)]
+    for key in losses:  # newer versions print the mean of no steps as 0
+        run.drop(key, (run.series[key].values == 0) & np.isin(run.series[key].steps, all_skipped))
     printed = np.zeros(len(counts), bool)
-    for key in losses:
+    for key in [metrics.LOSS] if metrics.LOSS in losses else losses:
         printed |= ~np.isnan(run.series[key].at(counts.steps))
     norms = run.get(metrics.GRAD_NORM).at(counts.steps)
-    skipped = run.get(_SKIPPED_COUNT).at(counts.steps) > 0
     # A NaN loss can also give a norm of 0, but then it lasts.
     is_alone = np.append(False, printed[:-1]) & np.append(printed[1:], True)
-    healthy = ~skipped & np.isfinite(norms) & ((norms > 0) | is_alone)
+    healthy = ~(skipped > 0) & np.isfinite(norms) & ((norms > 0) | is_alone)
     if (~printed & healthy).any():
         run.notices.append(say("Some healthy steps have no loss, since Megatron does not print a loss of 0 or below"))
     run.mark_nonfinite(counts.take((~printed & ~healthy) | (counts.values > 0)))

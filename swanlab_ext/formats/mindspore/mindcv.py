@@ -7,6 +7,7 @@ from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import setting
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
+from swanlab_ext.formats.common.markers import Event, Marker
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, NUMBER, clock_in, without_launcher
 from swanlab_ext.model import metrics
@@ -14,7 +15,6 @@ from swanlab_ext.model import metrics
 _STEP = re.compile(r"Epoch: ?\[(\d{1,6})/(\d{1,6})\], batch: ?\[(\d{1,8})/(\d{1,8})\], (?=loss: ?)")
 _CELLS = re.compile(rf"loss: ?({NUMBER}), (?:lr: ?({NUMBER}), )?time: ?({NUMBER})s")
 _SCORE = re.compile(rf"([A-Za-z]\w{{0,80}}): ?({NUMBER})(%|s)")
-_SAVED = re.compile(r"Saving model to (.{1,1000})/[^/]{1,200}-\d{1,6}_\d{1,8}\.ckpt")
 _SETTING = re.compile(r"([A-Z][\w /\[\]()]{0,60}): (.{1,200})")
 _LAST_SETTING = "Loss scale"
 _COUNTS = {"Number of devices": "devices", "Batch size": "micro_batch_size", "Model parameters": "parameters"}
@@ -29,6 +29,7 @@ class MindCV(LogFormat[LoggedLaunch]):
     without_fixed_length = names
     step_mark = _STEP
     header_mark = re.compile(r"\] mindcv\.[\w.]{1,60} INFO - ")
+    markers = (Marker("INFO - Start training", Event.STARTS), Marker("Finish training!", Event.ENDS))
 
     _is_in_settings = False
 
@@ -61,14 +62,8 @@ class MindCV(LogFormat[LoggedLaunch]):
         if "Essential Experiment Configurations" in line:
             self.header("settings")
             self._is_in_settings = True
-        elif "INFO - Start training" in line:
-            self.training_starts(line)
-        elif "Finish training!" in line:
-            self.training_ends()
         elif "Validation " in line and self.launch.steps:
             self._read_validation(line)
-        elif "Saving model to " in line and self.launch.steps and (found := _SAVED.search(line)):
-            self.saves_checkpoint(self.launch.steps[-1], folder=found[1])
         elif self._is_in_settings and not line.endswith(CUT) and (found := _SETTING.fullmatch(without_launcher(line))):
             self._read_setting(found[1], setting(found[2]))
 

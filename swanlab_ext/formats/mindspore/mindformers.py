@@ -11,6 +11,7 @@ from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, python_literal
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
+from swanlab_ext.formats.common.markers import Event, Marker, count
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, NUMBER, clock_in, without_launcher
 from swanlab_ext.model import metrics, token_formulas
@@ -21,17 +22,10 @@ _RATE = re.compile(r" (\d{1,20}\.\d{1,20}) samples/s/p")
 _SINK = re.compile(rf"Per sink_size step time: {NUMBER} ms, per step time: ({NUMBER}) ms")
 _LOSS_PAIR = re.compile(rf"^loss: ?\[({NUMBER})/({NUMBER})\]")
 _NO_LOSS = re.compile(r"loss: N/A \([^()]{0,200}\)")
-_BATCH = re.compile(r"global_batch_size = [a-z_ *]{1,200}= (?:(\d{1,9}) = |[\d *]{1,80} = (\d{1,9})(?![\d\0]))")
-_DEVICES_IN_BATCH = re.compile(r"per_card \* device_num[a-z_ *]{0,80}= (?:\d{1,9} = )?\d{1,9} \* (\d{1,7}) ")
-_COUNTS = {
-    "devices": re.compile(r"Current world size: (\d{1,7})\."),
-    "global_batch_size": re.compile(r"Calculate global_batch_size=(\d{1,9}),"),
-    "pipeline_parallel": re.compile(r"pipeline stages: (\d{1,5}) > 1"),
-}
-_MODEL = re.compile(r"Now Running Task is: \w*, Model is: ([\w.-]{1,200})")
+_BATCH = count("global_batch_size")
+_STAGES = re.compile(r"pipeline stages: (\d{1,5}) > 1")
 _PARAMETERS = re.compile(r"Network Parameters: (\d{1,15})( M)?\.")
 _HOST_ONLY = re.compile(r"(?:[\w.-]+: )?")
-_RESUME_SIGNS = ("Start load resume context", "Start resume training from checkpoint")
 
 MILLISECONDS = "perf/per_step_time_ms"  # until derive() turns it into seconds
 _SINK_MILLISECONDS = "perf/sink_time_ms"
@@ -66,6 +60,18 @@ class MindFormers(LogFormat[MindFormersLaunch]):
     every_rank_logs = True
     step_mark = re.compile(r"step:\[ *\d{1,14}/ *\d{1,14}\], (?:loss|consumed_samples):")
     header_mark = re.compile(r" - mindformers[\[/ ]|\[mindformers/")
+    markers = (
+        Marker("Now Running Task is: ", Event.HEADER, r"\w*, Model is: (?:general(?![\w.-])|(?P<model>[\w.-]{1,200}))"),
+        Marker("Start load resume context", Event.HEADER),
+        Marker("Start resume training from checkpoint", Event.HEADER),
+        Marker("Current world size", Event.HEADER, rf"(?:: {count('devices')}\.)?"),
+        Marker("Calculate global_batch_size=", Event.FACT, rf"{_BATCH},"),
+        Marker("global_batch_size = ", Event.FACT, rf"[a-z_ *]{{1,200}}= {_BATCH} = "),
+        Marker("global_batch_size = ", Event.FACT, rf"[a-z_ *]{{1,200}}= \d+ \*[\d *]{{1,80}} = {_BATCH}"),
+        Marker("per_card * device_num", Event.FACT, rf"[a-z_ *]{{0,80}}= (?:\d+ = )?\d+ \*{count('devices')} "),
+        Marker("Training Over!", Event.ENDS),
+        Marker("Training completed.", Event.ENDS),
+    )
     cell_style = CellStyle(
         separator=", ",
         name=re.compile(r"[A-Za-z][\w ]{0,80}"),
@@ -142,39 +148,21 @@ class MindFormers(LogFormat[MindFormersLaunch]):
     def read_other(self, line: str) -> None:
         if "{" in line:
             self._read_dict(line)
-        elif "Training Over!" in line or "Training completed." in line:
-            self.training_ends()
-        elif "Saving ckpt" in line and self.launch.steps:
-            self.launch.add_extra({metrics.CHECKPOINT: 1.0})
-        elif "Running Task" in line and (found := _MODEL.search(line)):
-            self.header()
-            if found[1] != "general":  # as it calls any model that it was handed
-                self.launch.facts["model"] = found[1]
-        elif "resume" in line and any(sign in line for sign in _RESUME_SIGNS) or "Current world size" in line:
-            self.header()
-        if "Evaluate Over!" in line and not self.launch.steps:
-            self.training_ends()
-        if not self.launch.steps or "pipeline stages" in line:
-            self._read_facts(line)
+        launch = self.launch
+        if "pipeline stages" in line and (found := _STAGES.search(line)):
+            launch.facts["pipeline_parallel"] = int(found[1])
         if "zero_bubble_v" in line and "WARNING" in line:
-            self.launch.first_rank_has_loss = True
-
-    def _read_facts(self, line: str) -> None:
-        facts = self.launch.facts
-        if "size" in line or "stages" in line:
-            for fact, pattern in _COUNTS.items():
-                if found := pattern.search(line):
-                    facts[fact] = int(found[1])
-            if found := _BATCH.search(line):
-                facts["global_batch_size"] = int(found[1] or found[2])
-            if found := _DEVICES_IN_BATCH.search(line):
-                facts["devices"] = int(found[1])
-        if "Network Parameters" in line and (found := _PARAMETERS.search(line)) and int(found[1]):
-            facts["trainable_parameters"] = int(found[1]) * (10**6 if found[2] else 1)
-        if "parallel_config will be change to default" in line:
-            for key in [key for key in self.launch.config if key.startswith("parallel_config.")]:
-                del self.launch.config[key]
-            facts.pop("pipeline_parallel", None)
+            launch.first_rank_has_loss = True
+        if launch.steps:
+            return
+        if "Evaluate Over!" in line:
+            self.training_ends()
+        elif "Network Parameters" in line and (found := _PARAMETERS.search(line)) and int(found[1]):
+            launch.facts["trainable_parameters"] = int(found[1]) * (10**6 if found[2] else 1)
+        elif "parallel_config will be change to default" in line:
+            for key in [key for key in launch.config if key.startswith("parallel_config.")]:
+                del launch.config[key]
+            launch.facts.pop("pipeline_parallel", None)
 
     def _read_dict(self, line: str) -> None:
         start = line.index("{")

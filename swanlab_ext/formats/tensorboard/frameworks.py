@@ -9,12 +9,13 @@ from typing import Any
 from swanlab_ext import limits
 from swanlab_ext.formats import mindspeed_rl
 from swanlab_ext.formats.base import LogFormat
-from swanlab_ext.formats.megatron.log import Megatron
+from swanlab_ext.formats.megatron.log import Megatron, score_key
 from swanlab_ext.formats.mindspore import mindformers
 from swanlab_ext.formats.verl import Verl
 from swanlab_ext.model import metrics
 
 _COPY_BY_SAMPLES = re.compile(r" vs [\w ]+$|-vs-")  # the same values again, by samples or tokens
+_OF_NAMED_SET = re.compile(r"(.+) validation(-\S+)( ppl)?")
 _MEGATRON = {
     "lm loss": metrics.LOSS,
     "learning-rate": metrics.LEARNING_RATE,
@@ -47,6 +48,8 @@ def _usual_key(tag: str) -> str:
         return metrics.LEARNING_RATE
     if tag.startswith("train/"):
         return metrics.trainer_key(tag.removeprefix("train/"))
+    if found := _OF_NAMED_SET.fullmatch(tag):
+        return score_key("eval", found[2], found[1] + (found[3] or "").upper())
     if not section and name.endswith(" validation"):
         return "eval/" + metrics.key_for(name.removesuffix(" validation")).partition("/")[2]
     return metrics.valid_key(tag) if section else metrics.key_for(tag)

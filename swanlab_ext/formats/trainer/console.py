@@ -13,7 +13,7 @@ from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, json_object, python_literal
 from swanlab_ext.formats.common.patterns import Found
 from swanlab_ext.formats.trainer.console_launch import ConsoleLaunch, Row
-from swanlab_ext.formats.trainer.shared import ELAPSED, derive_common, read_banner, read_sizes, trainer_values
+from swanlab_ext.formats.trainer.shared import BANNER, ELAPSED, derive_common, read_sizes, trainer_values
 from swanlab_ext.formats.trainer.steps.transcript import UNKNOWN, Epoch, TrainingBars
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import clock_in, without_launcher
@@ -43,18 +43,22 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
     role = Role.CONSOLE
     launch_type = ConsoleLaunch
     without_fixed_length = names
+    markers = BANNER
     step_mark = None
     row_mark = re.compile(r"\{'loss': [^{}\n]{0,4000}'learning_rate': ")
     header_mark = re.compile(
         r"\[(?:INFO|WARNING)\|(?:\w{1,60}\.py:\d+\]|\d{4}-\d\d-\d\d )|\{'(?:loss|lm loss)': |, 'loss/policy_avg': "
         r"|, 'loss': [^{}\n]{0,4000}'epoch': |Total optimization steps = "
         r"|(?:it/s|s/it)\] {0,40}\n {3,400}\n {0,2}\d{1,3}%\|"  # standard error alone, with a bar that is redrawn
+        r"|(?m:^) {0,2}\d{1,3}%\|[^\n]{1,400}(?:it/s|s/it)\]\n {0,2}\d{1,3}%\|"  # or with one in each line
     )
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._follows_bar = False
         self._bar_step = 0
+        self._bar_step_at_row = 0
+        self._follows_row = False
         self._is_wiped = False
         self._stored_launches = 0  # those before the present one, which are whole
 
@@ -94,6 +98,9 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
                 if step != self._bar_step:
                     self._errors.bar_moves()
                 self._bar_step = step
+                if self._follows_row and self._is_wiped:  # the bar before the row may have been out of date
+                    self._bar_step_at_row = step
+                self._follows_row = False
                 self.launch.transcript.add_bar(step, total, (hours * 60 + minutes) * 60 + seconds, self._is_wiped)
                 self._is_wiped = False
 
@@ -117,6 +124,8 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
             self._relaunch_with_its_bars()
         self.training_goes_on(has_bar=self._bar_step > len(self.launch.rows))
         launch = self.launch
+        self._bar_step_at_row = self._bar_step
+        self._follows_row = True
         launch.loose_rows.append(values)
         launch.rows.append(Row(values, clock_in(line[:start]), self._line))
         launch.transcript.add_row(epoch, values.get(metrics.LEARNING_RATE, values.get("train/lr", math.nan)), step)
@@ -136,8 +145,9 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
         launch = self.launch
         last = launch.rows[-1].values if launch.rows else {}
         if values == last and values[metrics.LOSS] != 0:
-            launch.repeats_rows |= len(launch.rows) == 1  # else the two are equal by chance
-            return launch.repeats_rows
+            has_moved = self._bar_step > self._bar_step_at_row  # the rows of a stuck run are all alike
+            launch.repeats_rows |= len(launch.rows) == 1 and not has_moved  # else the two are equal by chance
+            return launch.repeats_rows and not has_moved
         if (metrics.GRAD_NORM in values) == (metrics.GRAD_NORM in last) or not _agree(values, last):
             return False
         launch.add_to_last_row(values)
@@ -173,7 +183,6 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
             return
         if "world size:" in line and (self.launch.training_began or self.has_trained):
             self.relaunch()
-        read_banner(self, line)
         transcript = self.launch.transcript
         if "Config {" in line and "Model config" in line and not self.launch.config:
             self.collect_dump(line, line.rindex("{"))

@@ -10,7 +10,7 @@ from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import setting
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
-from swanlab_ext.formats.trainer.shared import derive_common, evaluations_left_out, read_banner, read_sizes
+from swanlab_ext.formats.trainer.shared import BANNER, derive_common, evaluations_left_out, read_sizes
 from swanlab_ext.formats.trainer.steps.evaluations import place_evaluations
 from swanlab_ext.formats.trainer.steps.transcript import UNKNOWN, Epoch, TrainingBars, Transcript
 from swanlab_ext.line_parts import CUT, clock_in
@@ -54,6 +54,7 @@ class PaddleNLP(LogFormat[PaddleLaunch]):
     launch_type = PaddleLaunch
     step_mark = re.compile(r", learning_rate: [^,\s]{1,40}, global_step: \d")
     header_mark = re.compile(r" Configuration Arguments|paddle commit id")
+    markers = BANNER
     cell_style = CellStyle(
         separator=", ",
         name=re.compile(r"[\w/@.-]{1,400}"),
@@ -91,10 +92,8 @@ class PaddleNLP(LogFormat[PaddleLaunch]):
         elif self._settings_of is launch and not launch.training_began and (found := _SETTING.search(line)):
             if not line.endswith(CUT):
                 launch.config[found[1]] = setting(found[2])
-        else:
-            read_banner(self, line)
-            if not self.launch.steps:
-                read_sizes(self.launch, line, self.launch.transcript.header)
+        elif not launch.steps:
+            read_sizes(launch, line, launch.transcript.header)
 
     def _read_summary(self, before: str, text: str) -> None:
         """Read an evaluation, which need not have a loss or a runtime, or the closing summary."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
+from swanlab_ext.formats.common.markers import STEP, Event, Marker, count
 from swanlab_ext.language import plural, say
 from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.model.series import Series
@@ -17,31 +17,42 @@ ELAPSED = "perf/elapsed_time_s"
 EVAL_RUNTIME = "eval/runtime"
 POLICY_LOSS = "train/loss/policy_avg"  # TRL's PPO logs no `loss`
 
-_COUNT = r"([\d,]{1,20})(?![\d,\0])"
-# The second names are Unsloth's.
-_BANNER_FACTS = {
-    "global_batch_size": re.compile(rf"Total (?:train )?batch size (?:\([^()]{{0,80}}\) )?= {_COUNT}"),
-    "micro_batch_size": re.compile(rf"(?:Instantaneous b|B)atch size per device = {_COUNT}"),
-    "total_steps": re.compile(rf"Total (?:optimization )?steps = {_COUNT}"),
-    "trainable_parameters": re.compile(rf"(?:Number of t|T)rainable parameters = {_COUNT}"),
-    "accumulation_steps": re.compile(rf"Gradient [Aa]ccumulation steps = {_COUNT}"),
-    "parameters": re.compile(r"all params: ([\d,]{1,20}) "),
-    "devices": re.compile(r"world size: (\d{1,7}),"),
-}
-_SIZES = {
-    "examples": re.compile(rf"Num examples = {_COUNT}"),
-    "epochs": re.compile(rf"Num Epochs = {_COUNT}"),
-    "steps_an_epoch": re.compile(rf"Num update steps per epoch = {_COUNT}"),
-    "total_steps": _BANNER_FACTS["total_steps"],
-}
-_RESUME = re.compile(r"(?:Continuing|Resuming) training from .{0,60}?global step (\d{1,14})(?![\d\0])")
-_LOADED = re.compile(r"Loading model from (\S{0,1000}checkpoint-\d{1,14})/?[ .]")
-_SAVED = re.compile(r"Saving model checkpoint to (.{0,1000}?)/?checkpoint-(\d{1,14})(?![\d\0])")
+# What the Trainer prints around training. PaddleNLP's prints the same, and the second of a pair is often Unsloth's.
+BANNER = (
+    Marker("Loading model from ", Event.LOADS, r"(?P<load_dir>\S{0,1000}checkpoint-\d{1,14})/?[ .]"),
+    Marker("***** Running training *****", Event.STARTS, once="training"),
+    Marker("| Num GPUs used = ", Event.STARTS, once="training"),
+    Marker("Continuing training from ", Event.RESUMES, rf".{{0,60}}?global step {STEP}"),
+    Marker("Resuming training from ", Event.RESUMES, rf".{{0,60}}?global step {STEP}"),
+    Marker("Total train batch size ", Event.FACT, rf"(?:\([^()]{{0,80}}\) )?= {count('global_batch_size')}"),
+    Marker("Total batch size ", Event.FACT, rf"(?:\([^()]{{0,80}}\) )?= {count('global_batch_size')}"),
+    Marker("Instantaneous batch size per device = ", Event.FACT, count("micro_batch_size")),
+    Marker("Batch size per device = ", Event.FACT, count("micro_batch_size")),
+    Marker("Total optimization steps = ", Event.FACT, count("total_steps")),
+    Marker("Total steps = ", Event.FACT, count("total_steps")),
+    Marker("rainable parameters = ", Event.FACT, count("trainable_parameters")),
+    Marker("ccumulation steps = ", Event.FACT, count("accumulation_steps")),
+    Marker("all params: ", Event.FACT, count("parameters") + " "),
+    Marker("world size: ", Event.FACT, count("devices") + ","),
+    Marker("Training completed.", Event.ENDS),
+)
+_SIZES = re.compile(
+    rf"Num examples ={count('examples')}|Num Epochs ={count('epochs')}"
+    rf"|Num update steps per epoch ={count('steps_an_epoch')}|Total (?:optimization )?steps ={count('total_steps')}"
+)
+# In an evaluation's row, these tell how far the training is. All else is a score, with or without its prefix.
+_NO_SCORE = re.compile(
+    r"(?:eval|test|train)_.*|.*epoch|(?:global_)?step|iteration|num_input_tokens_seen|total_flos|learning_rate|.*memory.*"
+)
 _TIB_TO_TERA = 2**40 / 1e12
 
 
 def trainer_values(numbers: Mapping[str, float]) -> dict[str, float]:
     """Give the numbers of one of a Trainer's log rows their keys. A training row then has `metrics.LOSS`."""
+    if "loss" not in numbers and any(name.startswith("eval_") and name.endswith("runtime") for name in numbers):
+        unprefixed = {f"eval_{name}": value for name, value in numbers.items() if not _NO_SCORE.fullmatch(name)}
+        numbers = {name: value for name, value in numbers.items() if _NO_SCORE.fullmatch(name)}
+        numbers |= {name: value for name, value in unprefixed.items() if name not in numbers}
     values = {metrics.trainer_key(name): value for name, value in numbers.items()}
     if metrics.LOSS not in values:
         if "lm loss" in numbers:  # Megatron-SWIFT
@@ -51,41 +62,14 @@ def trainer_values(numbers: Mapping[str, float]) -> dict[str, float]:
     return values
 
 
-def read_banner(log: LogFormat[Any], line: str) -> None:
-    """Read the lines that the Trainer prints around training. PaddleNLP's Trainer prints the same."""
-    if "Training completed." in line:
-        log.training_ends()
-    elif "***** Running training *****" in line or "| Num GPUs used = " in line:
-        log.header("training")
-        log.training_starts(line)
-    elif "ing training from" in line and (found := _RESUME.search(line)):
-        log.launch.resumed_from = int(found[1])
-    elif "Loading model from" in line and (found := _LOADED.search(line)):
-        if log.launch.training_began:
-            log.relaunch()
-        log.header()
-        log.launch.facts["load_dir"] = found[1]
-    elif "Saving model" in line and (found := _SAVED.search(line)):
-        log.saves_checkpoint(int(found[2]), folder=found[1])
-    elif not log.has_trained and (" = " in line or "params:" in line or "world size:" in line):
-        log.launch.facts.update(_counts_in(line, _BANNER_FACTS))
-
-
 def read_sizes(launch: LoggedLaunch, line: str, sizes: dict[str, float]) -> None:
     """Add what the banner says of the length of an epoch. The first count wins: an evaluation has examples too."""
     if " = " in line and (launch.training_began or "Num Epochs" in line):
-        for name, count in _counts_in(line, _SIZES).items():
-            sizes.setdefault(name, count)
+        for found in _SIZES.finditer(line):
+            name = found.lastgroup or ""
+            sizes.setdefault(name, int(found[name].replace(",", "")))
         if "Total steps = " in line:  # Unsloth does not say whether max_steps is given
             sizes["max_steps"] = 1
-
-
-def _counts_in(line: str, patterns: Mapping[str, re.Pattern[str]]) -> dict[str, int]:
-    counts = {}
-    for name, pattern in patterns.items():
-        if (found := pattern.search(line)) and (digits := found[1].replace(",", "")):
-            counts[name] = int(digits)
-    return counts
 
 
 def evaluations_left_out(count: int) -> str:
@@ -100,9 +84,10 @@ def derive_common(run: Derivation[Any]) -> None:
     """Add the common keys and facts that every Trainer's log gives in the same way."""
     run.alias(metrics.EVAL_TIME, EVAL_RUNTIME)
     run.alias(metrics.LEARNING_RATE, "train/lr")
+    run.alias(metrics.GRAD_NORM, "train/global_norm")  # PaddleFormers, under hybrid parallelism
     run.facts["checkpoint_name"] = "checkpoint-"
     # TRL and Megatron-SWIFT time their steps, which is more exact than a clock of whole seconds.
-    for key in ("train/step_time", "train/elapsed_time_per_iteration"):
+    for key in ("train/step_time", "train/perf/step_s", "train/elapsed_time_per_iteration"):
         run.put(metrics.STEP_TIME, Series.join([run.get(key), run.get(metrics.STEP_TIME)]))
     _derive_from_intervals(run)
     _unmask_filtered_losses(run)
