@@ -1,5 +1,6 @@
-"""Statistics that a few wild values don't move."""
+"""Statistics that a few wild values don't move, and the one test of whether a change is more than noise: `doubt`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,12 @@ from swanlab_ext.model.series import Floats
 
 Flags = NDArray[np.bool_]
 
+# By how many standard errors a change must stand out.
+SEARCHED = 4.5  # where the place of the change was chosen among many
+GIVEN = 2.7  # where it was known beforehand, or had only a few places to be
+
 _MAD_TO_SIGMA = 1.4826
-_Q90_IN_SIGMAS = 1.2816
+_ERROR_OF_MEDIAN = 1.25  # times that of the mean
 _BLOCK = 200
 
 
@@ -28,19 +33,29 @@ def sigma(values: Floats) -> float:
 
 
 def noise(values: Floats) -> float:
-    """Return the scatter from one value to the next, whatever the trend."""
+    """Return the scatter from one value to the next, even where many values are spikes."""
     return sigma(np.diff(values)) / 2**0.5
 
 
-def upper_sigma(residuals: Floats) -> float:
-    """Do as `sigma`, but count a wide upper tail as scatter too."""
-    tail = np.sort(residuals)[len(residuals) * 9 // 10 :]
-    return max(sigma(residuals), float(tail[0]) / _Q90_IN_SIGMAS) if len(tail) else 0.0
-
-
 def swing(values: Floats) -> float:
-    """Return how far the values typically go there and back. `noise` can miss a strict alternation."""
-    return median(np.abs(np.diff(values, 2))) / 2
+    """Return the scatter there and back. Unlike `noise`, it sees a strict alternation, and not a bending trend."""
+    return _MAD_TO_SIGMA * median(np.abs(np.diff(values, 2))) / 6**0.5 if len(values) > 2 else 0.0
+
+
+def doubt(values: Floats, rows: float, errors: float, of_means: bool = False) -> float:
+    """Return how far the noise of these values may part two levels, each the median or the mean of so many rows.
+
+    Give the values from before a change, so that it does not hide in its own scatter.
+    """
+    plain = float(np.diff(values).std()) / 2**0.5  # a sparse reward, or a loss in bf16, is the same at most steps
+    scatter = plain if of_means else _ERROR_OF_MEDIAN * (swing(values) or plain)
+    return errors * scatter * (2 / rows) ** 0.5
+
+
+def ends(values: Floats, parts: int, average: Callable[[Floats], Any] = median) -> tuple[float, float]:
+    """Return the levels of the first and the last of so many parts. Both are 0 if there are no values."""
+    rows = max(len(values) // parts, 1)
+    return (float(average(values[:rows])), float(average(values[-rows:]))) if len(values) else (0, 0)
 
 
 def trimmed_mean(values: Floats) -> float:
@@ -61,23 +76,19 @@ def rolling_median(values: Floats, window: int, stride: int = 1) -> Floats:
     return np.repeat(np.concatenate(parts), stride)[: len(values)]
 
 
+def steady_level(values: Floats, window: int, stride: int = 1) -> Floats:
+    """Do as `rolling_median`, but judge the first values too by a whole window."""
+    level = rolling_median(values, window, stride)
+    level[: window // 2] = median(values[:window])
+    return level
+
+
 def rolling_mean(values: Floats, window: int) -> Floats:
     """Return the mean of the window around each value. At the ends the window is shifted, and not shortened."""
     window = min(window, len(values))
     sums = np.concatenate([[0], np.cumsum(values)])
     starts = np.clip(np.arange(len(values)) - window // 2, 0, len(values) - window)
     return np.round((sums[starts + window] - sums[starts]) / window, 9)  # so that 0.8 is not 0.79999
-
-
-def local_sigma(residuals: Floats) -> Floats:
-    """Return the scatter around each value."""
-    blocks = np.array_split(residuals, max(1, len(residuals) // _BLOCK))
-    return np.repeat([sigma(block) for block in blocks], [len(block) for block in blocks])
-
-
-def rare_z(count: int) -> float:
-    """Return so many sigmas that Gaussian noise passes them in fewer than 1 of 500 series of this length."""
-    return max(4.5, float(np.sqrt(2 * np.log(50 * count))))
 
 
 def block_medians(values: Floats, size: int) -> Floats:

@@ -307,6 +307,11 @@ def _grounds(error: Error, first: Error, waiting: set[int | None]) -> list[bool]
 def _is_certain(cause: Error, sure: list[Error]) -> bool:
     if cause.role is not Role.CAUSE or cause.evidence.is_outlived or cause.is_stale:
         return False
+    if cause.is_specific and not cause.is_final:
+        # Nothing shows which of two known causes came first, if they are in two logs and one has no clock.
+        unordered = [one for one in sure if one.ending is not cause.ending and -inf in (one.moment, cause.moment)]
+        if any(one.is_specific and one.kind != cause.kind for one in unordered):
+            return False
     if cause not in sure or (cause.evidence.is_logged and not cause.evidence.is_exception):
         return cause.signature.advice is not None
     if cause.kind == "cancelled" and not _STOP_FOR_A_REASON.search(cause.evidence.text):

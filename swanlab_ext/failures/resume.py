@@ -9,7 +9,7 @@ from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 
 _CALLBACKS_LAST_CHECKPOINT = "_last_checkpoint"  # ends a key of the config, after the framework's name
-_STEPS_BETWEEN_SAVES = ("save_interval", "save_steps", "trainer.save_freq", "save_checkpoint_steps")
+STEPS_BETWEEN_SAVES = ("save_interval", "save_steps", "trainer.save_freq", "save_checkpoint_steps")
 _CHECKPOINTS_KEPT = ("save_total_limit", "max_actor_ckpt_to_keep", "keep_checkpoint_max")
 # The setting that names the folder for saves tells how a checkpoint in it is named. With other settings,
 # such as Megatron's `save`, a job resumes from that folder itself.
@@ -45,7 +45,7 @@ def is_known_to_lack_checkpoint(run: Run) -> bool:
     """Tell whether the run's settings prove that it saved nothing. If not, a log may only be silent about saves."""
     if metrics.CHECKPOINT in run.series or metrics.SAVE_TIME in run.series or _resumed_steps(run):
         return False
-    interval = setting_in(run.config, *_STEPS_BETWEEN_SAVES)
+    interval = setting_in(run.config, *STEPS_BETWEEN_SAVES)
     if type(interval) is not int:
         return False
     # A Trainer may also save by epoch, or whenever its score is the best so far.

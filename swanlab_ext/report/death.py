@@ -15,7 +15,7 @@ def cause(failure: Failure) -> str:
     parts = [cause_and_rank(failure), failure.host and say("host {host}", host=failure.host)]
     if failure.is_certain:
         return say("Cause: {cause}.", cause=joined(COMMA, parts))
-    return say("Likely cause: {cause}. The log shows only a symptom.", cause=joined(COMMA, parts))
+    return say("Likely cause: {cause}. The log does not prove it.", cause=joined(COMMA, parts))
 
 
 def advice(failure: Failure) -> str:

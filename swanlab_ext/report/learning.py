@@ -1,9 +1,11 @@
 """What a run learned, in words: its loss or reward, its evaluations, and the checkpoint to keep."""
 
-from swanlab_ext.analysis import labels
+import numpy as np
+
+from swanlab_ext.analysis import labels, robust
 from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.convergence import Convergence
-from swanlab_ext.analysis.figures.evaluation import evaluations_of, name_of, preference_figures
+from swanlab_ext.analysis.figures.evaluation import PREFERENCE_MARGIN, evaluations_of, name_of, preference_accuracy_key
 from swanlab_ext.language import AND, COMMA, SPACE, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
@@ -68,7 +70,9 @@ def _final_scores(report: RunReport) -> str | None:
 
 
 def _preferences(run: Run) -> str | None:
-    accuracy, margin = preference_figures(run)
+    """Tell how a DPO run's figures changed from its first tenth to its last, since one batch has few pairs."""
+    series = run.get(preference_accuracy_key(run) or ""), run.get(PREFERENCE_MARGIN)
+    accuracy, margin = (robust.ends(points.values, 10, np.mean) if len(points) > 1 else None for points in series)
     changes = [
         accuracy and say("the share of pairs ranked right went {change}", change=_from_to(*accuracy)),
         margin and say("the margin went {change}", change=_from_to(*margin)),

@@ -1,6 +1,7 @@
 """Where the time went, in words and as bars: that of the whole run, and that of an RL step."""
 
 from swanlab_ext.analysis.assessment import RunReport
+from swanlab_ext.analysis.figures.step_phases import StepPhases
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model.notices import duration
 from swanlab_ext.report.document import Bar, Block, Heading
@@ -8,17 +9,15 @@ from swanlab_ext.report.document import Bar, Block, Heading
 _LEAST_SHARE = 0.005
 
 
-def sentences(report: RunReport) -> list[str | None]:
-    whole = _shares(_seconds_by_part(report), report.time_budget.wall_s or 0)
-    if report.step_phases is None:
-        return [whole and say("Where the time went: {shares}.", shares=whole), *report.step_phase_notes]
-    pauses = dict(list(_seconds_by_part(report).items())[1:])
-    between_steps = _shares(pauses, report.time_budget.wall_s or 0)
-    return [
-        say("A step's time goes to: {shares}.", shares=_shares(_shares_by_phase(report), 1)),
-        *report.step_phase_notes,
-        between_steps and say("Outside the steps, as shares of the whole run: {shares}.", shares=between_steps),
-    ]
+def sentences(report: RunReport) -> list[str]:
+    parts, wall = _seconds_by_part(report), report.time_budget.wall_s or 0
+    whole = _shares(parts, wall)
+    said: list[str] = [whole and say("Where the time went: {shares}.", shares=whole)]
+    if report.step_phases:
+        is_all_training = (report.time_budget.training_s or 0) > (1 - _LEAST_SHARE) * wall
+        phases = say("The time of training goes to: {shares}.", shares=_shares(_shares_by_phase(report.step_phases), 1))
+        said = [phases] if is_all_training else [*said, phases]
+    return [*said, *report.step_phase_notes]
 
 
 def bars(report: RunReport) -> list[Block]:
@@ -28,7 +27,7 @@ def bars(report: RunReport) -> list[Block]:
         bar = Bar([(name, seconds, duration(seconds)) for name, seconds in parts.items()])
         blocks += [Heading(say("Where the time went"), 3), bar]
     if report.step_phases:
-        bar = Bar([(name, share or 0, "") for name, share in _shares_by_phase(report).items()])
+        bar = Bar([(name, share or 0, "") for name, share in _shares_by_phase(report.step_phases).items()])
         blocks += [Heading(say("Where a step's time goes"), 3), bar]
     return blocks
 
@@ -45,9 +44,7 @@ def _seconds_by_part(report: RunReport) -> dict[str, float | None]:
     }
 
 
-def _shares_by_phase(report: RunReport) -> dict[str, float | None]:
-    phases = report.step_phases
-    assert phases
+def _shares_by_phase(phases: StepPhases) -> dict[str, float | None]:
     return {
         say("generation"): phases.generation,
         say("reward"): phases.reward,

@@ -253,6 +253,13 @@ def test_a_hump_of_any_width_is_a_spike_and_the_loss_is_not_getting_worse(count,
     assert convergence(as_run(np.arange(count), {TIME: np.ones(count), LOSS: loss})).trend != "worsening"
 
 
+def test_a_hump_reaches_from_foot_to_foot():
+    loss = np.geomspace(1.5, 1.1, 61) * np.random.default_rng(0).normal(1, 0.02, 61)
+    loss[44:57] *= 1.2 + 1.1 * np.hanning(13)
+    (finding,) = find_all(as_run(np.arange(61), {TIME: np.ones(61), LOSS: loss}))
+    assert (finding.kind, finding.first_step, finding.last_step) == ("loss_spike", 44, 56)
+
+
 @pytest.mark.parametrize(("saves", "best"), [([400], (200, False)), ([300, 400], (300, True)), ([300], (300, True))])
 def test_the_only_save_is_not_the_best_if_the_evaluation_got_worse_up_to_it(saves, best):
     steps = [100, 200, 300, 400]

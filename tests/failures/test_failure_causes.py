@@ -410,6 +410,15 @@ def test_among_ranks_the_clocks_decide_and_else_the_known_cause(rank):
     assert [(job["failure"]["kind"], job["failure"]["rank"]) for job in jobs_in()] == [("exception", 1 - rank)]
 
 
+def test_of_two_known_causes_the_first_is_certain_only_by_the_clocks():
+    errors = ("torch.OutOfMemoryError: CUDA out of memory.", "OSError: [Errno 28] No space left on device")
+    for clocks, is_certain in ((("", ""), False), (("2026-03-02 10:01:00", "2026-03-02 10:09:00"), True)):
+        for rank, (clock, error) in enumerate(zip(clocks, errors, strict=True)):
+            write(Path(f"job/worker_{rank}.log"), [f"{clock} loading"], traceback(error))
+        (job,) = jobs_in()
+        assert (job["failure"]["kind"], job["failure"]["is_certain"]) == ("device_memory", is_certain)
+
+
 def test_a_known_error_after_unread_steps_is_not_called_unknown():
     rows = [f"Epoch 1 step {step} Loss: 0.5" for step in range(9)]
     said = cli("report", write(Path("a.log"), rows, traceback("RuntimeError: CUDA error: x")), status=1).output

@@ -60,10 +60,9 @@ def _trend(goodness: Floats) -> str:
     fifth = len(goodness) // 5
     levels = robust.block_medians(goodness[-5 * fifth :], fifth)
     gains = np.diff(levels)
-    recent = goodness[-2 * fifth :]  # a loss in bf16 is the same at most steps, and still scatters
-    doubt = (max(robust.noise(recent), robust.swing(recent)) or float(np.diff(recent).std())) / fifth**0.5
-    if abs(gains[-1]) > max(0.005 * abs(levels[-2]), 5 * doubt):
+    doubt = robust.doubt(goodness[-2 * fifth :], fifth, robust.GIVEN)
+    if abs(gains[-1]) > max(0.005 * abs(levels[-2]), doubt):
         has_come_back = robust.median(goodness[-max(fifth // 4, 3) :]) >= levels[-2]
         return "improving" if gains[-1] > 0 or has_come_back else "worsening"
-    is_steady = (gains > 0).all() and gains[-2:].sum() > max(0.01 * abs(levels[-3]), 5 * doubt)
+    is_steady = (gains > 0).all() and gains[-2:].sum() > max(0.01 * abs(levels[-3]), doubt)
     return "improving" if is_steady else "flat"

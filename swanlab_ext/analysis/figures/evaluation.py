@@ -15,8 +15,6 @@ from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import EMPTY, Floats, Series
 
-Change = tuple[float, float]  # the level at the start, and at the end
-
 PREFERENCE_MARGIN = "train/rewards/margins"  # by which the chosen answer beats the rejected one
 _PREFERENCE_ACCURACY = "train/rewards/accuracies"
 _SCORE = re.compile(
@@ -91,7 +89,7 @@ class Evaluations:
             return amount
         before = badness[: max(np.flatnonzero(level <= level[-1] - amount / 2)[-1] + 1, _FEWEST_FOR_SCATTER)]
         ends_with_worst = best < len(badness) - 6 and badness[-3:].min() > badness[best:-3].max()
-        return amount if ends_with_worst or amount > 6 * robust.swing(before) / self._window**0.5 else 0.0
+        return amount if ends_with_worst or amount > robust.doubt(before, self._window, robust.GIVEN) else 0.0
 
     @cached_property
     def plateau(self) -> Series | None:
@@ -203,17 +201,6 @@ def preference_accuracy_key(run: Run) -> str | None:
         return _PREFERENCE_ACCURACY
     is_of_pairs = run.config.get("stage") in ("dpo", "rm")
     return "train/accuracy" if is_of_pairs and "train/accuracy" in run.series else None
-
-
-def preference_figures(run: Run) -> tuple[Change | None, Change | None]:
-    """Return how a DPO run's accuracy and its margin changed."""
-    return _change(run.get(preference_accuracy_key(run) or "")), _change(run.get(PREFERENCE_MARGIN))
-
-
-def _change(points: Series) -> Change | None:
-    """Take the means of the first and of the last tenth, since one batch has few pairs."""
-    rows = max(len(points) // 10, 1)
-    return (float(points.values[:rows].mean()), float(points.values[-rows:].mean())) if len(points) > 1 else None
 
 
 @dataclass

@@ -14,8 +14,8 @@ from swanlab_ext.model.series import Floats, Ints, Series, merged_steps
 
 STALL_STEPS = 10
 STALL_S = 300
+USUAL_ROWS = 41  # logged steps, whose median is the usual pace
 _STALL_ROWS = 2.5  # where a row stands for many steps, a stall must be this many rows long too
-_WINDOW = 41
 _SHORT_CYCLES = range(2, 9)  # in steps; a longer one counts only if the log shows where it generates
 _CYCLES_TO_TELL = 5
 
@@ -78,7 +78,8 @@ def timeline_of(run: Run) -> Timeline | None:
     timed = sum(np.nan_to_num(run.get(key).at(steps)) for key in (metrics.SAVE_TIME, metrics.EVAL_TIME))
     holds_pause = (timed < logged) & (seconds - logged < timed / 2)  # VeRL counts a validation in its step
     without_pauses = times.values - np.where(holds_pause, timed / spans, 0)
-    usual = _usual(times.with_values(without_pauses / in_cycle), is_warm_up) * in_cycle
+    steady = times.with_values(without_pauses / in_cycle).take(~is_warm_up | is_warm_up.all())
+    usual = np.interp(steps, steady.steps, robust.steady_level(steady.values, USUAL_ROWS)) * in_cycle
     expected = usual * spans
     if run.clock != "logged":
         seconds = np.where(is_start, logged, np.maximum(seconds, logged))  # the time between launches is unknown
@@ -150,14 +151,6 @@ def _warm_up_length(times: Floats) -> int:
     while is_slow[length : length + 2].any():  # graph mode compiles again at the second or third step
         length += 1
     return length
-
-
-def _usual(times: Series, is_warm_up: Flags) -> Floats:
-    """Return the median time of the steady steps around each row."""
-    steady = times if is_warm_up.all() else times.take(~is_warm_up)
-    level = robust.rolling_median(steady.values, _WINDOW)
-    level[: _WINDOW // 2] = robust.median(steady.values[:_WINDOW])
-    return np.interp(times.steps, steady.steps, level)
 
 
 def evaluation_steps(run: Run) -> Ints:

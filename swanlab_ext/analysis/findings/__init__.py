@@ -7,4 +7,6 @@ cause. `rule` says what a rule is. A rule rests on one of four ideas:
 2. A share or a level that stays beyond a limit: `levels`.
 3. No movement: the rules `not_learning` and `plateau`.
 4. A plain fact, such as a NaN, a restart or a stall.
+
+Whether a change of level is more than noise is decided by `robust.doubt`.
 """

@@ -42,9 +42,6 @@ class Finding:
         """Return the first and last step of each stretch to mark on a plot."""
         return self.spans or [(self.first_step, self.last_step)]
 
-    def overlaps(self, other: "Finding") -> bool:
-        return self.first_step <= other.last_step and other.first_step <= self.last_step
-
     @property
     def steps(self) -> str:
         return step_range(self.first_step, self.last_step)

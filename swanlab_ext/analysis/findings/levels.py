@@ -22,6 +22,7 @@ _SHARE_OF_RUN = 0.15  # that a stretch must have lasted, if it is over
 _BACK_TIMES = 1.5  # a series that fell below a limit has come back only at so many times that
 _HIGH_NATS = 1.0
 _RAISED_NATS = 0.5
+_ANY_RISE_NATS = 1.5  # for a run that began high, and so can't multiply
 
 
 class Level:
@@ -43,9 +44,6 @@ class Level:
     def opening(self) -> float:
         """The highest level of the first steps."""
         return float(self.values[: self.window].max())
-
-    def lowest_so_far(self) -> Floats:
-        return np.minimum.accumulate(self.values)
 
     def stretch_above(self, limit: float | Floats) -> Series | None:
         """Return the points from where the series passed the limit to where it came back, if that lasted."""
@@ -96,14 +94,11 @@ def end_of(points: Series) -> float:
 def reward_change(run: Run, first_step: int, last_step: int) -> int:
     """Return 1 if the reward clearly rose between these steps, -1 if it clearly fell, and else 0."""
     reward = run.get(metrics.REWARD).until(last_step).since(first_step).values
-    rows = len(reward) // 4
-    if rows < 2:
+    if len(reward) < 8:
         return 0
-    change = reward[-rows:].mean() - reward[:rows].mean()
-    doubt = np.diff(reward).std() / rows**0.5  # the standard error of that difference
-    if abs(change) <= max(2.5 * doubt, 0.03 * abs(reward[:rows].mean())):
-        return 0
-    return 1 if change > 0 else -1
+    start, end = robust.ends(reward, 4, np.mean)
+    doubt = robust.doubt(reward, len(reward) // 4, robust.GIVEN, of_means=True)
+    return int(np.sign(end - start)) if abs(end - start) > max(doubt, 0.03 * abs(start)) else 0
 
 
 class LevelRule(Rule):
@@ -131,25 +126,22 @@ class LevelRule(Rule):
 
 
 class GrowthRule(LevelRule):
-    """A measure in nats has grown, and is above 1. Above 0.5 is enough if the reward did badly meanwhile."""
+    """A measure in nats is `times_lowest` its lowest level, and above 1, or above 0.5 if the reward did badly."""
 
     name: ClassVar[str]
-
-    @abstractmethod
-    def grown(self, level: Level) -> Floats:
-        """Return the level at each row from which it counts as grown."""
-
-    @abstractmethod
-    def did_badly(self, run: Run, level: Level, until: int) -> bool:
-        """Tell whether the reward did badly up to this step."""
+    times_lowest: ClassVar[float]
+    bad_reward: ClassVar[int]  # the best `reward_change` since that lowest level that is still bad
 
     def judge(self, level: Level, subject: Subject) -> Finding | None:
         if level.points.values.max() < _RAISED_NATS:
             return None
-        high = level.stretch_above(np.maximum(self.grown(level), _HIGH_NATS))
+        lowest = np.minimum.accumulate(level.values)
+        # A return to where the run began is no blow-up.
+        grown = np.maximum(np.minimum(self.times_lowest * lowest, lowest + _ANY_RISE_NATS), 1.25 * level.opening)
+        high = level.stretch_above(np.maximum(grown, _HIGH_NATS))
         if high is None:
-            high = level.stretch_above(np.maximum(self.grown(level), _RAISED_NATS))
-            if high is None or not self.did_badly(subject.run, level, high.steps[-1]):
+            high, since = level.stretch_above(np.maximum(grown, _RAISED_NATS)), level.points.steps[lowest.argmin()]
+            if high is None or reward_change(subject.run, since, high.steps[-1]) > self.bad_reward:
                 return None
         is_going_on = level.reaches_the_end(high)
         evidence = say(

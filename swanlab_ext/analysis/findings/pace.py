@@ -1,19 +1,18 @@
 """How fast a run's steady steps were, and the advice on pauses. The rules about time share these."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.figures.throughput import steady_rows
-from swanlab_ext.analysis.figures.timeline import Timeline
+from swanlab_ext.analysis.figures.timeline import USUAL_ROWS, Timeline
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS
 from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.series import Floats, Series
 
-WINDOW = 41  # logged steps, whose median is the usual pace
 SLOW_STEP = 1.2  # times the usual
 PAUSE_ADVICE: dict[str | None, str] = {
     "save": say("Save less often, save asynchronously, or write checkpoints to faster storage."),
@@ -22,16 +21,7 @@ PAUSE_ADVICE: dict[str | None, str] = {
 }
 
 
-@dataclass
-class Slowness:
-    """One measure of how slow each step was, as a logarithm, and its usual level around that step."""
-
-    values: Floats
-    level: Floats
-
-
-@dataclass
-class Pace:
+class Pace(NamedTuple):
     """The step times without warm-up and stalls.
 
     A step that did more work, with longer responses or a larger batch, is not slow. So where the work varies there
@@ -41,7 +31,7 @@ class Pace:
     timeline: Timeline
     times: Series  # in a cycle, as if each step had the mean's share
     rounding: Floats  # by how much a clock of whole seconds may have lengthened each
-    measures: list[Slowness]
+    measures: list[tuple[Floats, Floats]]  # how slow each step was, and the usual level around it
 
 
 def pace_of(subject: Subject) -> Pace | None:
@@ -54,18 +44,12 @@ def pace_of(subject: Subject) -> Pace | None:
     times = times.with_values(times.values / in_cycle)
     if len(times) < FEWEST_ROWS // 2:
         return None
-    measures = [np.log(times.values)]
-    for key in (metrics.TOKENS_PER_S, metrics.SAMPLES_PER_S):
-        rates = subject.run.get(key).at(times.steps) * in_cycle
-        if (rates > 0).all():
-            work_varies = np.ptp(np.log(rates) + measures[0]) > 1e-3
-            if work_varies:
-                measures.append(-np.log(rates))
+    # The time for a token or a sample, by the first of these that the log has for each step and that tells more.
+    run, measures = subject.run, [times.values]
+    rates = [run.get(key).at(times.steps) * in_cycle for key in (metrics.TOKENS_PER_S, metrics.SAMPLES_PER_S)]
+    for rate in (*rates, run.get(metrics.RESPONSE_LENGTH).at(times.steps) / times.values):
+        if (rate > 0).all() and np.ptp(np.log(rate * times.values)) > 1e-3:
+            measures.append(1 / rate)
             break
-    lengths = subject.run.get(metrics.RESPONSE_LENGTH).at(times.steps)
-    if len(measures) == 1 and (lengths > 0).all():
-        measures.append(np.log(times.values / lengths))
-    rounding = timeline.tick / timeline.spans[steady]
-    return Pace(
-        timeline, times, rounding, [Slowness(values, robust.rolling_median(values, WINDOW)) for values in measures]
-    )
+    with_levels = [(values, robust.rolling_median(values, USUAL_ROWS)) for values in measures]
+    return Pace(timeline, times, timeline.tick / timeline.spans[steady], with_levels)

@@ -1,13 +1,11 @@
 """A loss that rose, or a reward that fell, for good."""
 
-from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.evaluation import Evaluations, has_policy_loss
-from swanlab_ext.analysis.findings.departures import Departure, lasting_rise
-from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding
+from swanlab_ext.analysis.figures.evaluation import has_policy_loss
+from swanlab_ext.analysis.findings.departures import lasting_rise
+from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, at_steps
 from swanlab_ext.analysis.findings.rule import CURVE_PLOTS, Rule, Subject, lack_of_curve, lack_of_steps
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.series import Series
 
 _LOSS_RISE = 0.20
 _REWARD_FALL = 0.30
@@ -38,39 +36,28 @@ class Divergence(Rule):
         else:
             rows = 5 if run.state == "running" else 2  # while the run goes on, a few steps may yet be a spike
             fall = lasting_rise(curve, _LOSS_RISE / ease, _LEAST_OF_OPENING * abs(curve.values[0]), rows)
-        if fall is None:
-            return self._with_the_evaluation(curve, measure) if measure and measure.decline and not is_reward else []
-        sign = -1 if is_reward else 1
-        evidence = say(
-            "{change} from {best:.4g} near step {step:,} to {end:.4g} by step {last_step:,}",
-            change=say("the reward fell") if is_reward else say("the loss rose"),
-            best=sign * fall.level,
-            step=fall.level_step,
-            end=sign * fall.value,
-            last_step=fall.last_step,
-        )
-        return [self.finding(fall.first_step, fall.last_step, evidence)]
-
-    def _with_the_evaluation(self, loss: Series, measure: Evaluations) -> list[Finding]:
-        """Find a training loss that was up for most of the time in which the evaluation got worse."""
-        best_step, _ = measure.best(with_untrained=True)
-        before, since = loss.until(best_step).values, loss.since(best_step + 1)
-        if min(len(before), len(since)) < FEWEST_ROWS // 4:
+        if fall:
+            sign = -1 if is_reward else 1
+            evidence = say(
+                "{change} from {best:.4g} to {end:.4g} {when}",
+                change=say("the reward fell") if is_reward else say("the loss rose"),
+                best=sign * fall.level,
+                end=sign * fall.value,
+                when=at_steps(fall.first_step, fall.last_step),
+            )
+            return [self.finding(fall.first_step, fall.last_step, evidence)]
+        if is_reward or not (measure and measure.decline):
             return []
-        start = float(robust.rolling_median(before, max(len(loss) // 20, 3)).min())
-        then = robust.median(since.values)
-        if then - start <= max(_LOSS_RISE * abs(start), 5 * robust.noise(loss.values)):
+        # The loss may have come down again since, but was up for most of the time in which the evaluation got worse.
+        best_step, _ = measure.best(with_untrained=True)
+        since = curve.since(best_step + 1)
+        halfway = curve.take(slice(len(curve) - len(since) // 2))
+        if len(since) < FEWEST_ROWS // 4 or not (rise := lasting_rise(halfway, _LOSS_RISE, by_means=True)):
             return []
         evidence = say(
             "{evaluation}, and the training loss rose too, from {start:.4g} to {end:.4g}",
             evaluation=measure.change_since(best_step),
-            start=start,
-            end=then,
+            start=rise.level,
+            end=rise.value,
         )
         return [self.finding(since.steps[0], since.steps[-1], evidence, severity="warning")]
-
-
-def before_divergence(subject: Subject, spikes: list[Departure]) -> list[Departure]:
-    """Leave out the spikes that are a part of a divergence."""
-    diverged = subject.found_by(Divergence)
-    return [spike for spike in spikes if not diverged or spike.last_step < diverged[0].first_step]

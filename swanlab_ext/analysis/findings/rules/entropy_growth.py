@@ -1,15 +1,8 @@
 """A policy that drifts towards random text."""
 
-import numpy as np
-
-from swanlab_ext.analysis.findings.levels import GrowthRule, Level, reward_change
+from swanlab_ext.analysis.findings.levels import GrowthRule
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Floats
-
-_TIMES_LOWEST = 2.5
-_ANY_RISE_NATS = 1.5  # for a run that began high, and so can't multiply
 
 
 class EntropyGrowth(GrowthRule):
@@ -22,11 +15,5 @@ class EntropyGrowth(GrowthRule):
     shares_root_with = ("kl_growth", "divergence", "grad_spike")
     absence = say("no entropy")
     name = say("entropy")
-
-    def grown(self, level: Level) -> Floats:
-        lowest = level.lowest_so_far()
-        # A return to where the run began is no blow-up.
-        return np.maximum(np.minimum(_TIMES_LOWEST * lowest, lowest + _ANY_RISE_NATS), 1.25 * level.opening)
-
-    def did_badly(self, run: Run, level: Level, until: int) -> bool:
-        return reward_change(run, level.points.steps[level.values.argmin()], until) < 0
+    times_lowest = 2.5
+    bad_reward = -1

@@ -1,10 +1,10 @@
 """Spikes of the gradient norm."""
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.findings.departures import spikes
+from swanlab_ext.analysis.findings.departures import Departure, spikes
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, without_flood
 from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_norm, lack_of_steps
-from swanlab_ext.analysis.findings.rules.divergence import before_divergence
+from swanlab_ext.analysis.findings.rules.divergence import Divergence
 from swanlab_ext.analysis.findings.rules.loss_spike import each_loss_spike, spike_finding
 from swanlab_ext.formats.common.rl_keys import tied_share
 from swanlab_ext.language import say
@@ -35,12 +35,8 @@ class GradSpike(Rule):
             return []
         gross = max(_EXPLOSION * robust.median(norm.values[:FEWEST_ROWS]), _LEAST_EXPLODED_NORM)
         found = spikes(norm, _TIMES_USUAL, 0, gross)
-        apart = before_divergence(subject, found)
-        for other in subject.shared(each_loss_spike):
-            apart = [
-                spike for spike in apart if spike.last_step < other.first_step or spike.first_step > other.last_step
-            ]
-        told = [spike for spike in found if spike in apart or spike.value >= _EXPLOSION * spike.level]
+        others: list[Departure | Finding] = [*subject.shared(each_loss_spike), *subject.found_by(Divergence)]
+        told = [spike for spike in found if spike.value >= _EXPLOSION * spike.level or not spike.overlaps(others)]
         findings = [spike_finding(self, say("gradient norm"), spike) for spike in told]
         return without_flood(findings, say("gradient spikes"))
 

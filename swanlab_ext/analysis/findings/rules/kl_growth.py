@@ -1,12 +1,8 @@
 """A policy that runs away from its reference."""
 
-from swanlab_ext.analysis.findings.levels import GrowthRule, Level, reward_change
+from swanlab_ext.analysis.findings.levels import GrowthRule
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Floats
-
-_TIMES_LOWEST = 4
 
 
 class KlGrowth(GrowthRule):
@@ -19,9 +15,5 @@ class KlGrowth(GrowthRule):
     shares_root_with = ("divergence", "loss_spike", "grad_spike", "truncation", "zero_advantage")
     absence = say("no KL to a reference")
     name = say("the KL to the reference")
-
-    def grown(self, level: Level) -> Floats:
-        return _TIMES_LOWEST * level.lowest_so_far()
-
-    def did_badly(self, run: Run, level: Level, until: int) -> bool:
-        return reward_change(run, level.points.steps[0], until) <= 0
+    times_lowest = 4
+    bad_reward = 0

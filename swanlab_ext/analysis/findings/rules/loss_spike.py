@@ -7,7 +7,7 @@ from swanlab_ext.analysis.figures.evaluation import has_policy_loss
 from swanlab_ext.analysis.findings.departures import Departure, spikes
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, at_steps, without_flood
 from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_steps
-from swanlab_ext.analysis.findings.rules.divergence import before_divergence
+from swanlab_ext.analysis.findings.rules.divergence import Divergence
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
@@ -35,8 +35,8 @@ class LossSpike(Rule):
 
     def check(self, subject: Subject) -> list[Finding]:
         jumps = self._jumps_at_resumes(subject.run)
-        findings = [spike_finding(self, say("loss"), spike) for spike in subject.shared(each_loss_spike)]
-        findings = [finding for finding in findings if not any(map(finding.overlaps, jumps))]
+        apart = [spike for spike in subject.shared(each_loss_spike) if not spike.overlaps(jumps)]
+        findings = [spike_finding(self, say("loss"), spike) for spike in apart]
         return without_flood(jumps, say("jumps of the loss")) + without_flood(findings, say("loss spikes"))
 
     def _jumps_at_resumes(self, run: Run) -> list[Finding]:
@@ -50,7 +50,9 @@ class LossSpike(Rule):
             if len(before) < _ROWS_AT_RESUME or len(after) < 2:
                 continue
             usual = robust.median(before[-_ROWS_AT_RESUME:])
-            limit = max(usual + max(_LEAST_JUMP * abs(usual), 5 * robust.noise(before)), before[-10:].max())
+            limit = max(
+                usual + max(_LEAST_JUMP * abs(usual), robust.doubt(before, 1, robust.GIVEN)), before[-10:].max()
+            )
             rows = int(np.append(after.values > limit, False).argmin())
             if rows >= 2:  # the first row alone may be an average over too few steps
                 evidence = say(
@@ -77,14 +79,13 @@ def spike_finding(rule: Rule, name: str, spike: Departure) -> Finding:
 
 
 def each_loss_spike(subject: Subject) -> list[Departure]:
-    """Return each spike, however many there are."""
-    loss = subject.run.get(metrics.LOSS)
+    """Return each spike that is no part of a divergence, however many there are."""
+    loss, found = subject.run.get(metrics.LOSS), []
     if not loss or len(subject.steps) < FEWEST_ROWS:
         return []
     if not has_policy_loss(subject.run):
         opening = robust.median(loss.values[:5])
-        return before_divergence(subject, spikes(loss, _LEAST_TIMES, _LEAST_OF_OPENING * opening, 2 * opening))
-    if loss.values.max() < _LEAST_POLICY_PEAK:
-        return []
-    found = spikes(loss.with_values(np.abs(loss.values)), _LEAST_POLICY_TIMES, 0.9 * _LEAST_POLICY_PEAK, gross=0)
-    return before_divergence(subject, found)
+        found = spikes(loss, _LEAST_TIMES, _LEAST_OF_OPENING * opening, 2 * opening)
+    elif loss.values.max() >= _LEAST_POLICY_PEAK:
+        found = spikes(loss.with_values(np.abs(loss.values)), _LEAST_POLICY_TIMES, 0.9 * _LEAST_POLICY_PEAK, gross=0)
+    return [spike for spike in found if not spike.overlaps(subject.found_by(Divergence))]

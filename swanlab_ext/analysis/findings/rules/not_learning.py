@@ -36,7 +36,9 @@ class NotLearning(Rule):
         is_reward = run.convergence_key == metrics.REWARD
         name, stuck = say("reward") if is_reward else say("loss"), _stuck_end(curve)
         # Some frameworks print a norm of 0 when they don't clip, and so don't compute it.
-        if (norm := _stuck_end(run.get(metrics.GRAD_NORM))) and norm.values[0] == 0 and not _has_moved(curve):
+        start, end = robust.ends(curve.values, 5)
+        has_moved = abs(end - start) > 0.03 * abs(start) + 1e-8
+        if (norm := _stuck_end(run.get(metrics.GRAD_NORM))) and norm.values[0] == 0 and not has_moved:
             name, stuck = say("gradient norm"), norm
         if stuck is None:
             return [] if is_reward or len(curve) < FEWEST_ROWS else self._flat_loss(curve, subject)
@@ -66,15 +68,6 @@ class NotLearning(Rule):
             return []
         evidence = say("{stayed}, and the evaluation did not move either", stayed=stayed)
         return [self.finding(first, last, evidence, severity="warning")]
-
-
-def _has_moved(curve: Series) -> bool:
-    """Tell whether the last fifth of the curve differs from the first."""
-    if not len(curve):
-        return False
-    rows = max(len(curve) // 5, 1)
-    start = robust.median(curve.values[:rows])
-    return abs(robust.median(curve.values[-rows:]) - start) > 0.03 * abs(start) + 1e-8
 
 
 def _stuck_end(points: Series) -> Series | None:

@@ -1,9 +1,7 @@
 """An evaluation that gets worse while training does not."""
 
-import numpy as np
-
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.evaluation import Evaluations, evaluations_of, score_that_improved
+from swanlab_ext.analysis.figures.evaluation import evaluations_of, score_that_improved
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.rule import Rule, Subject
 from swanlab_ext.analysis.findings.rules.divergence import Divergence
@@ -16,8 +14,7 @@ _LOSS_RISE = 0.07
 _SCORE_FALL = 0.10
 _LEAST_SCORE_FALL = 0.04  # a score near 0 moves by a large share with each answer
 _LEAST_OF_FIRST_LOSS = 0.01  # and so does a loss near 0
-_STEADY_DECLINE = 0.02
-_FEWEST_IN_A_THIRD = 5
+_FEWEST_FOR_SMALL = 15  # evaluations, for a smaller decline to be told
 
 
 class Overfitting(Rule):
@@ -54,7 +51,7 @@ class Overfitting(Rule):
         is_repeated = (abs(since.values[-2:] - best) >= least / 2).sum() == 2
         is_large = measure.decline >= (least if is_repeated else 2 * least)
         has_diverged = any(diverged.first_step <= last for diverged in subject.found_by(Divergence))
-        if has_diverged or not (is_large or _is_steady(measure, best)):
+        if has_diverged or not (is_large or len(measure.points) >= _FEWEST_FOR_SMALL):
             return []
         evidence = joined(COMMA, [measure.change_since(best_step), _training_meanwhile(run, best_step, last)])
         advice = self.advice_in_rl if measure.key == metrics.EVAL_REWARD else self.advice
@@ -63,16 +60,6 @@ class Overfitting(Rule):
             advice = self.advice_on_two
         is_serious = is_large and not score and run.fact("stop_reason") != EARLY_STOPPING
         return [self.finding(first, last, evidence, advice=advice, severity="warning" if is_serious else "info")]
-
-
-def _is_steady(measure: Evaluations, best: float) -> bool:
-    """Tell whether a small decline is beyond doubt, since a third of many evaluations agree on it."""
-    third = len(measure.points) // 3
-    if third < _FEWEST_IN_A_THIRD:
-        return False
-    level = robust.rolling_mean(measure.badness, third)
-    doubt = float(np.diff(measure.badness[third:]).std()) / third**0.5  # of a difference of two means
-    return level[-1] - level.min() > max(_STEADY_DECLINE * abs(best), 5 * doubt)
 
 
 def _training_meanwhile(run: Run, first_step: int, last_step: int) -> str | None:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.timeline import Timeline
+from swanlab_ext.analysis.figures.timeline import USUAL_ROWS, Timeline
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Cause, Finding, step_range, without_flood
-from swanlab_ext.analysis.findings.pace import SLOW_STEP, WINDOW, Pace, pace_of
+from swanlab_ext.analysis.findings.pace import SLOW_STEP, Pace, pace_of
 from swanlab_ext.analysis.findings.rule import SPEED_PLOTS, Rule, Subject, lack_of_step_times, lack_of_steps
 from swanlab_ext.language import say
 from swanlab_ext.model.series import Series
@@ -31,13 +31,13 @@ class Slowdown(Rule):
         times = pace.times
         opening = int(np.clip(len(times) // 10, FEWEST_ROWS, 100))
         is_slow = np.arange(len(times)) >= opening // 2
-        for measure in pace.measures:
-            doubt = 1.25 * robust.noise(measure.values) * (1 / opening + 1 / WINDOW) ** 0.5
-            rise = measure.level - robust.median(measure.values[:opening])
-            is_slow &= rise > max(np.log(_TIMES_OPENING), 4.5 * doubt)
+        for values, level in pace.measures:
+            start = robust.median(values[:opening])
+            doubt = robust.doubt(values[:opening], min(opening, USUAL_ROWS), robust.SEARCHED)
+            is_slow &= level > max(_TIMES_OPENING * start, start + doubt)
         before = robust.trimmed_mean(times.values[:opening])
         findings = []
-        for first, last in robust.stretches(is_slow, gap=max(WINDOW, len(times) // 50)):
+        for first, last in robust.stretches(is_slow, gap=max(USUAL_ROWS, len(times) // 50)):
             rows = last - first + 1
             during = robust.trimmed_mean(times.values[first : last + 1])
             is_going_on = last == len(times) - 1
