@@ -5,7 +5,7 @@ from collections import deque
 from pathlib import Path
 
 from swanlab_ext.failures.known_errors import ON_ITS_OWN, awaited_ranks, signature_of
-from swanlab_ext.failures.signature import FATAL_KINDS, Role, Where, any_of
+from swanlab_ext.failures.signature import FATAL_KINDS, Role, Where
 from swanlab_ext.failures.tracebacks import (
     CANN_MESSAGE,
     LINE_CHARS,
@@ -19,6 +19,7 @@ from swanlab_ext.failures.tracebacks import (
 )
 from swanlab_ext.line_parts import CUT, loose_clock_in, split_prefix
 from swanlab_ext.model.failure import Evidence, LogEnding
+from swanlab_ext.pattern_set import PatternSet
 
 _MOST_EVIDENCE = 2_000
 _OUTLIVED_KEPT = 8
@@ -62,12 +63,12 @@ _TRAINING_ENDS = re.compile(r"(?<!fter )(?<!hen )[Tt]raining (?:is |has )?(?i:co
 _TASK_PREFIX = re.compile(r" {0,6}\d{1,6}: |\[\d+,\d+\]<std|\[default\d+\]:")  # of srun, mpirun and torchrun
 _PLATFORM_SUCCESS = re.compile(r"Training end with return code: 0\b|bootstrap is exiting with exit code 0\b")
 
-MAY_MATTER = any_of(
+MAY_MATTER = PatternSet(
     [
         "Traceback |Error|Exception|Interrupt|Unhandled error|Logging error",
         _PLATFORM_SUCCESS.pattern,
         _NATIVE_ERROR.pattern,
-        ON_ITS_OWN.pattern,
+        *ON_ITS_OWN.patterns,
     ]
 )
 
@@ -119,9 +120,9 @@ class ErrorReader:
                 is_step = self._bars_since_error > _BARS_AT_EXIT and bool(_TRAINING_BAR.match(line))
             else:
                 is_step = "oss" in line and not line.startswith(" ") and bool(_LOSS.search(line))
-            if is_step and not MAY_MATTER.search(line):
+            if is_step and not MAY_MATTER.is_in(line):
                 self.goes_on()
-            elif _PROGRAM_START.search(line) and not MAY_MATTER.search(line):
+            elif _PROGRAM_START.search(line) and not MAY_MATTER.is_in(line):
                 self.starts_again(line)
         self.ending.last_lines = [*self.ending.last_lines[-2:], line]
         self.feed(line, file, number)
@@ -132,7 +133,7 @@ class ErrorReader:
             self._has_task_prefixes = True
             if self.has_open_errors:  # the launcher starts only now, so what failed was a part of the job's script
                 self.starts_again("")
-        may_be_error = self._tracebacks or self._open_verdict or MAY_MATTER.search(line)
+        may_be_error = self._tracebacks or self._open_verdict or MAY_MATTER.is_in(line)
         if not may_be_error or not self._read_error(line, file, number):
             self._read_ordinary(line)
             self._latest_lines.append((line, number))
@@ -356,7 +357,7 @@ def _stands_alone(text: str) -> bool:
     """Tell whether a line outside any traceback may say that the job ends."""
     if text.startswith("    "):
         return False
-    if not ON_ITS_OWN.search(text):
+    if not ON_ITS_OWN.is_in(text):
         # In an error of CANN's or MindSpore's own, any signature of a fault counts, as it does in plog.
         signature = signature_of(text) if _NATIVE_ERROR.search(text) else None
         return signature is not None and signature.role in (Role.CAUSE, Role.WAIT) and signature.kind in FATAL_KINDS

@@ -4,8 +4,9 @@ import re
 from functools import lru_cache
 
 from swanlab_ext.failures import advice, memory_advice
-from swanlab_ext.failures.signature import Role, Signature, Where, any_of
+from swanlab_ext.failures.signature import Role, Signature, Where
 from swanlab_ext.language import say
+from swanlab_ext.pattern_set import PatternSet
 
 CAUSE, VAGUE, WRAPPER, SYMPTOM, WAIT, ECHO, VERDICT = Role
 IN_ERROR, ALONE, FINAL = Where
@@ -413,7 +414,8 @@ SIGNATURES = (
 # fmt: on
 
 UNKNOWN_EXCEPTION = Signature("exception", CAUSE, IN_ERROR, "")
-ON_ITS_OWN = any_of(row.pattern for row in SIGNATURES if row.where is not IN_ERROR)
+_ALL = PatternSet(row.pattern for row in SIGNATURES)
+ON_ITS_OWN = PatternSet(row.pattern for row in SIGNATURES if row.where is not IN_ERROR)
 
 _FLAG = re.compile(r"--[a-z][\w-]{1,100}")
 _AWAITED = re.compile(
@@ -426,7 +428,7 @@ _AWAITED = re.compile(
 def signature_of(text: str) -> Signature | None:
     """Return the first row that matches any part of the text."""
     words = _FLAG.sub("", text)  # launchers quote commands, and `--no-check-for-nan-in-loss` is no NaN
-    return next((row for row in SIGNATURES if row.regex.search(words)), None)
+    return next((SIGNATURES[place] for place in _ALL.matching(words)), None)
 
 
 def awaited_ranks(text: str) -> list[int]:

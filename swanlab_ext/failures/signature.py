@@ -1,8 +1,7 @@
 """What a row of the table in `known_errors.py` says of an error."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -11,7 +10,6 @@ from swanlab_ext.failures.advice import Situation
 from swanlab_ext.model.failure import Kind
 
 FATAL_KINDS = ("device_memory", "host_memory", "device", "communication")  # a worker hardly survives these
-_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])*\]|.")  # of a pattern: an escape, a set of characters, or one character
 
 
 class Role(Enum):
@@ -41,7 +39,7 @@ class Signature:
     kind: Kind
     role: Role
     where: Where
-    pattern: str  # begin each alternative with a fixed word, and bound each repetition: it is tried on many lines
+    pattern: str  # bound each repetition, since a line may be very long
     advice: str | Callable[[Situation], str] | None = None
 
     @cached_property
@@ -50,28 +48,3 @@ class Signature:
 
     def advice_in(self, situation: Situation) -> str | None:
         return self.advice(situation) if callable(self.advice) else self.advice
-
-
-def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    """Compile patterns into one that is quick enough for every line of a log.
-
-    Python tries all alternatives at each character. Grouped by their first character, most are passed at once.
-    """
-    endings: dict[str, list[str]] = defaultdict(list)
-    for pattern in patterns:
-        for first, *rest in _alternatives(pattern):
-            endings[first].append("".join(rest))
-    return re.compile("|".join(f"{first}(?:{'|'.join(rests)})" for first, rests in endings.items()))
-
-
-def _alternatives(pattern: str) -> list[list[str]]:
-    """Split a pattern at each `|` that is in no group, and return the tokens of each part."""
-    alternatives: list[list[str]] = [[]]
-    depth = 0
-    for token in _TOKEN.findall(pattern):
-        depth += {"(": 1, ")": -1}.get(token, 0)
-        if token == "|" and depth == 0:
-            alternatives.append([])
-        else:
-            alternatives[-1].append(token)
-    return alternatives

@@ -108,7 +108,7 @@ class TracebackReader:
         if not self._is_chained:
             # A logger prints its own message, which may take a line, and then the traceback.
             has_logger = _LOGGER.search(lead) or (_LOGGER.search(line_before) and _LOGGED_ERROR.search(line_before))
-            is_other_error = ON_ITS_OWN.search(line_before) or _NATIVE_LOGGER.search(line_before)
+            is_other_error = ON_ITS_OWN.is_in(line_before) or _NATIVE_LOGGER.search(line_before)
             self.is_logged = bool(has_logger) and not is_other_error
             self.is_aside = is_worker or _IN_THREAD in line_before or bool(_MILD_LOGGER.search(lead))
             self.is_harmless = bool(_HARMLESS_BEFORE.search(line_before))

@@ -5,9 +5,10 @@ Each format is a subclass of `base.LogFormat`, in a module or a package of its o
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
+from swanlab_ext.formats import npu_smi
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.megatron.log import Megatron
 from swanlab_ext.formats.mindspeed_rl import MindSpeedRL
@@ -22,6 +23,7 @@ from swanlab_ext.formats.trainer.paddlenlp import PaddleNLP
 from swanlab_ext.formats.trainer.state import TrainerState
 from swanlab_ext.formats.trainer.swift import Swift
 from swanlab_ext.formats.verl import Verl
+from swanlab_ext.pattern_set import PatternSet
 
 Format = type[LogFormat[Any]]
 
@@ -46,10 +48,17 @@ FOR_PATTERNS: Format = OwnLines  # reads a log of which only the user's patterns
 _MAY_PRINT_TRAINER_ROWS = (PaddleNLP, TrainerState, LlamaFactory, Swift, OwnLines)
 BY_NAME = {name: format for format in FORMATS for name in format.names}
 FILE_NAMES = {name for format in FORMATS for name in format.file_names}
+_MARKS = [
+    *(mark for format in FORMATS for mark in (format.step_mark, format.header_mark) if mark),
+    TrainerConsole.row_mark,
+    npu_smi.MARK,
+]
+_MARK_SET = PatternSet(mark.pattern for mark in _MARKS)
 
 
-def with_steps_in(text: str, among: Iterable[Format] = FORMATS, beside: Collection[Format] = ()) -> list[Format]:
-    return [format for format in among if (mark := step_mark_of(format, beside)) and mark.search(text)]
+def marks_in(text: str) -> set[re.Pattern[str]]:
+    """Return the marks of all formats that are found in the text."""
+    return {_MARKS[place] for place in _MARK_SET.matching(text)}
 
 
 def step_mark_of(format: Format, beside: Collection[Format]) -> re.Pattern[str] | None:

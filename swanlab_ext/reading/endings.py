@@ -4,6 +4,7 @@
 the logs that are not parsed: the ends of other ranks' logs, and CANN's own.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -275,13 +276,14 @@ class LogTails:
             self._read_bytes[path] = size
             text = "\n".join(lines.texts)
             last_step = max((found.end() for mark in marks for found in mark.finditer(text)), default=None)
-            error = MAY_MATTER.search(text, last_step or 0)
-            if error is None:
+            rest = text[last_step or 0 :]
+            errors_found = [re.search(MAY_MATTER.patterns[place], rest) for place in MAY_MATTER.candidates(rest)]
+            if not any(errors_found):
                 return ending
             if last_step is not None or path.stat().st_size <= size:
                 break
-        assert error
-        first = max(text.count("\n", 0, error.start()) - _LINES_BEFORE_ERROR, 0)
+        start = (last_step or 0) + min(found.start() for found in errors_found if found)
+        first = max(text.count("\n", 0, start) - _LINES_BEFORE_ERROR, 0)
         ending.ordinary_lines = first
         errors = ErrorReader(ending)
         for line, number in zip(lines.texts[first:], lines.numbers[first:], strict=True):

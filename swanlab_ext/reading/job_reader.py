@@ -7,7 +7,7 @@ from pathlib import Path
 
 from swanlab_ext.errors import show_traceback
 from swanlab_ext.failures.wording import headline
-from swanlab_ext.formats import FORMATS, Format, with_steps_in
+from swanlab_ext.formats import FORMATS, Format, marks_in
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.language import changed, say
 from swanlab_ext.model.facts import PREFIX, contradict, facts_in
@@ -135,7 +135,7 @@ class JobReader:
         except (OSError, *DAMAGED_ARCHIVE) as error:
             show_traceback(error)
             return True  # parsing it will say what is wrong
-        if with_steps_in("\n".join(end.texts), formats or FORMATS):
+        if marks_in("\n".join(end.texts)) & {format.step_mark for format in formats or FORMATS}:
             return True
         self._without_steps[path] = stamp
         return False

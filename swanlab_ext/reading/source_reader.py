@@ -14,9 +14,9 @@ from swanlab_ext.formats import (
     FOR_PATTERNS,
     FORMATS,
     Format,
+    marks_in,
     npu_smi,
     step_mark_of,
-    with_steps_in,
 )
 from swanlab_ext.formats.base import Lines, LogFormat, Role
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
@@ -205,7 +205,8 @@ class SourceReader:
 
     def _recognise(self, text: str) -> bool:
         """Look for signs of a format in lines that no parser took for steps. Returns whether one is new."""
-        found = with_steps_in(text, (format for format in self._among if format not in self._formats), self._formats)
+        marks = marks_in(text)
+        found = [one for one in self._among if one not in self._formats and step_mark_of(one, self._formats) in marks]
         if self._formats or len(found) > 1:
             found = [format for format in found if not format.whole_document]
         if found:
@@ -214,14 +215,14 @@ class SourceReader:
         if self._formats:
             return False
         better = self._among[: self._among.index(self._suggested)] if self._suggested else self._among
-        headed = [format for format in better if format.header_mark and format.header_mark.search(text)]
+        headed = [format for format in better if format.header_mark in marks]
         if headed and not (headed[0].role is Role.CONSOLE and self._has_pattern_steps(text)):
             self._suggested = headed[0]
             return True
         if FOR_PATTERNS in better and self._has_pattern_steps(text):
             self._suggested = FOR_PATTERNS
             return True
-        if not self._suggested and not self.hardware and npu_smi.MARK.search(text):
+        if not self._suggested and not self.hardware and npu_smi.MARK in marks:
             self.hardware = HardwareLog(self.source, self._options.zone())
             return True
         return False

@@ -13,7 +13,6 @@ from synthetic import Job, traceback, write
 
 from swanlab_ext import limits
 from swanlab_ext.failures.known_errors import SIGNATURES
-from swanlab_ext.failures.signature import any_of
 
 CUT = Job(last=8)
 TIMEOUT = "[E302 09:20:00.1 ProcessGroupNCCL.cpp:616] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8)"
@@ -213,12 +212,6 @@ def test_a_long_message_is_bounded():
     lines = [*traceback("RuntimeError: " + "x" * 5000), *(f"EZ9999: {n}" + "y" * 900 for n in range(30))]
     message = read_lines(log.megatron(CUT), lines).failure.message
     assert 1500 < len(message) <= 2000 and "EZ9999" in message
-
-
-def test_grouping_the_patterns_changes_no_match():
-    patterns = [r"ab(?:c|d)e|\[x[|(]y", "ax|Killed$"]
-    texts = ["abde", "abe", "[x|y", "[x(y", "[x", "ax", "x", "Killed", "Killed it"]
-    assert [text for text in texts if any_of(patterns).search(text)] == ["abde", "[x|y", "[x(y", "ax", "Killed"]
 
 
 def test_no_signature_matches_a_healthy_step_line():

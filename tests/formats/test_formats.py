@@ -7,7 +7,7 @@ from support.commands import FIXTURES, cli
 from support.stored import all_bytes, stored_runs
 
 import swanlab_ext
-from swanlab_ext.formats import BY_NAME, FORMATS, with_steps_in
+from swanlab_ext.formats import BY_NAME, FORMATS, marks_in
 
 CASES = sorted(file.parent.name for file in FIXTURES.glob("*/expected.json"))
 
@@ -42,7 +42,8 @@ def test_no_format_reads_another_formats_logs(case):
     own = {BY_NAME[expected_runs(case)[0]["format"]]}
     own |= {BY_NAME["hf-trainer"], BY_NAME["hf-console"]} if "llamafactory" in case or "swift" in case else set()
     logs = [file for file in (FIXTURES / case).rglob("*.*") if file.suffix != ".png" and file.name != "expected.json"]
-    assert {format for file in logs for format in with_steps_in(file.read_text())} <= own
+    marks = {mark for file in logs for mark in marks_in(file.read_text())}
+    assert {format for format in FORMATS if format.step_mark in marks} <= own
     for format in set(FORMATS) - own:
         for file in logs:
             with pytest.raises(swanlab_ext.SwanLabExtError, match="No run"):

@@ -66,8 +66,8 @@ class RunFileWriter:
         self.count += 1
         return self.count
 
-    def write(self, record: bytes) -> None:
-        framed = frame([record], _BLOCK - self._room)
+    def write(self, *records: bytes) -> None:
+        framed = frame(records, _BLOCK - self._room)
         self._file.write(framed)
         self._room = (self._room - len(framed)) % _BLOCK
 

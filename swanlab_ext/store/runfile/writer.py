@@ -3,6 +3,8 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -134,8 +136,15 @@ def write_points(writer: RunFileWriter, key: str, points: Series) -> None:
 
 
 def write_console(writer: RunFileWriter, lines: list[tuple[int, float, str]]) -> None:
-    for number, time, text in lines:
-        _write(writer, log={"line": text, "epoch": number, "timestamp": timestamp(time)})
+    """Write the lines of one time through one message, since making a message takes longer than all else."""
+    for time, alike in groupby(lines, key=itemgetter(1)):
+        record = record_class()(log={"timestamp": timestamp(time)})
+        log = record.log
+        records = []
+        for log.epoch, _, log.line in alike:
+            record.num = writer.next_number()
+            records.append(record.SerializeToString())
+        writer.write(*records)
 
 
 def _write(writer: RunFileWriter, number: int | None = None, **content: Any) -> None:

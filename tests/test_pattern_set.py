@@ -1,0 +1,44 @@
+"""RE2 only rules text out, so a set finds exactly what Python's own search finds."""
+
+import re
+
+import pytest
+
+from swanlab_ext.formats import FORMATS
+from swanlab_ext.pattern_set import LineSearch, PatternSet
+
+MATCHES = [
+    (r"step(?<!_step):(?=\d(?:\.\d)?[)(])", "step:1.5)"),
+    (r"a(?![\d\0])b", "ab"),
+    (r"rank \d{1,7}$", "rank ٣"),
+    (r"\bkey\w{2,4000}=", "key密码="),
+    (r"密\b", "密 "),
+    (r"x\sy[\w.-]z", "x\u3000yéz"),
+    (r"x\sy", "x\x1cy"),
+    (r"^Killed$", "Killed"),
+    (r"(?i)bearer [^\]]{0,9}\]", "BEARER 令牌]"),
+    (r"\{'loss': {1,2}.\}", "{'loss': \udc80}"),
+]
+
+
+@pytest.mark.parametrize(("pattern", "line"), MATCHES)
+def test_a_match_is_found_in_a_line_and_in_a_block(pattern, line):
+    patterns = PatternSet(["never", pattern])
+    assert list(patterns.matching(line)) == [1]
+    search = LineSearch(patterns, ["", "二", line, "-", line, "-"])
+    assert [search.next_from(place) for place in range(6)] == [2, 2, 2, 4, 4, 6]
+
+
+def test_python_decides_what_the_looser_patterns_let_through():
+    patterns = PatternSet([r"Error(?<!MemoryError)", r"\bnan\b", r"code \d{1,2}$", "Memory"])
+    assert list(patterns.matching("MemoryError in banana, code 123")) == [3]
+    assert not patterns.is_in("banana, code 123")
+
+
+def test_a_match_across_lines_hides_no_line():
+    assert LineSearch(PatternSet([r"a[^z]*z", "hit"]), ["-", "a", "hit", "z"]).next_from(0) == 2
+
+
+def test_a_mark_states_its_flags_in_its_pattern():
+    for mark in filter(None, (mark for format in FORMATS for mark in (format.step_mark, format.header_mark))):
+        assert mark.flags == re.compile(mark.pattern).flags
