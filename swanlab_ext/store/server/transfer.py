@@ -51,9 +51,10 @@ class Transfer:
         """Send what the server lacks. Nothing follows a refused batch, so an error leaves no hole."""
         start = start_record(self._file)
         result = Uploaded("uploaded")
+        receipts = self._file.with_name(RECEIPTS_FILE)  # it changes if another process sends some of the run
         with FileLock(scratch_file(start.id)):  # two uploads of one run at once would both send every point
             was_open, self.is_open = self.is_open, False
-            is_untouched = self._stamp == (self._file.stat().st_ino, self._receipt_time())
+            is_untouched = self._stamp == (self._file.stat().st_ino, _time_of(receipts))
             can_go_on = was_open and is_untouched and not self._experiment.may_be_closed
             try:
                 if not can_go_on and not self._open(start, result.notices):
@@ -67,7 +68,7 @@ class Transfer:
                 self._connection.projects.clear()  # it may have been deleted
                 raise
             self.is_open = stays_open
-            self._stamp = self._records.inode, self._receipt_time()
+            self._stamp = self._records.inode, _time_of(receipts)
         if skipped and self._is_first_upload and self._destination.steps is None:
             result.notices.append(
                 say(
@@ -77,10 +78,6 @@ class Transfer:
                 )
             )
         return result
-
-    def _receipt_time(self) -> int:
-        """Return what changes if another process sends some of the run."""
-        return _time_of(self._file.with_name(RECEIPTS_FILE))
 
     def _open(self, start: Any, notices: list[str]) -> bool:
         """Open the run's experiment. Return False if there is nothing to send."""
