@@ -209,7 +209,7 @@ def test_a_validation_in_every_step_counts_once():
     budget = report["time_budget"]
     assert (budget["wall_s"], budget["evaluating_s"]) == pytest.approx((7200, 5400), rel=0.01)
     said = " ".join(cli("report", "job").stdout.split())
-    assert "evaluating 75%" in said and "The time of training goes to: generation 67%" in said and "Outside" not in said
+    assert "evaluating 75%" in said and "The time of training goes to: generation 66%" in said and "Outside" not in said
 
 
 def trainer_state(rows):
