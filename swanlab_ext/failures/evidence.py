@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 
 from swanlab_ext.failures.known_errors import ON_ITS_OWN, awaited_ranks, signature_of
@@ -60,7 +61,7 @@ _PROGRAM_START = re.compile(
     r"|Please NOTE: device: |tcp_utils\.cc:\d+\] Successfully connected|Started a local Ray instance"
 )
 _TRAINING_ENDS = re.compile(r"(?<!fter )(?<!hen )[Tt]raining (?:is |has )?(?i:completed?|finished|done)\b")
-_TASK_PREFIX = re.compile(r" {0,6}\d{1,6}: |\[\d+,\d+\]<std|\[default\d+\]:")  # of srun, mpirun and torchrun
+TASK_PREFIX = re.compile(r"^(?: {0,6}\d{1,6}: |\[\d+,\d+\]<std|\[default\d+\]:)")  # of srun, mpirun and torchrun
 _PLATFORM_SUCCESS = re.compile(r"Training end with return code: 0\b|bootstrap is exiting with exit code 0\b")
 
 MAY_MATTER = PatternSet(
@@ -71,6 +72,8 @@ MAY_MATTER = PatternSet(
         *ON_ITS_OWN.patterns,
     ]
 )
+# Of a line with none of these, only the clock counts.
+SIGNS = (*MAY_MATTER.patterns, _LOSS.pattern, r"\d%\|", _LOOSE_FRAME.pattern, *(f"^{name}" for name in _TRACKERS))
 
 
 class ErrorReader:
@@ -87,8 +90,22 @@ class ErrorReader:
         self._previous_line = ""
         self._latest_lines: deque[tuple[str, int]] = deque(maxlen=_LINES_WITHIN_ERROR)  # the latest, with numbers
         self._loose_frames: deque[str] = deque(maxlen=_LOOSE_FRAMES)  # of a traceback whose header was not seen
-        self._has_task_prefixes = False
+        self.has_task_prefixes = False
         self._clock: float | None = None  # the latest on an ordinary line
+
+    @property
+    def needs_every_line(self) -> bool:
+        """Whether an error is being printed, or waits for a clock."""
+        last = self.ending.evidence[-1] if self.ending.evidence else None
+        return bool(self._tracebacks or self._open_verdict or (last and last.time is None and not last.is_outlived))
+
+    def pass_over(self, lines: list[str], numbers: Sequence[int]) -> None:
+        """Do as `feed` would with lines that have none of the `SIGNS`, nor the log's first `TASK_PREFIX`."""
+        self.ending.ordinary_lines += len(lines)
+        self._latest_lines.extend(zip(lines[-_LINES_WITHIN_ERROR:], numbers[-_LINES_WITHIN_ERROR:], strict=True))
+        self._previous_line = lines[-1]
+        clocks = (loose_clock_in(line[:_CLOCK_CHARS]) for line in reversed(lines) if "20" in line)
+        self._clock = next(filter(None, clocks), self._clock)
 
     def bar_moves(self) -> None:
         self._bars_since_error += 1
@@ -129,8 +146,8 @@ class ErrorReader:
 
     def feed(self, line: str, file: Path, number: int) -> None:
         """Read a line that holds no step."""
-        if not self._has_task_prefixes and _TASK_PREFIX.match(line):
-            self._has_task_prefixes = True
+        if not self.has_task_prefixes and TASK_PREFIX.match(line):
+            self.has_task_prefixes = True
             if self.has_open_errors:  # the launcher starts only now, so what failed was a part of the job's script
                 self.starts_again("")
         may_be_error = self._tracebacks or self._open_verdict or MAY_MATTER.is_in(line)

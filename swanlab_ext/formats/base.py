@@ -5,16 +5,16 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
-from swanlab_ext.failures.evidence import ErrorReader
+from swanlab_ext.failures.evidence import SIGNS, TASK_PREFIX, ErrorReader
 from swanlab_ext.formats.common.cells import CellReader, Cells, CellStyle
 from swanlab_ext.formats.common.derive import Derivation, L
-from swanlab_ext.formats.common.literals import Dump, facts_in_line
+from swanlab_ext.formats.common.literals import FACT_WORDS, Dump, facts_in_line
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.formats.common.markers import SAVES, TEXTS, Event, Marker
 from swanlab_ext.formats.common.patterns import Found, Patterns, matches
@@ -22,6 +22,7 @@ from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, clock_in, loose_clock_in
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import LINE_CUT
+from swanlab_ext.pattern_set import LineSearch, PatternSet
 from swanlab_ext.plain import flatten
 
 Marks = Sequence[re.Pattern[str]]
@@ -63,6 +64,9 @@ class LogFormat(Generic[L]):
     step_mark: ClassVar[re.Pattern[str] | None]  # found in step lines only: decides the format
     header_mark: ClassVar[re.Pattern[str] | None] = None  # identifies a file of this format that has no steps
     markers: ClassVar[tuple[Marker, ...]] = ()  # besides the saves, which all formats share
+    # A pattern that is found in each line that `read_step` or `read_other` takes. Other lines are passed over in
+    # bulk, unless the format `needs_every_line` just then. It is not inherited, and without it all lines are read.
+    line_words: ClassVar[str]
     launch_type: ClassVar[type[Any]] = LoggedLaunch
     cell_style: ClassVar[CellStyle]  # for `cells`, where its step lines are `name: value` cells
     role: ClassVar[Role] = Role.STEPS
@@ -94,6 +98,7 @@ class LogFormat(Generic[L]):
         self._line = 0
         self._errors = ErrorReader(self.launch.ending)
         self._markers = (*self.markers, *SAVES)
+        self._marker_words = _set_of(*(re.escape(marker.words) for marker in self._markers))
         self._headers_seen: set[str] = set()
         self._dump: Dump | None = None
         self._rows_at_foreign_step: int | None = None
@@ -107,8 +112,13 @@ class LogFormat(Generic[L]):
         """Whether the present launch has logged a training row."""
         return bool(self.launch.steps)
 
+    @property
+    def needs_every_line(self) -> bool:
+        """Whether the next line may count whatever it says, as in a list of settings."""
+        return False
+
     def read_step(self, line: str) -> bool:
-        """Read the line if it holds a step, and say whether it did. This is called for every line: be quick."""
+        """Read the line if it holds a step, and say whether it did. This is called for most lines: be quick."""
         raise NotImplementedError
 
     def read_file(self, path: Path) -> None:
@@ -150,12 +160,24 @@ class LogFormat(Generic[L]):
         self._lines = lines
         others = []
         read_step = self.read_step
-        for self._line, line in enumerate(lines.texts, lines.first):
-            if not read_step(line):
+        texts = lines.texts
+        searches = [LineSearch(sought, texts) for sought in self._sought]
+        place = after_step = 0
+        while place < len(texts):
+            line = texts[place]
+            self._line = lines.first + place
+            if read_step(line):
+                after_step = place + 1
+                if "CANCELLED" in line:  # SLURM writes this into the middle of whatever was being printed
+                    self.read_errors(line)
+            elif self._may_pass_over and (end := searches[self._errors.has_task_prefixes].next_from(place)) > place:
+                others += self._pass_over(texts[place:end], lines.numbers[place:end])
+                place = end
+                continue
+            else:
                 others.append(line)
                 self.read_context(line)
-            elif "CANCELLED" in line:  # SLURM writes this into the middle of whatever was being printed
-                self.read_errors(line)
+            place += 1
             if not self._patterns:
                 continue
             for found in matches(self._patterns, line):
@@ -167,10 +189,30 @@ class LogFormat(Generic[L]):
             self.problem(say("had over {count:,} characters, and could not be read", count=limits.LINE_CHARS), number)
         if not self._is_after_foreign_step:
             self.launch.end_line = lines.first + len(lines.texts)
-            last = [*self.launch.ending.last_lines, *lines.texts[-3:]][-3:]
-            steps = [place for place, line in enumerate(last) if line in lines.texts[-3:] and line not in others[-3:]]
-            self.launch.ending.last_lines = last[max(steps, default=-1) + 1 :] if self.is_console else []
+            earlier = [] if after_step else self.launch.ending.last_lines
+            self.launch.ending.last_lines = [*earlier, *texts[after_step:][-3:]][-3:] if self.is_console else []
         return others
+
+    @cached_property
+    def _sought(self) -> tuple[PatternSet, PatternSet]:
+        """What makes a line worth reading, before a launcher's prefix has been seen and after."""
+        own = vars(type(self)).get("line_words", "")
+        foreign = (mark.pattern for mark in self._foreign_marks)
+        patterns = (own, FACT_WORDS, *self._marker_words.patterns, *foreign, *SIGNS)
+        return _set_of(*patterns, TASK_PREFIX.pattern), _set_of(*patterns)
+
+    @property
+    def _may_pass_over(self) -> bool:
+        is_in_dump = self._dump and self._dump.open
+        return not (is_in_dump or self._patterns or self._errors.needs_every_line or self.needs_every_line)
+
+    def _pass_over(self, texts: list[str], numbers: Sequence[int]) -> list[str]:
+        """Do as `read_context` would with lines of which only the clock counts, and return them."""
+        if not self._is_after_foreign_step:
+            self._errors.pass_over(texts, numbers)
+        if self._is_starting:
+            self._date_start(texts)
+        return texts
 
     def add_found(self, found: Found, line: str) -> None:
         """Add what one of the user's patterns found."""
@@ -197,14 +239,22 @@ class LogFormat(Generic[L]):
             self._dump.feed(line)
         self.read_other(line)
         self.read_markers(line)
-        launch = self.launch
         if not self._is_after_foreign_step:
             self.read_errors(line)
-        if not self.has_trained and not launch.finished and not self._errors.has_open_errors:
-            if not launch.training_began and (self.in_time_order or not launch.started):
-                launch.started = clock_in(line) or launch.started
+        if self._is_starting:
+            self._date_start([line])
             for fact, value in facts_in_line(line).items():
-                launch.facts.setdefault(fact, value)
+                self.launch.facts.setdefault(fact, value)
+
+    @property
+    def _is_starting(self) -> bool:
+        return not self.has_trained and not self.launch.finished and not self._errors.has_open_errors
+
+    def _date_start(self, texts: list[str]) -> None:
+        launch = self.launch
+        if not launch.training_began and (self.in_time_order or not launch.started):
+            clocks = map(clock_in, reversed(texts) if self.in_time_order else texts)
+            launch.started = next(filter(None, clocks), launch.started)
 
     def read_errors(self, line: str) -> None:
         """Look for errors in the present line."""
@@ -246,10 +296,9 @@ class LogFormat(Generic[L]):
             self.launch.finished = True
 
     def read_markers(self, line: str) -> None:
-        for marker in self._markers:
-            if marker.words in line and (
-                found := marker.rest.match(line, line.rfind(marker.words) + len(marker.words))
-            ):
+        for place in self._marker_words.matching(line):
+            marker = self._markers[place]
+            if found := marker.rest.match(line, line.rfind(marker.words) + len(marker.words)):
                 self._apply(marker, found, line)
 
     def _apply(self, marker: Marker, found: re.Match[str], line: str) -> None:
@@ -359,6 +408,11 @@ class LogFormat(Generic[L]):
 
     def _place(self, number: int | None = None) -> str:
         return f"{self._lines.path.name}:{number or self._lines.numbers[self._line - self._lines.first]}"
+
+
+@cache
+def _set_of(*patterns: str) -> PatternSet:
+    return PatternSet(patterns)
 
 
 def split_before(mark: re.Pattern[str], line: str) -> list[tuple[str, re.Match[str], str]]:

@@ -35,6 +35,7 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
         Marker("after ", Event.ENDS, r"\w{1,20} training is done"),
         Marker("training process successfully!", Event.ENDS),
     )
+    line_words = "iteration:|timing/all :|_tps :"
     cell_style = CellStyle(
         separator="|",
         name=re.compile(r"[\w/@.()-]{1,400}"),

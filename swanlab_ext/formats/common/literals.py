@@ -38,6 +38,7 @@ _DEVICE = re.compile(
     rf"|({_NAME})\. Num GPUs = "  # Unsloth
     rf"|\| +\d{{1,2}}  ({_NAME}) +O(?:n|ff) +\|"  # nvidia-smi
 )
+FACT_WORDS = f"{_VERSION.pattern}|{_NAME}"  # of each line that `facts_in_line` takes
 
 
 def setting(text: str) -> Any:

@@ -90,6 +90,10 @@ class Megatron(LogFormat[MegatronLaunch]):
         Marker("[after training is done]", Event.ENDS),
         Marker("Training completed in ", Event.ENDS),
     )
+    line_words = (
+        rf"{_STEP.pattern}|consumed samples:|time per iteration \(|validation|memory \(MB\)|billions|mindspeed_(llm|mm)"
+        r"|FSDP2|rguments|Configuration Details|using world size: |across ranks \(ms\)|: \(\d|Rtt/Rnk"
+    )
     cell_style = CellStyle(
         separator="|",
         name=re.compile(r"[A-Za-z][\w /()%.@-]{0,100}"),
@@ -105,6 +109,10 @@ class Megatron(LogFormat[MegatronLaunch]):
         self._timers = TimerReader(self)
         self._last_keys: Keys = ()
         self._closes_with_pipe = False
+
+    @property
+    def needs_every_line(self) -> bool:
+        return self._timers.is_in_list or self._timers.is_in_maxima or self._settings.is_in_block
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line)

@@ -37,6 +37,10 @@ class SettingsReader:
         self._branches: list[tuple[int, str]] = []
         self._size = 0
 
+    @property
+    def is_in_block(self) -> bool:
+        return self._read is not None and self._launch is self._log.launch and not self._launch.steps
+
     def feed(self, line: str) -> None:
         log = self._log
         if "rguments" in line and (title := _TITLE.search(line)):
@@ -52,7 +56,7 @@ class SettingsReader:
             for fact, pattern in _PARALLEL.items():
                 if found := pattern.search(line):
                     log.launch.facts[fact] = int(found[1])
-        elif self._read and self._launch is log.launch and not log.launch.steps and not line.endswith(CUT):
+        elif self._read and self.is_in_block and not line.endswith(CUT):
             self._size += len(line)
             if self._size > limits.CONFIG_CHARS:
                 self._read = None

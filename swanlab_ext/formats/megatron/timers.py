@@ -31,7 +31,7 @@ class TimerReader:
     def __init__(self, log: LogFormat[Any]) -> None:
         self._log = log
         self.is_in_list = False
-        self._is_in_maxima = False
+        self.is_in_maxima = False
         self._timer = ""
         self._times: dict[int, float] = {}
 
@@ -42,10 +42,10 @@ class TimerReader:
             elif found := _TIMER_NAME.search(line):
                 self._store_list()
                 self._timer = found[1]
-        if self._is_in_maxima and (found := _MAX.search(line)):
+        if self.is_in_maxima and (found := _MAX.search(line)):
             self._store(found[1], {"max": float(found[2])})
             return
-        self._is_in_maxima = "max time across ranks (ms)" in line  # --timing-log-option max
+        self.is_in_maxima = "max time across ranks (ms)" in line  # --timing-log-option max
         if ": (" in line and (found := _MIN_MAX.search(line)):
             self._store(found[1], {"min": float(found[2]), "max": float(found[3])})
         elif "times across ranks (ms)" in line:

@@ -72,6 +72,10 @@ class MindFormers(LogFormat[MindFormersLaunch]):
         Marker("Training Over!", Event.ENDS),
         Marker("Training completed.", Event.ENDS),
     )
+    line_words = (
+        r"step:\[|samples/s/p|Per sink_size|, per_step_time:|, overflow cond:|: \{|\{'|pipeline stages|zero_bubble_v"
+        "|Evaluate Over!|Network Parameters|parallel_config will be"
+    )
     cell_style = CellStyle(
         separator=", ",
         name=re.compile(r"[A-Za-z][\w ]{0,80}"),

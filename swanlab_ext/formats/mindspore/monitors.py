@@ -34,6 +34,7 @@ class MindSpore(LogFormat[MindSporeLaunch]):
     logs_mean_loss = False
     every_rank_logs = True
     step_mark = _STEP
+    line_words = ", loss is |epoch time: |Eval result"
     launch_type = MindSporeLaunch
 
     _epoch_length = _EPOCH_SPAN

@@ -44,6 +44,10 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
     launch_type = ConsoleLaunch
     without_fixed_length = names
     markers = BANNER
+    line_words = (
+        r"\{'|%\||   $|\{.stream_name|world size:|Config \{|max_steps is given|Saving prediction results"
+        "|(examples|[Ee]pochs?|steps) =|(logging|eval|evaluation)_st"
+    )
     step_mark = None
     row_mark = re.compile(r"\{'loss': [^{}\n]{0,4000}'learning_rate': ")
     header_mark = re.compile(

@@ -55,6 +55,7 @@ class PaddleNLP(LogFormat[PaddleLaunch]):
     step_mark = re.compile(r", learning_rate: [^,\s]{1,40}, global_step: \d")
     header_mark = re.compile(r" Configuration Arguments|paddle commit id")
     markers = BANNER
+    line_words = ", global_step: |_runtime: |epoch: | Configuration Arguments|(examples|[Ee]pochs?|steps) ="
     cell_style = CellStyle(
         separator=", ",
         name=re.compile(r"[\w/@.-]{1,400}"),
@@ -63,6 +64,10 @@ class PaddleNLP(LogFormat[PaddleLaunch]):
     )
 
     _settings_of: LoggedLaunch | None = None
+
+    @property
+    def needs_every_line(self) -> bool:
+        return self._settings_of is self.launch and not self.launch.training_began
 
     def read_step(self, line: str) -> bool:
         if ", global_step: " not in line:

@@ -1,0 +1,62 @@
+"""A parser that passes over lines in bulk finds what one finds that reads each line."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import synthetic as log
+from support.commands import CASES, FIXTURES
+
+from swanlab_ext.formats import FORMATS, marks_in
+from swanlab_ext.formats.base import LogFormat
+from swanlab_ext.formats.megatron.log import Megatron
+from swanlab_ext.reading.sources.text import split_lines
+
+NOISE = ["a line of no meaning", "2026-03-02 09:30:00,123 已加载 with a clock", "2026-13-45 09:30:01 no date"]
+
+
+def findings(format, text, cuts=()):
+    lines = split_lines(Path("train.log"), text, 1)
+    parser = format(lines.path)
+    others = []
+    for first, end in zip([0, *cuts], [*cuts, len(lines.texts)], strict=True):
+        others += parser.feed(
+            replace(lines, texts=lines.texts[first:end], numbers=lines.numbers[first:end], first=first)
+        )
+    parser.pause(True)
+    return others, re.sub(" at 0x\\w+", "", repr(parser.launches))
+
+
+def line_by_line(format, text):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LogFormat, "_may_pass_over", False)
+        return findings(format, text)
+
+
+def check_logs_of(format, folders):
+    files = [file for folder in folders for file in sorted(folder.rglob("*")) if file.is_file()]
+    texts = {file: file.read_text(errors="replace") for file in files if file.suffix not in (".py", ".pyc", ".png")}
+    own = {file: text for file, text in texts.items() if marks_in(text) & {format.step_mark, format.header_mark}}
+    assert own
+    for file, text in own.items():
+        noisy = "".join(f"{line}\n{NOISE[place % 3]}\n" for place, line in enumerate(text.split("\n")))
+        for version in (text, noisy):
+            assert findings(format, version) == line_by_line(format, version), file
+
+
+@pytest.mark.parametrize("format", [format for format in FORMATS if "line_words" in vars(format)])
+def test_a_formats_words_are_in_all_lines_that_it_takes(format):
+    check_logs_of(format, [FIXTURES, CASES])
+
+
+def test_a_block_may_end_at_any_line():
+    header_and_steps = list(log.megatron(log.Job(10, last=3)))
+    error = list(log.traceback("RuntimeError: NPU out of memory"))
+    lines = [*NOISE, *error, *NOISE, "3: a launcher's prefix", *NOISE, *header_and_steps, *NOISE, "wandb: synced"]
+    lines += [*NOISE, "ERROR: gave up", NOISE[0], "srun: error: node1: task 0: Exited with exit code 1", *NOISE]
+    text = "\n".join([*lines, *error, *NOISE, ""])
+    expected = line_by_line(Megatron, text)
+    assert "gave up" in expected[1]
+    for cut in range(1, text.count("\n")):
+        assert findings(Megatron, text, [cut]) == expected, cut
