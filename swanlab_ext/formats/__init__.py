@@ -10,6 +10,7 @@ from typing import Any
 
 from swanlab_ext.formats import npu_smi
 from swanlab_ext.formats.base import LogFormat
+from swanlab_ext.formats.easyr1 import EasyR1Console
 from swanlab_ext.formats.megatron.log import Megatron
 from swanlab_ext.formats.mindspeed_rl import MindSpeedRL
 from swanlab_ext.formats.mindspore.mindcv import MindCV
@@ -18,7 +19,7 @@ from swanlab_ext.formats.mindspore.monitors import MindSpore
 from swanlab_ext.formats.own_lines import OwnLines
 from swanlab_ext.formats.tensorboard.reader import TensorBoard
 from swanlab_ext.formats.trainer.console import TrainerConsole
-from swanlab_ext.formats.trainer.llamafactory import LlamaFactory
+from swanlab_ext.formats.trainer.llamafactory import LlamaFactory, LlamaFactoryConsole
 from swanlab_ext.formats.trainer.paddlenlp import PaddleNLP
 from swanlab_ext.formats.trainer.state import TrainerState
 from swanlab_ext.formats.trainer.swift import Swift
@@ -31,6 +32,7 @@ Format = type[LogFormat[Any]]
 FORMATS: tuple[Format, ...] = (
     MindSpeedRL,
     Verl,
+    EasyR1Console,
     Megatron,
     MindFormers,
     MindCV,
@@ -38,6 +40,7 @@ FORMATS: tuple[Format, ...] = (
     PaddleNLP,
     TrainerState,
     LlamaFactory,
+    LlamaFactoryConsole,
     Swift,
     OwnLines,
     TrainerConsole,

@@ -136,7 +136,7 @@ class LogFormat(Generic[L]):
     def pause(self, final: bool) -> None:
         """Called after the last line that there is for now, or with `final` at all."""
         if final and self._dump:
-            self._dump.abandon()
+            self._dump.close()
         for launch in self.launches:
             launch.gather()
 
@@ -339,7 +339,7 @@ class LogFormat(Generic[L]):
                 say("training starts over {count:,} times in it. Split it by job", count=limits.LAUNCHES_PER_FILE)
             )
         if self._dump:
-            self._dump.abandon()
+            self._dump.close()
         if not self._is_after_foreign_step:
             self.launch.end_line = self._line
         self.launch = self.launch_type(self.launch.label, self._lines.path, self._line)
@@ -354,6 +354,9 @@ class LogFormat(Generic[L]):
         if not 0 <= step <= limits.STEP:
             self.unreadable()
             return False
+        if self._dump:  # it has lost its end, if it is still open
+            self._dump.close()
+            self._dump = None
         if launch.steps and step <= launch.steps[-1]:
             place = bisect_left(launch.steps, step)
             apart = None if time is None else abs(time - launch.times[place])
@@ -378,16 +381,18 @@ class LogFormat(Generic[L]):
     def collect_dump(self, line: str, start: int, accept: Callable[[dict[str, Any]], bool] = bool) -> None:
         """Begin to read a printed dict of settings. Those that `accept` refuses are something else."""
         if self._dump:
-            self._dump.abandon()
+            self._dump.close()
         launch = self.launch
         place = self._place()
 
-        def done(settings: dict[str, Any] | None) -> None:
-            if settings is None:
+        def done(settings: dict[str, Any], is_whole: bool) -> None:
+            if not settings and not is_whole:
                 launch.note(
                     say("The settings at {place} are cut, damaged or too large, and were left out", place=place)
                 )
-            elif accept(settings):
+            elif not is_whole:
+                launch.note(say("Some of the settings at {place} are cut or damaged, and were left out", place=place))
+            if accept(settings):
                 launch.config.update(flatten(settings))
 
         self._dump = Dump(line, start, done)

@@ -1,8 +1,9 @@
-"""VeRL: `step:N - name:value - ...` on the console, or one JSON object a step from its file logger."""
+"""VeRL: `step:N - name:value - ...` on the console, or one JSON object a step from its or EasyR1's file logger."""
 
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,15 +16,22 @@ from swanlab_ext.formats.common.markers import STEP, Event, Marker, count
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT
 from swanlab_ext.model import metrics, token_formulas
+from swanlab_ext.plain import flatten
+
+SCORE = "critic/score/mean"
 
 _STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
-_JSON_ROW = re.compile(r'\{"step": ?\d{1,14}(?:\.0)?, ?"data": ?\{|\{"data": ?\{"[\w-]{1,80}/')
+_JSON_ROW = re.compile(
+    r'\{"step": ?\d{1,14}(?:\.0)?, ?"data": ?\{|\{"data": ?\{"[\w-]{1,80}/'
+    r'|\{"step": \d{1,14}, (?="val": \{"reward_score"|"[^\n]{0,20000}?critic": \{[^\n]{0,20000}?"score": \{)'
+)
 _DUMP = re.compile(r"\{'(?:actor_rollout_ref|data|model)': ")
 _OTHER_THAN_THREE_DECIMALS = re.compile(r":(?!(?:-?\d{1,30}\.\d{3}|nan|-?inf)(?: - |$))")
 _ENDS_IN_THREE_DECIMALS = re.compile(r":-?\d{1,30}\.\d{3}\0")
 _SCALED = re.compile(r"(.*)\((1e-\d)\)")
-_PHASES = ("gen", "reward", "old_log_prob", "ref", "values", "adv", "update_critic", "update_actor")
-_VALIDATION = ("val/", "val-", "test_score/")
+_PHASES = ("gen", "reward", "old_log_prob", "old", "ref", "values", "adv", "update_critic", "update_actor")
+_TOKENS = "perf/total_num_tokens"
+_VALIDATION = ("val/", "val-", "val_response_length/", "val_prompt_length/", "test_score/")
 
 
 @lru_cache(maxsize=64)
@@ -32,8 +40,13 @@ def _keys_of(names: Keys) -> Keys:
 
 
 @lru_cache(maxsize=64)
-def _is_validation(keys: Keys) -> bool:
+def is_validation(keys: Keys) -> bool:
     return all(key.startswith(_VALIDATION) or key.endswith("/testing") for key in keys)
+
+
+def _is_config(settings: dict[str, Any]) -> bool:
+    """A dump that is cut may lack the trainer's part."""
+    return "trainer" in settings or isinstance(settings.get("actor_rollout_ref"), dict)
 
 
 @dataclass(eq=False)
@@ -47,14 +60,15 @@ class Verl(LogFormat[VerlLaunch]):
     """RL and SFT. A line of validation scores is no row, and a second line at one step joins the first."""
 
     launch_type = VerlLaunch
-    names = ("verl",)
+    names: ClassVar[tuple[str, ...]] = ("verl", "easyr1")
     logs_mean_loss = False
     in_time_order = False
     step_mark = re.compile(rf"step:\d{{1,14}} - [^\s:/]{{1,400}}/[^\s:]{{1,400}}:|{_JSON_ROW.pattern}")
-    header_mark = re.compile(r"\{'actor_rollout_ref': |-m verl\.trainer\.")
+    header_mark: ClassVar[re.Pattern[str] | None] = re.compile(r"\{'actor_rollout_ref': |-m verl\.trainer\.")
     markers = (
         Marker("Setting global step to ", Event.RESUMES, STEP),
         Marker("Resuming from ", Event.RESUMES, rf".{{0,1000}}?global_step_{STEP}"),
+        Marker("Load from checkpoint: ", Event.RESUMES, rf".{{0,1000}}global_step_{STEP}/?\.$"),  # EasyR1
         Marker("Training from scratch", Event.RESUMES),
         Marker("Total training steps: ", Event.HEADER, count("total_steps")),
         Marker("total number of steps ", Event.HEADER, count("total_steps")),
@@ -73,7 +87,7 @@ class Verl(LogFormat[VerlLaunch]):
     _row_keys: Keys = ()
 
     def read_step(self, line: str) -> bool:
-        if '"data"' in line and (starts := [found.start() for found in _JSON_ROW.finditer(line)]):
+        if '{"' in line and (starts := [found.start() for found in _JSON_ROW.finditer(line)]):
             for start, end in zip(starts, [*starts[1:], len(line)], strict=True):
                 self._read_json(line[start:end])
             return True
@@ -85,16 +99,20 @@ class Verl(LogFormat[VerlLaunch]):
         return bool(pieces)
 
     def _read_json(self, text: str) -> None:
-        row = json_object(text, 0)
-        if row is None or (step := whole_number(row.get("step"))) is None or not isinstance(row["data"], dict):
+        row = json_object(text, 0) or {}
+        step = whole_number(row.pop("step", None))
+        if row and "data" not in row:
+            row = {"data": flatten(row, separator="/")}
+            self.label("easyr1")
+        if step is None or not isinstance(row.get("data"), dict):
             self.unreadable(text)
         elif values := json_numbers(row["data"]):
             keys = _keys_of(tuple(values))
-            self._add(step, keys, list(values.values()))
+            self.add_values(step, keys, list(values.values()))
             launch = self.launch
             launch.is_data_file = True
             nulls = tuple(name for name, value in row["data"].items() if value is None)  # as orjson writes a NaN
-            if nulls and launch.steps and launch.steps[-1] == step and not _is_validation(keys):
+            if nulls and launch.steps and launch.steps[-1] == step and not is_validation(keys):
                 launch.extend_row(_keys_of(nulls), [np.nan] * len(nulls))
 
     def _read_cells(self, step: int, body: str) -> None:
@@ -105,16 +123,16 @@ class Verl(LogFormat[VerlLaunch]):
         if not values or (cells.unread and any(re.match(r"[-+.\d]", text) for text in cells.unread.values())):
             self.unreadable(body)
         elif self.is_usable(cells, body):
-            self._add(step, cells.keys, values)
+            self.add_values(step, cells.keys, values)
             if len(self.launch.steps) < 3 and len(values) > 1 and "." in body:
                 cells_only = body.removesuffix(cells.rest).strip()
                 if len(values) > 2:
                     cells_only = cells_only.rpartition(" - ")[0]  # other output may be glued to the last cell
                 self.launch.three_decimals |= not _OTHER_THAN_THREE_DECIMALS.search(cells_only)
 
-    def _add(self, step: int, keys: Keys, values: list[float]) -> None:
+    def add_values(self, step: int, keys: Keys, values: list[float]) -> None:
         launch = self.launch
-        if keys is not self._row_keys and _is_validation(keys):
+        if keys is not self._row_keys and is_validation(keys):
             launch.add_extra(dict(zip(keys, values, strict=True)), step)
         elif launch.steps and step == launch.steps[-1] and keys != self._row_keys:
             launch.extend_row(keys, values)
@@ -122,11 +140,11 @@ class Verl(LogFormat[VerlLaunch]):
             self._row_keys = keys
 
     def read_other(self, line: str) -> None:
-        if "{'" in line and (found := _DUMP.search(line)) and "'" not in line[: found.start()]:
-            # RL prints its settings over many lines, SFT on one.
-            if "actor_rollout_ref" in found[0] or "'trainer'" in line:
-                self.header("dump")
-                self.collect_dump(line, found.start(), lambda settings: "trainer" in settings)
+        found = _DUMP.search(line) if "{'" in line else None
+        # RL prints its settings over many lines, SFT on one.
+        if found and "'" not in line[: found.start()] and ("actor_rollout_ref" in found[0] or "'trainer'" in line):
+            self.header("dump")
+            self.collect_dump(line, found.start(), _is_config)
 
     @staticmethod
     def derive(run: Derivation[VerlLaunch]) -> None:
@@ -137,18 +155,22 @@ class Verl(LogFormat[VerlLaunch]):
             run.alias(metrics.LEARNING_RATE, name)
             if name in rates:
                 run.alias(metrics.LEARNING_RATE, rates[name][0], scale=float(rates[name][2]))
-        run.alias(metrics.REWARD, "critic/score/mean")
+        run.alias(metrics.REWARD, SCORE)
+        run.alias(metrics.EVAL_REWARD, "val/reward_score")
         run.alias(metrics.GRAD_NORM, "actor/grad_norm")
         run.alias(metrics.EPOCH, "training/epoch")
         run.alias(metrics.EVAL_LOSS, "val/loss")
         run.alias(metrics.STEP_TIME, "perf/time_per_step", "timing_s/step", "timing/step", "train/time(s)")
         run.alias(metrics.PEAK_MEMORY, "perf/max_memory_allocated_gb", "actor/perf/max_memory_allocated_gb")
         run.alias(metrics.SAVE_TIME, "timing_s/save_checkpoint", "timing/save_checkpoint")
-        run.alias(metrics.EVAL_TIME, "timing_s/testing", "timing/testing")
+        run.alias(metrics.EVAL_TIME, "timing_s/testing", "timing/testing", "timing_s/validation")
         run.facts["checkpoint_name"] = "global_step_"
         _add_up_phases(run)
         _settle_facts(run)
-        run.tokens_as_logged(*token_formulas.VERL_KEYS)
+        if _throughput_leaves_out_rollout(run):
+            run.tokens_from_count(run.series[_TOKENS].at(run.step_time.steps), token_formulas.VERL_TOKENS)
+        else:
+            run.tokens_as_logged(*token_formulas.VERL_KEYS)
         if metrics.TOKENS_PER_S not in run.series and "train/global_tokens" in run.series:
             tokens = run.series["train/global_tokens"].at(run.step_time.steps)
             run.tokens_from_count(tokens, token_formulas.GLOBAL_TOKENS)
@@ -179,21 +201,51 @@ def _add_up_phases(run: Derivation[VerlLaunch]) -> None:
 
 def _settle_facts(run: Derivation[VerlLaunch]) -> None:
     facts = run.facts
-    config = run.config
-    if isinstance(batch := config.get("data.train_batch_size"), int):
+    if isinstance(batch := run.config.get("data.train_batch_size"), int) and batch > 0:
         run.work_out("global_batch_size", batch)
-    rate = run.get("perf/throughput")
-    per_node = config.get("trainer.n_gpus_per_node")
-    with np.errstate(divide="ignore", invalid="ignore"):
-        implied = (
-            run.get("perf/total_num_tokens").at(rate.steps) / run.get(metrics.STEP_TIME).at(rate.steps) / rate.values
-        )
-    implied = implied[np.isfinite(implied)]
     if metrics.REWARD not in run.series:  # torchrun starts SFT, whatever the config says of nodes
         facts.pop("nodes", None)
         if "data_parallel" in facts and "context_parallel" in facts:
             run.work_out("devices", facts["data_parallel"] * facts["context_parallel"])
-    elif isinstance(per_node, int) and "nodes" in facts:
-        run.work_out("devices", per_node * facts["nodes"])
-    if len(implied) and implied[0] > 0.5 and abs(implied[0] - round(implied[0])) < 0.01:
-        run.work_out("devices", round(implied[0]))
+    elif "trainer" in (pools := _pools(run)):
+        run.work_out("devices", sum(pools.values()))
+    if implied := _devices_in_throughput(run):
+        run.work_out("devices", implied)
+
+
+def _pools(run: Derivation[VerlLaunch]) -> dict[str, int]:
+    """Return the devices of the trainer, and of each other part of the job that has devices of its own."""
+    config = run.config
+    sections = {"trainer": "trainer"}
+    if config.get("rollout.nnodes"):
+        sections["rollout"] = "rollout"
+    elif any(key.endswith(".trainer_mode") and value == "separate_async" for key, value in config.items()):
+        sections["rollout"] = "actor_rollout_ref.rollout"
+    for section in ("reward_model", "reward.reward_model"):
+        if config.get(f"{section}.enable_resource_pool") is True:
+            sections["reward"] = section
+    if config.get("distillation.enabled") is True:
+        sections["teacher"] = "distillation"
+    pools = {}
+    for part, section in sections.items():
+        nodes = run.facts.get("nodes") if part == "trainer" else config.get(f"{section}.nnodes")
+        per_node = config.get(f"{section}.n_gpus_per_node")
+        if isinstance(nodes, int) and isinstance(per_node, int) and min(nodes, per_node) > 0:
+            pools[part] = nodes * per_node
+    return pools
+
+
+def _devices_in_throughput(run: Derivation[VerlLaunch]) -> int | None:
+    """Return the number of devices by which the logged throughput was divided."""
+    rate = run.get("perf/throughput")
+    with np.errstate(divide="ignore", invalid="ignore"):
+        implied = run.get(_TOKENS).at(rate.steps) / run.get(metrics.STEP_TIME).at(rate.steps) / rate.values
+    implied = implied[np.isfinite(implied)]
+    is_whole = len(implied) and implied[0] > 0.5 and abs(implied[0] - round(implied[0])) < 0.01
+    return round(implied[0]) if is_whole else None
+
+
+def _throughput_leaves_out_rollout(run: Derivation[VerlLaunch]) -> bool:
+    """Some asynchronous trainers divide by their own devices only."""
+    pools = _pools(run)
+    return "rollout" in pools and _devices_in_throughput(run) == sum(pools.values()) - pools["rollout"]

@@ -9,6 +9,7 @@ NON_PADDING = say("non-padding tokens / (devices x step time)")
 TOKENS_SEEN = say("difference of num_input_tokens_seen / (difference of elapsed_time x devices)")
 TOTAL_TOKENS = say("difference of total_tokens / (difference of elapsed_time x devices)")
 GLOBAL_TOKENS = say("train/global_tokens / (devices x step time)")
+VERL_TOKENS = say("perf/total_num_tokens / (devices x step time)")
 JOB_RATE = say("tokens per sample, which in this trainer is the job's tokens/s, / devices")
 PER_SAMPLE = say("tokens per sample x global batch size / (devices x step time)")
 CONSUMED = say("consumed tokens per step / (devices x step time)")
@@ -30,7 +31,8 @@ INPUTS: dict[str, tuple[str, ...]] = {
     SAMPLE_RATE: ("seq_length",),
     PER_SAMPLE: ("devices", "global_batch_size"),
     **dict.fromkeys(
-        (NON_PADDING, TOKENS_SEEN, TOTAL_TOKENS, GLOBAL_TOKENS, JOB_RATE, CONSUMED, CONSUMED_SHARED), ("devices",)
+        (NON_PADDING, TOKENS_SEEN, TOTAL_TOKENS, GLOBAL_TOKENS, VERL_TOKENS, JOB_RATE, CONSUMED, CONSUMED_SHARED),
+        ("devices",),
     ),
     **dict.fromkeys((as_logged(PADDLE_KEY), metrics.TOKENS_PER_S), ("devices",)),
     **dict.fromkeys(map(as_logged, VERL_KEYS + MINDSPEED_RL_KEYS), ()),

@@ -51,5 +51,5 @@ def test_no_format_reads_another_formats_logs(case):
 
 
 def test_every_format_has_a_fixture():
-    in_other_tests = {"hf-console", "mindcv", "pattern", "tensorboard"}
+    in_other_tests = {"easyr1", "mindcv", "pattern", "tensorboard", *(name for name in BY_NAME if "console" in name)}
     assert {expected_runs(case)[0]["format"] for case in CASES} == set(BY_NAME) - in_other_tests

@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from swanlab_ext import limits
@@ -20,7 +21,10 @@ _OBJECT = re.compile(
     r"|\b(\w{1,80}) \(\w{1,80}=(?:[^()\n]|\([^()\n]{0,200}\)){0,1000}\)"  # as in `Parameter (name=a.0.b, shape=(8,))`
 )
 _CONTINUES = re.compile(r"""\s+(?:['"(\[{}\]<]|[\w.+-]+(?:[(,)\]}]| \(\w+=|$)|-?\d+: )|\}""")
+_OPENS_DICT = re.compile(r"'([^'\\]{1,200})': \{(?=')")
+_BRANCH = re.compile(r"( {0,60})([\w@.-]{1,200}):(?: (.*))?$")
 _MOST_REPAIRS = 20
+_LEVELS_SALVAGED = 8
 _WORDS = {"None": None, "True": True, "False": False, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,30})")
 _DECIMAL = re.compile(r"-?\d{1,30}(?:\.\d{1,30}(?:e[-+]?\d{1,2})?|e[-+]\d\d)")
@@ -134,9 +138,12 @@ def json_numbers(row: dict[str, Any]) -> dict[str, float]:
 
 
 class Dump:
-    """Collects a dict that one process prints over many lines, while other output may fall between them."""
+    """Collects a dict that one process prints over many lines, while other output may fall between them.
 
-    def __init__(self, line: str, start: int, done: Callable[[dict[str, Any] | None], None]) -> None:
+    `done` is given the settings that could be read, and whether those are all.
+    """
+
+    def __init__(self, line: str, start: int, done: Callable[[dict[str, Any], bool], None]) -> None:
         self._process = Process(line[:start])
         self._done = done
         self._lines: list[str] = []
@@ -150,23 +157,76 @@ class Dump:
         if text is not None and _CONTINUES.match(text):
             self._add(text)
 
-    def abandon(self) -> None:
-        if self.open:
-            self.open = False
-            self._done(None)
+    def close(self) -> None:
+        if not self.open:
+            return
+        self.open = False
+        text = "\n".join(self._lines)
+        parsed = python_literal(text[: text.rfind("}") + 1]) if self._depth <= 0 else None
+        if isinstance(parsed, dict):
+            self._done(parsed, True)
+        else:
+            can_salvage = len(self._lines) > 1 and self._size <= limits.CONFIG_CHARS
+            self._done(_whole_entries(self._lines, 1, _LEVELS_SALVAGED)[0] if can_salvage else {}, False)
 
     def _add(self, text: str) -> None:
         self._lines.append(text.rstrip(CUT))
         self._size += len(text)
-        bare = _STRINGS.sub("", text)
-        self._depth += bare.count("{") - bare.count("}")
-        if self._size > limits.CONFIG_CHARS:
-            self.abandon()
-        elif self._depth <= 0:
-            self.open = False
-            whole = "\n".join(self._lines)
-            parsed = python_literal(whole[: whole.rfind("}") + 1])
-            self._done(parsed if isinstance(parsed, dict) else None)
+        self._depth += _braces_opened(text)
+        if self._size > limits.CONFIG_CHARS or (self._depth <= 0 and not text.endswith(",")):
+            self.close()
+
+
+def _braces_opened(text: str) -> int:
+    bare = _STRINGS.sub("", text)
+    return bare.count("{") - bare.count("}")
+
+
+def _whole_entries(lines: list[str], column: int, levels: int) -> tuple[dict[str, Any], bool]:
+    """Return the whole entries of a damaged dict, and whether all are. `pprint` puts a dict's keys in one column."""
+    indents = [column, *(len(line) - len(line.lstrip()) for line in lines[1:])]
+    starts = [place for place, indent in enumerate(indents) if indent <= column]
+    entries: dict[str, Any] = {}
+    all_are_whole = True
+    has_ended = False
+    for start, end in pairwise([*starts, len(lines)]):
+        if has_ended:  # the rest belongs to a dict whose first line is lost
+            return entries, False
+        if indents[start] < column:  # other output, or a line of a dict whose first line is lost
+            all_are_whole = False
+            continue
+        text = " " * column + "\n".join(lines[start:end])[column:]
+        if levels and end - start > 1 and (opening := _OPENS_DICT.match(text, column)):
+            inner, is_whole = _whole_entries(lines[start:end], opening.end(), levels - 1)
+            entries |= {opening[1]: inner} if inner else {}
+        else:
+            bare = text.rstrip(",}")
+            parsed = python_literal("{" + bare + "}" * (_braces_opened(bare) + 1))
+            is_whole = bare != text and isinstance(parsed, dict) and len(parsed) == 1
+            entries |= parsed if is_whole else {}
+        all_are_whole &= is_whole
+        has_ended = is_whole and _braces_opened(text) < 0
+    return entries, all_are_whole
+
+
+class Tree:
+    """Reads `name: value` lines that are nested by their indents, as in YAML."""
+
+    def __init__(self, separator: str) -> None:
+        self._separator = separator
+        self._branches: list[tuple[int, str]] = []
+
+    def read(self, text: str) -> tuple[str, str] | None:
+        """Return the line's path and its value, which is empty where a branch begins. None for other text."""
+        if not (found := _BRANCH.match(text)):
+            return None
+        indent = len(found[1])
+        value = (found[3] or "").strip()
+        self._branches = [branch for branch in self._branches if branch[0] < indent]
+        path = self._separator.join([*(name for _, name in self._branches), found[2]])
+        if not value:
+            self._branches.append((indent, found[2]))
+        return path, value
 
 
 def facts_in_line(line: str) -> dict[str, str]:

@@ -59,7 +59,7 @@ _PARTS_OF_PHASES: dict[str, list[tuple[str, ...]]] = {
     "generation": [("gen", "rollout"), ("gen_max",)],
     "reward": [("reward",), ("non_overlap_rule_reward", "rule_reward"), ("non_overlap_reward_model", "reward_model")],
     "log_probs": [
-        ("old_log_prob", "old_log_p"),
+        ("old_log_prob", "old_log_p", "old"),
         ("ref", "non_overlap_reference_model", "reference_model"),
         ("values", "critic_model"),
     ],

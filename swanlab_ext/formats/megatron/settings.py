@@ -7,7 +7,7 @@ from typing import Any
 
 from swanlab_ext import limits
 from swanlab_ext.formats.base import LogFormat
-from swanlab_ext.formats.common.literals import setting
+from swanlab_ext.formats.common.literals import Tree, setting
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, Process
 
@@ -16,7 +16,6 @@ _DOTTED = re.compile(r" {1,4}(\w{1,200}) \.{0,60}(?: (.*))?$")
 _SECTION = re.compile(r" (Model|Data|Parallel|Training|Optimization)Arguments\s*$")
 _PADDED = re.compile(r" {1,4}(\w{1,200})(?: {2,}(.*))?$")
 _TREE_TITLE = "============ Configuration Details"
-_BRANCH = re.compile(r"( {0,60})(\w{1,200}):(?: (.*))?$")
 _PARALLEL = {
     "devices": re.compile(r"using world size: (\d{1,7})[, ]"),
     "data_parallel": re.compile(r"data-parallel[ -]size: (\d{1,7})[, ]"),
@@ -34,7 +33,7 @@ class SettingsReader:
         self._read: Callable[[str], None] | None = None
         self._process = Process("")
         self._launch = log.launch
-        self._branches: list[tuple[int, str]] = []
+        self._branches = Tree(".")
         self._size = 0
 
     @property
@@ -69,7 +68,7 @@ class SettingsReader:
         self._read = read
         self._process = Process(before)
         self._launch = self._log.launch
-        self._branches = []
+        self._branches = Tree(".")
         self._size = 0
 
     def _listed(self, pattern: re.Pattern[str], end: str, text: str) -> None:
@@ -81,10 +80,5 @@ class SettingsReader:
     def _tree(self, text: str) -> None:
         if "= Dynamic Fields =" in text:
             self._read = None
-        elif found := _BRANCH.match(text):
-            indent = len(found[1])
-            self._branches = [branch for branch in self._branches if branch[0] < indent]
-            if (found[3] or "").strip():
-                self._launch.config[".".join([*(name for _, name in self._branches), found[2]])] = setting(found[3])
-            else:
-                self._branches.append((indent, found[2]))
+        elif (entry := self._branches.read(text)) and entry[1]:
+            self._launch.config[entry[0]] = setting(entry[1])

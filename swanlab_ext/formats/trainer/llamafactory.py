@@ -1,17 +1,22 @@
-"""LLaMA-Factory's `trainer_log.jsonl`."""
+"""LLaMA-Factory's `trainer_log.jsonl`, and the console of its v1 trainer."""
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
-from swanlab_ext.formats.base import LogFormat
+from swanlab_ext.formats.base import LogFormat, Role, split_before
+from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, json_object, whole_number
-from swanlab_ext.formats.common.logged_launch import LoggedLaunch
+from swanlab_ext.formats.common.logged_launch import LoggedLaunch, StepTimer
+from swanlab_ext.formats.common.markers import STEP, Event, Marker
 from swanlab_ext.formats.trainer.shared import ELAPSED, derive_common
 from swanlab_ext.language import say
+from swanlab_ext.line_parts import clock_in
 from swanlab_ext.model import metrics, token_formulas
 
 _DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
+_CONSOLE_STEP = re.compile(r" >> epoch: (\d{1,9}), step: (\d{1,14}), (?=loss: )")
 _TOKENS_PER_STEP = "train/tokens_per_step"
 _KEYS = {
     "lr": metrics.LEARNING_RATE,
@@ -135,3 +140,46 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
             run.tokens_from_count(tokens.at(run.step_time.steps), token_formulas.TOTAL_TOKENS)
         elif metrics.STEP_TIME in run.series:
             run.notices.append(say("No tokens/s: the log counts no tokens (train with include_num_input_tokens_seen)"))
+
+
+class LlamaFactoryConsole(LogFormat[LoggedLaunch]):
+    """`epoch: 0, step: 1, loss: 2.7, ...`: the rows of v1's `trainer_log.jsonl`, rounded but with a clock."""
+
+    names = ("llamafactory-console",)
+    role = Role.COPY
+    without_fixed_length = names
+    step_mark = _CONSOLE_STEP
+    markers = (Marker("Resumed from checkpoint: step=", Event.RESUMES, STEP),)
+    cell_style = CellStyle(
+        separator=", ",
+        name=re.compile(r"[\w/@.-]{1,400}"),
+        keys=lambda names: tuple(map(metrics.trainer_key, names)),
+        is_surely_cell=re.compile("total_steps: ").match,
+    )
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._timer = StepTimer()
+
+    def read_step(self, line: str) -> bool:
+        pieces = split_before(_CONSOLE_STEP, line)
+        for before, head, body in pieces:
+            cells, numbers = self.cells.read(body)
+            values = {metrics.EPOCH: float(head[1]), **dict(zip(cells.keys, numbers, strict=True))}
+            total = whole_number(values.pop("train/total_steps", None))
+            step, clock = int(head[2]), clock_in(before)
+            if metrics.LOSS not in values:
+                self.unreadable(line)
+            elif self.is_usable(cells, body) and self.row(step, clock, tuple(values), values.values()):
+                if len(self.launch.steps) == 1:
+                    self._timer = StepTimer()
+                if clock and (step_time := self._timer.seconds_a_step(step, clock)):
+                    self.launch.extend_row((metrics.STEP_TIME,), [step_time])
+                if total:
+                    self.launch.facts["total_steps"] = total
+        return bool(pieces)
+
+    @staticmethod
+    def derive(run: Derivation[LoggedLaunch]) -> None:
+        derive_common(run)
+        run.samples_from_batch()

@@ -39,7 +39,7 @@ def group_into_runs(all_seen: list[SourceLaunch]) -> tuple[Runs, list[SourceLaun
     _add_snapshots(trainer_runs, by_role[Role.SNAPSHOT])
     other_consoles = _add_consoles(trainer_runs, by_role[Role.CONSOLE])
     runs += trainer_runs + _runs_of_consoles(other_consoles)
-    _add_event_files(runs, by_role[Role.COPY], other_consoles)
+    _add_copies(runs, by_role[Role.COPY], other_consoles)
 
     launches = [launch for run in runs for launch in run]
     by_name = {launch.main.source.launch_name: launch for launch in launches}
@@ -139,11 +139,12 @@ def _runs_of_consoles(consoles: list[SourceLaunch]) -> Runs:
     return join_restarts(join_ranks(_with_steps(consoles)))
 
 
-def _add_event_files(runs: Runs, event_files: list[SourceLaunch], consoles: list[SourceLaunch]) -> None:
-    """Join the event files to their runs. Those of no run become runs, and may give steps to a console without any."""
-    launches = join_ranks(_with_steps(event_files))
-    for seen in event_files:
-        if not seen.logged.steps:
+def _add_copies(runs: Runs, copies: list[SourceLaunch], consoles: list[SourceLaunch]) -> None:
+    """Join event files and the like to their runs. Those of no run become runs, and may give a console its steps."""
+    launches = join_ranks(_with_steps(copies))
+    attach_headers(launches, [seen for seen in copies if not seen.source.is_event_file])
+    for seen in copies:
+        if seen.source.is_event_file and not seen.logged.steps:
             _add_late_evaluation(launches, seen)
     new_runs = [record for record in join_restarts(launches) if not join_second_record(runs, record)]
     runs += new_runs
