@@ -4,6 +4,10 @@
 `common` has the flags and the output that they share. `outcome_table` and `follow_table` print their results.
 """
 
+import atexit
+import gc
+import os
+
 import click
 
 from swanlab_ext._version import __version__
@@ -15,8 +19,13 @@ from swanlab_ext.cli.transfer import backfill, upload
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="swanlab-ext")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Put training runs into SwanLab, and say how they performed."""
+    if context.invoked_subcommand != "run":  # which hands its environment to the job
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else NumPy starts a busy thread on each core
+    gc.set_threshold(20_000)  # reading makes many objects, and hardly any cycles
+    atexit.register(gc.freeze)  # spares the last searches for cycles, a tenth of a short command's time
 
 
 for _command in (run, backfill, follow, upload, list_runs, report, compare, export):

@@ -5,8 +5,9 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, fields
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -142,11 +143,16 @@ def clear_errors(status: int = 1) -> Iterator[None]:
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
     """Show a bar in a terminal, and a line now and then in a log. It starts no thread, since `--jobs` forks."""
-    from rich.progress import Progress
-
     errors = console(stderr=True)
-    bar = Progress(console=errors, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
-    task, due = bar.add_task(""), time.monotonic() + (_QUIET_S if errors.is_terminal else _LOGGED_EVERY_S / 2)
+    due = time.monotonic() + (_QUIET_S if errors.is_terminal else _LOGGED_EVERY_S / 2)
+
+    @cache
+    def bar() -> Any:
+        from rich.progress import Progress
+
+        bar = Progress(console=errors, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
+        bar.add_task("")
+        return stack.enter_context(bar)
 
     def show(what: str, done: int, total: int) -> None:
         nonlocal due
@@ -154,19 +160,14 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
             return
         due = time.monotonic() + (0.1 if errors.is_terminal else _LOGGED_EVERY_S)
         if errors.is_terminal:
-            bar.start()
-            bar.update(
-                task, description=translated(what, chosen_language()), completed=done, total=total or None, refresh=True
-            )
+            title = translated(what, chosen_language())
+            bar().update(bar().task_ids[0], description=title, completed=done, total=total or None, refresh=True)
         else:
             amount = f"{min(done / total, 1):.0%}" if total else f"{done:,}"
             warn(say("{name}: {value}", name=what, value=amount), "")
 
-    try:
+    with ExitStack() as stack:
         yield show
-    finally:
-        if errors.is_terminal:
-            bar.stop()
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """`follow`, and the alerts of `run`."""
 
 import json
-import multiprocessing
 import os
 import shutil
 import signal
@@ -183,6 +182,8 @@ def _follow(
 
 def _follow_pipe(flags: dict[str, Any]) -> int:
     """This process only copies. The follower is its child, whose failure changes the exit status only if asked."""
+    import multiprocessing
+
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     warn = partial(_warn_plainly, language=flags["language"])
     try:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from swanlab_ext.analysis.figures.timeline import STALL_S, STALL_STEPS
 from swanlab_ext.failures.wording import headline
@@ -97,6 +96,8 @@ def _logged_lately(run: Run) -> bool:
 
 def _is_held_open(folder: Path) -> bool | None:
     """Tell whether the process that the SDK's metadata names has this run folder open. None if that cannot be seen."""
+    import psutil
+
     try:
         runtime = json.loads((folder / "files" / "swanlab-metadata.json").read_bytes())["runtime"]
         if runtime["hostname"] != socket.gethostname():

@@ -7,8 +7,6 @@ It is stated here, so that run folders are read and written whatever swanlab is 
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, timestamp_pb2
-
 from swanlab_ext.store.sdk import unusable
 
 POINT_KINDS = ("scalar", "media", "histogram")  # the records that have a key and a step
@@ -51,6 +49,8 @@ _MESSAGES = {
 @cache
 def record_class() -> Any:
     """Return the class of a run file's records."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, timestamp_pb2
+
     if not hasattr(message_factory, "GetMessageClass"):
         raise unusable(ImportError("protobuf is too old"))
     file = descriptor_pb2.FileDescriptorProto(name="run", syntax="proto3", dependency=[timestamp_pb2.DESCRIPTOR.name])

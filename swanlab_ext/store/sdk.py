@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
@@ -19,6 +18,10 @@ _INSTALL_APART = say(
     "Install the command line in an environment of its own: "
     "pipx install 'swanlab-ext[dashboard,report]', or the same with uv tool install."
 )
+
+
+def version(package: str) -> str:
+    return import_module("importlib.metadata").version(package)  # slow to load
 
 
 @cache

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
-
-import regex
+from typing import Any, NamedTuple
 
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import say
@@ -27,6 +25,8 @@ class UserPattern:
     """One `--pattern`. The `regex` package reads it as `re` does, but can give up on a line."""
 
     def __init__(self, text: str) -> None:
+        import regex
+
         try:
             self._compiled = regex.compile(text)
         except (regex.error, ValueError, OverflowError, RecursionError) as error:
@@ -44,7 +44,7 @@ class UserPattern:
                 )
             )
 
-    def search(self, line: str) -> "list[regex.Match[str]]":
+    def search(self, line: str) -> list[Any]:
         """Return all matches in the line."""
         try:
             return list(self._compiled.finditer(line, timeout=_SECONDS_A_LINE))

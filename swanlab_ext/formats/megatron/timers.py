@@ -1,7 +1,6 @@
 """Megatron's timers across ranks, and the line of its straggler detector."""
 
 import re
-from statistics import median_low
 from typing import Any
 
 from swanlab_ext.formats.base import LogFormat
@@ -65,7 +64,8 @@ class TimerReader:
         if times and self._timer:
             ordered = sorted(times.values())
             slowest = max(times, key=times.__getitem__)
-            figures = {"min": ordered[0], "median": median_low(ordered), "max": ordered[-1], "max_rank": slowest}
+            median = ordered[(len(ordered) - 1) // 2]
+            figures = {"min": ordered[0], "median": median, "max": ordered[-1], "max_rank": slowest}
             self._store(self._timer, {**figures, "second_max": ordered[-2:][0]})
 
     def _store(self, timer: str, figures: dict[str, float]) -> None:

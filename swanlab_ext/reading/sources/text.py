@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from io import BufferedReader
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError, SwanLabExtError
 from swanlab_ext.formats.base import Lines
@@ -53,6 +51,8 @@ def unpacked(file: BufferedReader) -> Bytes:
 
 def encoding_of(sample: bytes) -> str:
     """Return the encoding that charset-normalizer finds, and UTF-8 if it finds none."""
+    from charset_normalizer import from_bytes
+
     # A block may end inside a character. An even place beside a line's end lies between two, in each encoding.
     end = _end_of_last_line(sample) // 2 * 2
     lines = (sample[:end] or sample).replace(b"\x1b", b" ")  # to the library, colours are a sign of a wrong encoding
