@@ -76,7 +76,7 @@ class Verl(LogFormat[VerlLaunch]):
         Marker("Using sequence parallel size: ", Event.HEADER, count("context_parallel")),
         Marker("Final validation metrics", Event.ENDS),
     )
-    line_words = rf'step:\d|"data"| - critic/score/mean:| - train/loss:|{_DUMP.pattern}'
+    line_words = rf'step:\d|"data"|"step"| - critic/score/mean:| - train/loss:|{_DUMP.pattern}'
     cell_style = CellStyle(
         separator=" - ",
         name=re.compile(r"[^:]{1,400}(?::[^-\d:][^:]{0,200}){0,3}"),  # a data set's name may hold a colon

@@ -121,6 +121,11 @@ class JobReader:
                         for other in ranks:  # they only have the names of ranks
                             parsed(other)
                     break
+        # Beside a framework's steps, other lines with a loss are more likely a second record than another job.
+        has_known_rows = self.job.shares_folder or any(reader.has_known_rows for reader in self._readers.values())
+        for reader in self._readers.values():
+            if not has_known_rows or (reader.source.named and not reader.formats):
+                reader.read_by_guess(_is_final(reader.source, final))
         if not self._attachments.is_current(self.job.attachments):
             self._attachments = Attachments(self.job.attachments)
 

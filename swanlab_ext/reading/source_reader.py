@@ -13,6 +13,7 @@ from swanlab_ext.formats import (
     FOR_EVENT_FILES,
     FOR_PATTERNS,
     FORMATS,
+    TRAINER_ROW,
     Format,
     marks_in,
     npu_smi,
@@ -20,7 +21,8 @@ from swanlab_ext.formats import (
 )
 from swanlab_ext.formats.base import Lines, LogFormat, Role
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
-from swanlab_ext.formats.common.patterns import STEP, compiled, matches
+from swanlab_ext.formats.common.patterns import STEP, UserPattern, compiled, matches
+from swanlab_ext.formats.line_shape import SAMPLE_LINES, guess_pattern, guessed_notice, lines_with_a_loss
 from swanlab_ext.language import say
 from swanlab_ext.model.failure import LogEnding
 from swanlab_ext.reading.hardware import HardwareLog
@@ -66,6 +68,9 @@ class SourceReader:
             self._formats = [FOR_EVENT_FILES]
         self._patterns = compiled(options.patterns)
         self._suggested: Format | None = None
+        self._guess: UserPattern | None = None  # of its step lines, if no format fits
+        self._lines_with_loss: list[str] = []  # the first few, while it has no format
+        self._lines_guessed_from = 0
         self._parsers: list[LogFormat[Any]] = []
         self._unrecognised_chars = 0
         self._is_refused = False
@@ -86,6 +91,11 @@ class SourceReader:
     @property
     def has_steps(self) -> bool:
         return any(launch.steps for launch in self.logged)
+
+    @property
+    def has_known_rows(self) -> bool:
+        """Whether a format or the user's patterns have found training in it, with or without steps."""
+        return not self._guess and any(launch.steps or launch.loose_rows for launch in self.logged)
 
     @property
     def ending(self) -> LogEnding:
@@ -124,7 +134,22 @@ class SourceReader:
         if grew or final:
             for parser in self._parsers:
                 parser.pause(final)
+            if self._guess:
+                for launch in self.logged:
+                    launch.note(guessed_notice(self._guess))
         return grew
+
+    def read_by_guess(self, final: bool) -> None:
+        """Read a log that has no steps again, if its lines have a shape that tells a loss and a step."""
+        if self._guess or self._formats or len(self._lines_with_loss) == self._lines_guessed_from:
+            return
+        self._lines_guessed_from = len(self._lines_with_loss)
+        self._guess = guess_pattern(self._lines_with_loss) if FOR_PATTERNS in self._among else None
+        if self._guess:
+            self.text = SourceText(self.source, None, self._options.encoding)
+            self._is_refused = False
+            self._start_parsers()
+            self.read(final)
 
     def _parse_blocks(self, final: bool) -> Iterator[None]:
         """Yield once for each block that was parsed."""
@@ -164,13 +189,17 @@ class SourceReader:
         yield
 
     def _start_parsers(self) -> None:
-        formats = self._formats or ([self._suggested] if self._suggested else [])
+        suggested = FOR_PATTERNS if self._guess else self._suggested
+        formats = self._formats or ([suggested] if suggested else [])
+        all_patterns = [self._guess, *self._patterns] if self._guess else self._patterns
         self._parsers = []
         self._unrecognised_chars = 0
+        self._lines_with_loss = []
+        self._lines_guessed_from = 0
         self._errors = ErrorReader(LogEnding())  # for as long as there is no parser
         for format in formats:
             foreign = [mark for other in formats if other is not format and (mark := step_mark_of(other, formats))]
-            patterns = () if self._parsers or format.whole_document else self._patterns
+            patterns = () if self._parsers or format.whole_document else all_patterns
             label = self._options.format if self._options.format in format.names else None
             self._parsers.append(format(self.source.parts[0], label, foreign, patterns, self._options.logging_steps))
         if self.hardware:
@@ -187,7 +216,11 @@ class SourceReader:
                 raise ReadAgain
             self._start_parsers()
             self._parse(lines)
-        elif not self._parsers:
+            return
+        room = SAMPLE_LINES - len(self._lines_with_loss)
+        if room and not self._formats and ("oss" in text or "OSS" in text):
+            self._lines_with_loss += lines_with_a_loss(others)[:room]
+        if not self._parsers:
             for line, number in zip(lines.texts, lines.numbers, strict=True):
                 if not self.hardware or line[0] not in "|+":
                     self._errors.feed_unknown(line, lines.path, number)
@@ -209,6 +242,12 @@ class SourceReader:
         found = [one for one in self._among if one not in self._formats and step_mark_of(one, self._formats) in marks]
         if self._formats or len(found) > 1:
             found = [format for format in found if not format.whole_document]
+        if self._guess:  # a framework's own rows take its place
+            if not found and TRAINER_ROW not in marks:
+                return False
+            self._guess = None
+            self._formats += found
+            return True
         if found:
             self._formats += found
             return self._formats != self.formats

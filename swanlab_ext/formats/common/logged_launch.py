@@ -159,10 +159,15 @@ class LoggedLaunch:
         return join_by_key([self._loose_gathered, _by_place(self.loose_rows[settled:], settled)])
 
     def renumber(self, steps: Ints) -> None:
-        """Give the rows other steps."""
+        """Give the rows other steps. A value between two rows moves with the first."""
         old = np.array(self.steps)
+
+        def moved(before: Ints) -> Ints:
+            return before + (steps - old)[np.maximum(old.searchsorted(before, "right") - 1, 0)]
+
         for key, points in self.series.items():
-            self._gathered[key] = Series(steps[old.searchsorted(points.steps)], points.values, points.times)
+            self._gathered[key] = Series.of(moved(points.steps), points.values, points.times)
+        self._extras = dict(zip(moved(np.array(list(self._extras), int)).tolist(), self._extras.values(), strict=True))
         self.steps = array("q", steps.tolist())
 
     def all_facts(self) -> dict[str, Any]:

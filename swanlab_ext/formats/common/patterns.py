@@ -91,7 +91,7 @@ def matches(patterns: Patterns, line: str) -> Iterator[Found]:
             groups = {name: group for name, group in found.groupdict().items() if group is not None}
             values = {}
             for name, group in groups.items():
-                may_lack_digits = is_cut and found.end(name) == len(text)
+                may_lack_digits = is_cut and not text[found.end(name) :].strip("-+.eE")
                 if not may_lack_digits and (value := number(group)) is not None:
                     values[name] = value
             is_whole = len(values) == len(groups)

@@ -58,7 +58,9 @@ class MindFormers(LogFormat[MindFormersLaunch]):
     names = ("mindformers",)
     logs_mean_loss = False
     every_rank_logs = True
-    step_mark = re.compile(r"step:\[ *\d{1,14}/ *\d{1,14}\], (?:loss|consumed_samples):")
+    step_mark = re.compile(
+        r"(?:Epoch:\[[ \d/]{1,30}\], |\{ )step:\[ *\d{1,14}/ *\d{1,14}\], (?:loss|consumed_samples):"
+    )
     header_mark = re.compile(r" - mindformers[\[/ ]|\[mindformers/")
     markers = (
         Marker("Now Running Task is: ", Event.HEADER, r"\w*, Model is: (?:general(?![\w.-])|(?P<model>[\w.-]{1,200}))"),
