@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
 
+from swanlab_ext.pattern_set import LineSearch, PatternSet
+
 MASK = "***"
 
 _SECRET_NAME = re.compile(
@@ -105,9 +107,22 @@ _CHANGE = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d|[A-Z][a-z])|\d(?=[A-Za-z])") 
 _CLASS_NAME = re.compile(r"(?:[A-Z]{1,4}[a-z]{2,}\d?){3,}[A-Z]{0,3}")  # such as Qwen2ForCausalLM
 _NUMBER = re.compile(r"[-+\d.]+e?[-+\d]*")
 # A line's first word, after any prefix of a rank or a worker. It is alone there, or has 8 characters or more.
+_BEFORE_WORD = r"""(?:[(\[][^)\]]{1,60}[)\]]:?)?[\s"'│]*"""
+_IN_WORD = r"[\w+/.-]"
+_AFTER_LONE_WORD = r"""["',;)}\]\s│\\]*$"""
 _FIRST_WORD = re.compile(
-    r"""(?:[(\[][^)\]]{1,60}[)\]]:?)?[\s"'│]*([\w+/.-]{3,}=*)(?:(["',;)}\]\s│\\]*$)|(?<=[\w+/.=-]{8})["', ])""",
-    re.ASCII,
+    rf"""{_BEFORE_WORD}({_IN_WORD}{{3,}}=*)(?:({_AFTER_LONE_WORD})|(?<=[\w+/.=-]{{8}})["', ])""", re.ASCII
+)
+_MAY_LOOK_RANDOM = rf"{_IN_WORD}*(?:[a-z][A-Z\d]|[A-Z]\d|[A-Z][A-Z][a-z]|\d[A-Za-z]|[A-Za-z0-9]{{12}}){_IN_WORD}*"
+# A line with none of these has nothing to mask, unless it stands below a secret's name or a key's first line.
+_MAY_HOLD_SECRET = PatternSet(
+    [
+        *("(?i)" + "[0-9]*".join(map(re.escape, word)) for word in (*_HINTS, *_SHAPE_WORDS)),
+        r"(?i)(?:^|[^a-z])[as][0-9]*k(?:[^a-z]|$)",  # `_SHORT_HINT`
+        _KEY.pattern,
+        ":$|name: ",  # the value may follow below
+        rf"""^{_BEFORE_WORD}(?:{_IN_WORD}{{3,}}=*{_AFTER_LONE_WORD}|{_MAY_LOOK_RANDOM}=*["', ])""",
+    ]
 )
 _OPEN_NAME = re.compile(r"(?:[:：=]|--[\w.-]+)$")  # a line's end that asks for a value
 _NO_CREDENTIAL = re.compile(r"<[^<>]{1,60}>|-?\d{1,6}(?:\.\d+)?(?:e[-+]?\d+)?")
@@ -260,6 +275,7 @@ class ConsoleMask:
     def __init__(self, known: Iterable[str] = (), mask: Callable[[str], str] | None = None) -> None:
         """`mask` masks one line by itself, in the place of a search for the `known` secrets."""
         self._mask = mask or partial(_redact, known=known)
+        self._known = known
         self._above = ""  # the line before, unmasked
         self._section_indent: int | None = None  # of a line like `secrets:`
         self._value_is_next = False
@@ -282,6 +298,21 @@ class ConsoleMask:
         self._value_is_next = line[indent:].startswith("name: ") and is_secret_name(line[indent + 6 :].strip("'\""))
         self._in_key_block = line.endswith("PRIVATE KEY-----") and "BEGIN" in line
         return self._mask(line)
+
+    def lines(self, lines: list[str]) -> list[str]:
+        """Mask many lines as calls for each would, but pass over those that cannot hold a secret."""
+        if self._known and any(map("\n".join(lines).__contains__, self._known)):
+            return list(map(self, lines))
+        search = LineSearch(_MAY_HOLD_SECRET, lines)
+        masked: list[str] = []
+        while (place := len(masked)) < len(lines):
+            is_below_secret = self._section_indent is not None or self._value_is_next or self._in_key_block
+            if not is_below_secret and (end := search.next_from(place)) > place:
+                masked += lines[place:end]
+                self._above = masked[-1]
+            else:
+                masked.append(self(lines[place]))
+        return masked
 
     def _mask_wrapped_value(self, line: str) -> str:
         """Mask the line's first word if it would be a secret, or the end of one, at the end of the line above."""

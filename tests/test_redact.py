@@ -209,6 +209,24 @@ def test_the_line_after_a_secret_stays_and_masking_again_changes_nothing():
     assert list(map(ConsoleMask(), masked)) == masked
 
 
+def test_a_block_of_lines_is_masked_as_each_line_is():
+    value = "madeup0042abcdef0123456789"
+    texts = [shape.format(name, value) for shape in SHAPES for name in ("hub_token", "OBS_AK", "judge_key")]
+    texts += [f"using sk-{value}", f"ftp://me:{value}@host", f"密码：{value}", f"obsAk:\n  a: {value}\nb: c"]
+    texts += [f"- name: obsSk\n  value: {value}", f"-----BEGIN PRIVATE KEY-----\n{value}\n{value}\nthe end"]
+    lines = []
+    for text in texts:
+        for cut in range(len(text)):  # a terminal may wrap a line anywhere
+            lines += ["no secret here", *f"{text[:cut]}\n{text[cut:]}".split("\n")]
+    for known in ([], ["secret here"], ["not there"]):
+        expected = list(map(ConsoleMask(known), lines))
+        assert expected != lines
+        for size in (1, 2, 7, len(lines)):
+            mask = ConsoleMask(known)
+            blocks = (lines[first : first + size] for first in range(0, len(lines), size))
+            assert [line for block in blocks for line in mask.lines(block)] == expected
+
+
 def test_what_was_stored_unmasked_is_masked_at_upload(server):
     key = "madeUp0123456789abcd"
     console = [(1, 0.0, f"using {key}"), (2, 0.0, "API key:"), (3, 0.0, key[::-1])]

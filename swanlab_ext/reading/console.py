@@ -76,10 +76,10 @@ class RunConsole:
         for seen in consoles:
             after = before + _length(seen)
             shift = seen.logged.first_line - before
-            for index, text in seen.text.lines_again(max(first, before) + shift, min(end, after) + shift):
-                masked = self._mask(text[: 2 * limits.CONSOLE_LINE_CHARS].rstrip(CUT))
-                self._numbers.append(index - shift + 1)
-                self._texts.append(masked[: limits.CONSOLE_LINE_CHARS])
+            for index, texts in seen.text.lines_again(max(first, before) + shift, min(end, after) + shift):
+                masked = self._mask.lines([text[: 2 * limits.CONSOLE_LINE_CHARS].rstrip(CUT) for text in texts])
+                self._numbers += range(index - shift + 1, index - shift + 1 + len(texts))
+                self._texts += [text[: limits.CONSOLE_LINE_CHARS] for text in masked]
             before = after
 
 

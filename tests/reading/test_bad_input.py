@@ -109,7 +109,7 @@ def test_of_a_line_past_the_limit_only_the_limit_is_kept():
         tracemalloc.stop()
     assert lines == ["first", "last"]
     assert peak < 10 * limits.LINE_CHARS
-    assert list(text.lines_again(1, 2)) == [(1, "last")]
+    assert [block for block in text.lines_again(1, 2) if block[1]] == [(1, ["last"])]
 
 
 @pytest.mark.parametrize("address", ["obs://bucket/logs", "s3://bucket/logs"])

@@ -277,19 +277,18 @@ class SourceText:
         part.end_line += len(lines.texts)
         return lines
 
-    def lines_again(self, first: int, end: int) -> Iterator[tuple[int, str]]:
-        """Yield lines that were read before, with their indexes. Those of files that are gone are left out."""
+    def lines_again(self, first: int, end: int) -> Iterator[tuple[int, list[str]]]:
+        """Yield blocks of lines that were read before, each with its first index. Files that are gone are left out."""
         for part in self._parts:
             if first < part.end_line and part.first_line < end and first < end:
                 with suppress(OSError, *DAMAGED_ARCHIVE):
-                    for index, text in self._from_bookmark(part, first):
-                        if index >= end:
+                    for index, texts in self._from_bookmark(part, first):
+                        yield max(index, first), texts[max(first - index, 0) : end - index]
+                        if index + len(texts) >= end:
                             break
-                        if index >= first:
-                            yield index, text
 
     @staticmethod
-    def _from_bookmark(part: _Part, first: int) -> Iterator[tuple[int, str]]:
+    def _from_bookmark(part: _Part, first: int) -> Iterator[tuple[int, list[str]]]:
         index, place = part.bookmarks[max(bisect_right(part.bookmarks, first, key=lambda mark: mark[0]) - 1, 0)]
         with open_plain_file(part.path) as packed:
             content = unpacked(packed)
@@ -298,7 +297,7 @@ class SourceText:
             place = replace(place, encoding=part.place.encoding)
             for text, _ in read_blocks(content, place, True, part.place.offset):
                 texts = split_lines(part.path, text, 1).texts
-                yield from enumerate(texts, index)
+                yield index, texts
                 index += len(texts)
         if part.is_closed:
-            yield from enumerate(split_lines(part.path, part.place.held, 1).texts, index)
+            yield index, split_lines(part.path, part.place.held, 1).texts

@@ -1,5 +1,7 @@
 """A run's config, as SwanLab keeps it: YAML that gives each key a value, a description and a place."""
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from swanlab_ext.plain import plain
 from swanlab_ext.store import yaml_text
 
 CONFIG_SAVE = 1  # the type of the run file's record that holds or names the config
+_NOT_ALIKE = re.compile(r"\\u|\de[-+]|NaN|Infinity")  # to YAML, `1e-05` is text, and an emoji's escapes are wrong
+_LONGEST_KEY = 500  # YAML wants the colon within 1,024 characters, and escapes may double a key
 
 
 def config_file(folder: Path) -> Path:
@@ -22,7 +26,15 @@ def config_entries(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def config_text(config: dict[str, Any]) -> bytes:
-    return yaml.dump(config_entries(config), Dumper=yaml_text.Dumper, allow_unicode=True, sort_keys=False).encode()
+    """Return the config as YAML. Where YAML reads an entry's JSON alike, that is written, at a tenth of the cost."""
+    pieces = []
+    for key, entry in config_entries(config).items():
+        text = json.dumps({key: entry})
+        if len(key) > _LONGEST_KEY or _NOT_ALIKE.search(text):
+            pieces.append(yaml.dump(json.loads(text), Dumper=yaml_text.Dumper, allow_unicode=True, sort_keys=False))
+        else:
+            pieces.append(text[1:-1] + "\n")
+    return ("".join(pieces) or "{}\n").encode()
 
 
 def config_bytes(run_file: Path, payload: bytes) -> bytes:
