@@ -12,6 +12,12 @@ from typing import Any
 from swanlab_ext.language import SPACE, joined, say
 
 _TIMEOUT = ("ddp_timeout", "distributed_timeout_minutes", "nccl_timeout")
+_NEW_VERL = "verl/workers/engine_workers.py"  # it accepts nccl_timeout, and never reads it
+_TIMEOUT_BY_FRAME = {
+    _NEW_VERL: f"timeout_second, {_NEW_VERL}",
+    "/verl/": "actor_rollout_ref.nccl_timeout",
+    "/megatron/": "--distributed-timeout-minutes",
+}
 _SEES_IMAGES = re.compile(r"(?i)(?:\b|_|\d)vl(?:\b|_|\d)|internvl|llava|vision|omni")
 _MISSING_MODULE = re.compile(r"No module named '([\w.]{1,200})'")
 
@@ -61,17 +67,14 @@ class Situation:
 def key_in(config: Mapping[str, Any], *names: str) -> str | None:
     """Return the config's key for the first of these settings that it has. A name may be the end of a dotted key."""
     for name in names:
-        if name in config:
-            return name
-        if keys := [key for key in config if key.endswith(f".{name}")]:
+        if keys := [key for key in config if key == name or key.endswith(f".{name}")]:
             return min(keys, key=len)
     return None
 
 
 def setting_in(config: Mapping[str, Any], *names: str) -> Any:
     """Return the value of the first of these settings that the config has, or None."""
-    key = key_in(config, *names)
-    return None if key is None else config[key]
+    return config.get(key_in(config, *names) or "")
 
 
 def timeout(situation: Situation) -> str:
@@ -81,13 +84,13 @@ def timeout(situation: Situation) -> str:
     else:
         where = say("Read the last lines of rank {rank}, which the others waited for.", rank=situation.rank)
     if not situation.has_trained:
-        usual = "actor_rollout_ref.nccl_timeout" if "/verl/" in situation.traceback else "ddp_timeout"
+        setting = next((name for frame, name in _TIMEOUT_BY_FRAME.items() if frame in situation.traceback), None)
         if situation.is_on_ascend and "store" not in situation.message.lower():  # HCCL does not govern the TCP store
-            usual = "HCCL_EXEC_TIMEOUT"
+            setting = "HCCL_EXEC_TIMEOUT"
         why = say(
             "Before the first step, one rank is often still preparing the data. If so, prepare it beforehand or with "
             "more workers, or raise the timeout ({setting}).",
-            setting=situation.key(*_TIMEOUT) or usual,
+            setting=(_NEW_VERL not in situation.traceback and situation.key(*_TIMEOUT)) or setting or "ddp_timeout",
         )
     elif _SEES_IMAGES.search(str(situation.config.get("run/model", ""))):
         why = say(

@@ -1,6 +1,7 @@
 """What to do about a lack of memory. The cure depends on the phase, and never names what is on already."""
 
 import re
+from math import inf, nan
 
 from swanlab_ext.failures.advice import Phase, Situation
 from swanlab_ext.language import SEMICOLON, joined, say
@@ -9,12 +10,14 @@ _MOST_CURES = 4
 _FRAGMENTED_SHARE = 0.1  # of the device
 _GIB_OF_UNIT = {"bytes": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
 _SIZE = r"(\d{1,9}(?:\.\d{1,9})?) (bytes|[KMG]iB)"
-_CAPACITY = rf"total capaci?ty of {_SIZE}|{_SIZE} total capacity"
-_FREE = rf"{_SIZE} (?:is )?free"
-_ALLOCATED = rf"{_SIZE} (?:is allocated by PyTorch|already allocated)"
-_RESERVED = rf"{_SIZE} (?:is reserved by PyTorch but unallocated|reserved in total)"
-_UNUSED = rf"{_SIZE} is reserved by PyTorch but unallocated"
-_WANTED = rf"Tried to allocate {_SIZE}"
+_FIGURES = {  # of PyTorch's error
+    "capacity": rf"total capaci?ty of {_SIZE}|{_SIZE} total capacity",
+    "free": rf"{_SIZE} (?:is )?free",
+    "allocated": rf"{_SIZE} (?:is allocated by PyTorch|already allocated)",
+    "reserved": rf"{_SIZE} (?:is reserved by PyTorch but unallocated|reserved in total)",
+    "unused": rf"{_SIZE} is reserved by PyTorch but unallocated",
+    "wanted": rf"Tried to allocate {_SIZE}",
+}
 
 # Each setting's names in the frameworks.
 _MICRO_BATCH = (
@@ -37,11 +40,25 @@ _PREPROCESSING_WORKERS = ("preprocessing_num_workers", "dataset_num_proc")
 
 def device_memory(situation: Situation) -> str:
     """Advise on any lack of device memory."""
-    phase = situation.phase
+    phase, gib = situation.phase, {}
     if phase is Phase.ROLLOUT:
         return engine_takes_too_much(situation)
-    if _is_mostly_taken_by_others(situation.message):
-        return _shared_device(situation)
+    for name, pattern in _FIGURES.items():
+        if found := re.search(pattern, situation.message):
+            number, unit = filter(None, found.groups())
+            gib[name] = float(number) * _GIB_OF_UNIT[unit]
+    capacity, has_engine = gib.get("capacity", nan), situation.key(*_ENGINE_SHARE)
+    if gib.get("allocated", nan) + gib.get("reserved", 0) + gib.get("free", nan) < capacity / 2:
+        if has_engine:
+            return say(
+                "Other processes hold most of the device's memory. If that is the rollout engine, lower {setting}.",
+                setting=_engine_share(situation),
+            )
+        return say(
+            "Other processes hold most of the device's memory. Find them with {command}, and check that each rank has "
+            "a device of its own.",
+            command="npu-smi info" if situation.is_on_ascend else "nvidia-smi",
+        )
     if phase is Phase.LOADING:
         return say(
             "Memory ran out while the model was loaded, so a smaller batch will not help. Check that no other process "
@@ -52,10 +69,9 @@ def device_memory(situation: Situation) -> str:
             "Memory ran out while a checkpoint was saved. Save it in shards, or move the state to the host first."
         )
     if phase is Phase.EVALUATION:
-        cures = [_lower(situation, "per_device_eval_batch_size", "val_batch_size")]
-        if situation.setting("eval_accumulation_steps") is None and situation.key("eval_accumulation_steps"):
-            cures.append(say("set {setting}", setting="eval_accumulation_steps=1"))
-        cures.append(say("evaluate on shorter samples"))
+        is_unset = situation.key("eval_accumulation_steps") and situation.setting("eval_accumulation_steps") is None
+        accumulate = say("set {setting}", setting="eval_accumulation_steps=1") if is_unset else None
+        cures = [_lower(situation, "per_device_eval_batch_size"), accumulate, say("evaluate on shorter samples")]
         return say("Memory ran out in an evaluation. Do one of these: {cures}.", cures=joined(SEMICOLON, cures))
     if phase is Phase.LOG_PROBS:
         is_dynamic = situation.setting("rollout.log_prob_use_dynamic_bsz") is True
@@ -63,7 +79,11 @@ def device_memory(situation: Situation) -> str:
             "Memory ran out while log probabilities were computed. Lower {setting}, or the response length.",
             setting="log_prob_max_token_len_per_gpu" if is_dynamic else "log_prob_micro_batch_size_per_gpu",
         )
-    cures = [*_cure_for_fragments(situation), *_cures_for_update(situation)]
+    cures = [*_cures_for_update(situation)]
+    is_fragmented = gib.get("unused", 0) >= max(_FRAGMENTED_SHARE * capacity, gib.get("wanted", inf))
+    if is_fragmented and not has_engine and "/verl/" not in situation.traceback:  # an engine does not bear this cure
+        variable = "PYTORCH_NPU_ALLOC_CONF" if situation.is_on_ascend else "PYTORCH_CUDA_ALLOC_CONF"
+        cures.insert(0, say("set {setting}", setting=f"{variable}=expandable_segments:True"))
     listed = joined(SEMICOLON, cures[:_MOST_CURES])
     if phase is None and not situation.has_trained:
         return say(
@@ -85,34 +105,37 @@ def engine_takes_too_much(situation: Situation) -> str:
 def engine_has_too_little(situation: Situation) -> str:
     return say(
         "The rollout engine's share of memory leaves no room for its KV cache. Raise {setting}, or lower "
-        "max_model_len, or raise the engine's tensor parallel size.",
+        "{length}, or raise the engine's tensor parallel size.",
         setting=_engine_share(situation),
+        length=situation.key("vllm_max_model_length", "vllm_max_model_len") or "max_model_len",
     )
 
 
 def host_memory(situation: Situation) -> str:
-    cures: list[str] = [say("give the job more host memory")]
-    if not situation.has_trained:
-        cures += filter(None, [_lower(situation, *_PREPROCESSING_WORKERS)])
-    cures.append(
-        _lower(situation, *_LOADER_WORKERS) or say("run fewer data workers on each node, if there are several")
-    )
     offloading = [key for key, value in situation.config.items() if key.endswith("_offload") and value is True]
-    if offloading:
-        cures.append(say("turn off {setting}", setting=offloading[0]))
+    cures = [
+        say("give the job more host memory"),
+        None if situation.has_trained else _lower(situation, *_PREPROCESSING_WORKERS),
+        _lower(situation, *_LOADER_WORKERS) or say("run fewer data workers on each node, if there are several"),
+        say("turn off {setting}", setting=offloading[0]) if offloading else None,
+    ]
     return say("Do one of these: {cures}.", cures=joined(SEMICOLON, cures))
 
 
 def _cures_for_update(situation: Situation) -> list[str]:
     """Return the changes that this run's settings leave open, those that keep the result first."""
-    cures: list[str | None] = []
-    if situation.setting("actor.use_dynamic_bsz") is True:
-        cures.append(_lower(situation, "actor.ppo_max_token_len_per_gpu"))
+    is_dynamic = situation.setting("actor.use_dynamic_bsz") is True
+    cures = [_lower(situation, "actor.ppo_max_token_len_per_gpu") if is_dynamic else _lower(situation, *_MICRO_BATCH)]
+    if situation.key("recompute_granularity"):  # Megatron
+        is_on = situation.setting("recompute_granularity") == "full" or situation.setting("checkpoint_activations")
+        flags = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1"
+        cures.append(None if is_on else say("set {setting}", setting=flags))
+    elif key := situation.key("disable_gradient_checkpointing"):  # LLaMA-Factory, where it is on by default
+        cures.append(say("turn off {setting}", setting=key) if situation.config[key] else None)
     else:
-        cures.append(_lower(situation, *_MICRO_BATCH))
-    cures.append(_recomputation(situation))
-    cures.append(_turn_on(situation, "use_distributed_optimizer", "actor.fsdp_config.optimizer_offload"))
-    cures.append(_lower(situation, *_LENGTH))
+        cures.append(_turn_on(situation, *_RECOMPUTATION))
+    # VeRL's optimizer_offload is no cure: the state is back on the device before the update begins.
+    cures += [_turn_on(situation, "use_distributed_optimizer"), _lower(situation, *_LENGTH)]
     if not any(cures):  # the log shows no settings
         names = [name for frame, name in _MICRO_BATCH_BY_FRAME.items() if frame in situation.traceback]
         cures = [
@@ -121,28 +144,6 @@ def _cures_for_update(situation: Situation) -> list[str]:
             say("shorten the sequences"),
         ]
     return [*filter(None, cures), say("split the model over more devices")]
-
-
-def _cure_for_fragments(situation: Situation) -> list[str]:
-    """Advise expandable segments if much memory is reserved but unused. A rollout engine does not bear them."""
-    capacity = _gib_in(situation.message, _CAPACITY)
-    unused = _gib_in(situation.message, _UNUSED)
-    wanted = _gib_in(situation.message, _WANTED)
-    has_engine = situation.key(*_ENGINE_SHARE) or "/verl/" in situation.traceback
-    if has_engine or not (capacity and unused and wanted) or unused < max(wanted, _FRAGMENTED_SHARE * capacity):
-        return []
-    variable = "PYTORCH_NPU_ALLOC_CONF" if situation.is_on_ascend else "PYTORCH_CUDA_ALLOC_CONF"
-    return [say("set {setting}", setting=f"{variable}=expandable_segments:True")]
-
-
-def _recomputation(situation: Situation) -> str | None:
-    if situation.key("recompute_granularity"):  # Megatron
-        is_on = situation.setting("recompute_granularity") == "full" or situation.setting("checkpoint_activations")
-        flags = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1"
-        return None if is_on else say("set {setting}", setting=flags)
-    if key := situation.key("disable_gradient_checkpointing"):  # LLaMA-Factory, where it is on by default
-        return say("turn off {setting}", setting=key) if situation.config[key] else None
-    return _turn_on(situation, *_RECOMPUTATION)
 
 
 def _lower(situation: Situation, *names: str) -> str | None:
@@ -162,34 +163,3 @@ def _engine_share(situation: Situation) -> str:
     if key := situation.key(*_ENGINE_SHARE):
         return say("{setting} (now {value})", setting=key, value=situation.config[key])
     return _ENGINE_SHARE[-1]
-
-
-def _shared_device(situation: Situation) -> str:
-    if situation.key(*_ENGINE_SHARE):
-        return say(
-            "Other processes hold most of the device's memory. If that is the rollout engine, lower {setting}.",
-            setting=_engine_share(situation),
-        )
-    return say(
-        "Other processes hold most of the device's memory. Find them with {command}, and check that each rank has a "
-        "device of its own.",
-        command="npu-smi info" if situation.is_on_ascend else "nvidia-smi",
-    )
-
-
-def _is_mostly_taken_by_others(message: str) -> bool:
-    """Tell by PyTorch's figures whether this process could have had less than half of the device."""
-    capacity = _gib_in(message, _CAPACITY)
-    free = _gib_in(message, _FREE)
-    allocated = _gib_in(message, _ALLOCATED)
-    if capacity is None or free is None or allocated is None:
-        return False
-    return allocated + (_gib_in(message, _RESERVED) or 0) + free < capacity / 2
-
-
-def _gib_in(message: str, pattern: str) -> float | None:
-    found = re.search(pattern, message)
-    if not found:
-        return None
-    number, unit = filter(None, found.groups())
-    return float(number) * _GIB_OF_UNIT[unit]

@@ -5,7 +5,7 @@ import pytest
 
 from swanlab_ext import Run, Series
 from swanlab_ext.analysis.figures.convergence import convergence
-from swanlab_ext.analysis.figures.evaluation import best_checkpoint
+from swanlab_ext.analysis.figures.evaluation import best_checkpoint, evaluations_of
 from swanlab_ext.analysis.figures.throughput import steady_throughput
 from swanlab_ext.analysis.figures.timeline import timeline_of
 from swanlab_ext.analysis.findings.search import find_all
@@ -258,6 +258,20 @@ def test_a_hump_reaches_from_foot_to_foot():
     loss[44:57] *= 1.2 + 1.1 * np.hanning(13)
     (finding,) = find_all(as_run(np.arange(61), {TIME: np.ones(61), LOSS: loss}))
     assert (finding.kind, finding.first_step, finding.last_step) == ("loss_spike", 44, 56)
+
+
+def test_a_loss_near_0_that_is_as_high_now_and_then_as_it_often_was_has_no_spike():
+    random = np.random.default_rng(0)
+    is_hard = random.random(400) < np.linspace(1, 0.15, 400) ** 2 + 0.15
+    loss = np.where(is_hard, random.uniform(0.05, 0.2, 400), random.lognormal(-7, 0.4, 400))
+    loss[:20] = np.linspace(0.7, 0.2, 20)
+    assert kinds(loss=loss) == []
+
+
+def test_an_evaluation_that_is_back_at_its_best_has_not_declined():
+    wer = np.append(np.linspace(30, 25, 90), [25.0, 25.1, 25.0, 25.8, 25.9, 25.8, 25.9, 25.8, 25.0, 25.1])
+    run = as_run(np.arange(1, 101), {TIME: np.ones(100), "eval/loss": wer})
+    assert evaluations_of(run).decline == 0 and find_all(run) == []
 
 
 @pytest.mark.parametrize(("saves", "best"), [([400], (200, False)), ([300, 400], (300, True)), ([300], (300, True))])

@@ -362,6 +362,8 @@ def test_a_wait_for_the_tcp_store_is_not_hccls():
     error = "RuntimeError: [3] is setting up HCCL communicator, but store->get('0') got error: wait timeout after 6ms"
     lines = [line.replace("lib.py", "/app/verl/main_ppo.py") for line in frames(error, "main")]
     assert "(actor_rollout_ref.nccl_timeout)" in failure_in(lines)["advice"]
+    lines.insert(-1, '  File "/app/verl/workers/engine_workers.py", line 89, in __init__')
+    assert "(timeout_second, verl/workers/engine_workers.py)" in failure_in(lines)["advice"]
 
 
 @pytest.mark.parametrize(("bars_after", "state"), [([], "crashed"), ([30], "crashed"), ([31, 40], "aborted")])

@@ -82,12 +82,13 @@ class Evaluations:
     def decline(self) -> float:
         """By how much it ends worse than it has been, or 0 if its scatter may explain that."""
         badness, level = self.badness, self._level
-        amount, best = float(level[-1] - level.min()), int(badness.argmin())
+        end = min(level[-1], badness[-2:].max())  # it may be coming back
+        amount, best = float(end - level.min()), int(badness.argmin())
         if amount <= _NOTICEABLE_DECLINE * abs(badness[best]) or best == len(badness) - 1:
             return 0.0
         if self._window == 1:
             return amount
-        before = badness[: max(np.flatnonzero(level <= level[-1] - amount / 2)[-1] + 1, _FEWEST_FOR_SCATTER)]
+        before = badness[: max(np.flatnonzero(level <= end - amount / 2)[-1] + 1, _FEWEST_FOR_SCATTER)]
         ends_with_worst = best < len(badness) - 6 and badness[-3:].min() > badness[best:-3].max()
         return amount if ends_with_worst or amount > robust.doubt(before, self._window, robust.GIVEN) else 0.0
 

@@ -91,15 +91,17 @@ def spike_flags(
     # Where a loss falls at nearly each row, the median follows it exactly. The scatter then shows only in `noise`.
     ratio, noise = np.log(values / level), robust.noise(np.log(values))
     flags |= is_large & (ratio > max(np.log(2), 15 * noise))  # many of these would make each other look usual
+    excess = values - level
     errors = max(robust.SEARCHED, np.sqrt(2 * np.log(50 * len(values))))  # which 1 in 500 such series passes by chance
     for first, last in robust.stretches(is_large & (ratio > 3 * noise), gap=2):
-        rows = slice(first, last + 1)
-        before = ratio[max(first - _MOST_FOR_NOISE, 0) : first]
+        rows, before = slice(first, last + 1), np.arange(max(first - _MOST_FOR_NOISE, 0), first)
         if first < _FEWEST_FOR_NOISE:  # too little came before, so what follows stands in
-            before = np.concatenate([before, [0], ratio[last + 1 : last + 1 + _FEWEST_FOR_NOISE]])
-        tail = np.sort(before)[len(before) * 9 // 10] / _Q90_IN_SIGMAS if is_skewed else 0
-        doubt = errors * max(robust.sigma(before), tail)
-        flags[rows] |= is_large[rows] & (ratio[rows] > max(doubt, np.log1p(1.2 * doubt), 3 * noise))
+            before = np.append(before, np.arange(last + 1, min(last + 1 + _FEWEST_FOR_NOISE, len(values))))
+        is_rare = ratio[rows] > max(errors * robust.sigma(ratio[before]), 3 * noise)
+        if is_skewed and len(before):  # so it must be rare by that tail too, as a ratio and as a difference
+            for size, sample in ((ratio, before), (excess, before[-_FEWEST_FOR_NOISE:])):
+                is_rare &= size[rows] > errors * np.sort(size[sample])[len(sample) * 9 // 10] / _Q90_IN_SIGMAS
+        flags[rows] |= is_large[rows] & is_rare
     return flags
 
 

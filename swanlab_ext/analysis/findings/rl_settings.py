@@ -20,7 +20,7 @@ _NAMES = {
     ),
     "overlong": ("", "overlong_buffer_enable", "mask_truncated_completions", "--overlong_filter"),
     "clip": (f"{_ACTOR}clip_ratio_high", "clip_higher_enable, clip_ratio_high", "epsilon_high", "--epsilon_high"),
-    "entropy": (f"{_ACTOR}entropy_coeff", "entropy_coeff", "", ""),
+    "entropy": (f"{_ACTOR}entropy_coeff", "entropy_coeff", "entropy_coef", ""),
     "correction": (
         "algorithm.rollout_correction",
         "",
