@@ -13,8 +13,7 @@ from backfill import Job, row, synthetic, write
 
 from swanlab_ext.following.options import FollowOptions
 from swanlab_ext.following.paths import PathFollower
-from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.store.plan import make_placement, make_plan
+from swanlab_ext.store.plan import make_plan
 from swanlab_ext.store.runfile.reader import read_run_file
 
 INTERVAL_S = 5
@@ -27,7 +26,7 @@ class Bench:
         self.now = time.time()
         self.out = Path(f"{folder}-out")
         self._in_real_time = in_real_time
-        plan = make_plan(ReadOptions(), make_placement(None, None, None, ()), mode, self.out, None, None, False)
+        plan = make_plan(mode=mode, log_dir=self.out)
         options = FollowOptions(interval=INTERVAL_S, clock=time.time if in_real_time else lambda: self.now)
         self.follower = PathFollower([Path(folder)], plan, options, lambda alert: None, print)
 

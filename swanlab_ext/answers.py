@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from datetime import datetime, tzinfo
 from pathlib import Path
@@ -13,16 +13,15 @@ from typing import Any
 from swanlab_ext.analysis.assessment import Assessment, Goals, assess
 from swanlab_ext.analysis.compare import alignment
 from swanlab_ext.analysis.compare.rules import RULES, THRESHOLDS
-from swanlab_ext.analysis.listing import RunList, list_of
+from swanlab_ext.analysis.listing import RunList, RunSummary, list_of
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.analysis.window import within_steps
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import COMMA, has_code, joined, say
-from swanlab_ext.loading import apply_named_facts, indexed_runs, load_runs, only_run, parse_facts
+from swanlab_ext.loading import apply_named_facts, chosen_runs, indexed_runs, load_runs, only_run
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.run import Run
-from swanlab_ext.reading.job_reader import Reading
-from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.job_options import JobOptions
 from swanlab_ext.reading.sources.attachments import checkpoints_on_disk
 from swanlab_ext.reading.sources.jobs import PassedOver
 from swanlab_ext.reading.sources.source_text import OnRead
@@ -36,30 +35,36 @@ class Loader:
     """Loads runs with one set of reading flags, and keeps what it had to leave out."""
 
     def __init__(self, flags: dict[str, Any], on_read: OnRead = None) -> None:
-        self.options = ReadOptions(**{**flags, "console": False})
+        self._flags = {"console": False, **flags}
+        self._on_read = on_read
+        options = JobOptions(**self._flags)
+        self.zone = options.read.zone()
+        self.named_facts = options.facts_by_run  # they go by the names that are shown, which are known only at the end
+        self.team_files: list[Path] = []
         self.passed_over: list[PassedOver] = []
         self.kept_apart: list[tuple[str, str]] = []  # the names of runs that may be one, each with its notice
-        self._on_read = on_read
+        self.summaries: dict[Run, RunSummary] = {}  # of the runs that were loaded from an index, without points
 
     def load(
-        self,
-        paths: list[Path],
-        facts: dict[str, Any],
-        with_stepless: bool,
-        texts: bool = False,
-        indexed: Sequence[Run] = (),
-    ) -> Reading:
-        reading = load_runs(paths, self.options, facts, self._on_read, with_stepless, texts=texts, indexed=indexed)
+        self, paths: list[Path], with_stepless: bool, texts: bool = False, uses_index: bool = False, **other_flags: Any
+    ) -> list[Run]:
+        options = JobOptions(paths, **self._flags | other_flags)
+        options.facts_by_run = {}
+        self.team_files += [file for file in options.files if file not in self.team_files]
+        self.summaries = indexed_runs(paths, options) if uses_index and not self.named_facts else {}
+        reading = load_runs(paths, options, self._on_read, with_stepless, texts=texts, indexed=list(self.summaries))
         self.passed_over += reading.passed_over
         for run in reading.runs:
             self.kept_apart += [(run.name, notice) for notice in run.notices if has_code(notice, KEPT_APART)]
-            if self.options.tz:  # a run folder has no zone, unless it was backfilled with one
-                run.config.setdefault(f"{PREFIX}time_zone", self.options.tz)
-        return reading
+            if options.read.tz:  # a run folder has no zone, unless it was backfilled with one
+                run.config.setdefault(f"{PREFIX}time_zone", options.read.tz)
+        return reading.runs
 
-    def load_one(self, path: Path, name: str | None = None, steps: str | None = None) -> Run:
-        """Load the only run at this path, or the one with this name. `steps` is the value of `--steps`."""
-        return within_steps(only_run(path, self.load([path], {}, with_stepless=False), name), steps)
+    def load_each(self, named_paths: list[tuple[Path, str | None]], steps: str | None = None) -> list[Run]:
+        """Load the only run at each path, or the one with the name beside it. `steps` is the value of `--steps`."""
+        runs = [only_run(path, self.load([path], with_stepless=False), name) for path, name in named_paths]
+        apply_named_facts(runs, self.named_facts)
+        return [within_steps(run, steps) for run in runs]
 
 
 def report(
@@ -67,32 +72,31 @@ def report(
     paths: list[Path],
     goals: Goals,
     baseline: Path | None,
-    assignments: tuple[str, ...],
+    names: Collection[str] = (),
     steps: str | None = None,
 ) -> tuple[Assessment, list[Run]]:
-    """Assess the runs at these paths, and return those too. `assignments` are the values of `--set`."""
+    """Assess the runs at these paths, and return those too. `names` are the values of `--run`."""
     for number in (goals.target, goals.peak_tflops):
         if number is not None and not 0 < number < math.inf:
             raise UsageError(say("{value} is not a positive number.", value=number))
-    facts = parse_facts(assignments)
-    reading = loader.load(paths, facts.pop("", {}), with_stepless=True, texts=True)
-    reference = loader.load_one(baseline) if baseline else None
-    apply_named_facts([*reading.runs, *([reference] if reference else [])], facts)
-    runs = [within_steps(run, steps) for run in reading.runs]
+    loaded = loader.load(paths, with_stepless=True, texts=True)
+    reference = only_run(baseline, loader.load([baseline], with_stepless=False, set=())) if baseline else None
+    apply_named_facts([*loaded, *([reference] if reference else [])], loader.named_facts)
+    runs = [within_steps(run, steps) for run in chosen_runs(loaded, names)]
     on_disk = {run: checkpoints_on_disk(run) for run in runs if run.has_steps}
     return assess(runs, replace(goals, baseline=reference and within_steps(reference, steps)), on_disk), runs
 
 
-def listing(loader: Loader, paths: list[Path], sort: str, since: str | None) -> RunList:
+def listing(loader: Loader, paths: list[Path], sort: str, since: str | None, names: Collection[str] = ()) -> RunList:
     """List the runs at these paths."""
     if sort not in ORDERS:
         raise UsageError(
             say("There is no order {name!r}. Choose from {names}.", name=sort, names=joined(COMMA, ORDERS))
         )
-    start = _moment(since, loader.options.zone()) if since else None
-    known = indexed_runs(paths, loader.options)
-    reading = loader.load(paths, {}, with_stepless=True, indexed=list(known))
-    return list_of(reading.runs, sort, start, known)
+    start = _moment(since, loader.zone) if since else None
+    runs = loader.load(paths, with_stepless=True, uses_index=True)
+    apply_named_facts(runs, loader.named_facts)
+    return list_of(chosen_runs(runs, names), sort, start, loader.summaries)
 
 
 def comparison(

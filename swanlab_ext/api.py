@@ -2,16 +2,16 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from swanlab_ext import answers
 from swanlab_ext.analysis.assessment import Goals
-from swanlab_ext.loading import load_runs
+from swanlab_ext.loading import apply_named_facts
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.all_jobs import Paths, as_paths, warnings_of
-from swanlab_ext.reading.options import ReadOptions, as_texts
+from swanlab_ext.reading.options import as_texts
 from swanlab_ext.reading.sources.jobs import PassedOver
 
 
@@ -19,11 +19,14 @@ def read_runs(path: Paths, *, console: bool = True, **reading: Any) -> list[Run]
     """Read the runs in one or several logs, log folders or SwanLab run folders. Nothing is written.
 
     `reading` takes the reading flags, such as `devices=8`, `tz="Asia/Shanghai"` or `patterns=[...]`.
+    `set` is either `{"cann_version": "8.1"}` or `["cann_version=8.1"]`.
     Raises `SwanLabExtError` if they hold no run. Where only some files can't be used, each gives a warning.
     """
-    loaded = load_runs(as_paths(path), ReadOptions(**reading), {}, console=console, texts=True)
-    _warn_of(loaded.passed_over)
-    return loaded.runs
+    loader = answers.Loader({**reading, "console": console})
+    runs = loader.load(as_paths(path), with_stepless=False, texts=True)
+    apply_named_facts(runs, loader.named_facts)
+    _warn_of(loader.passed_over)
+    return runs
 
 
 def assess_runs(
@@ -35,27 +38,25 @@ def assess_runs(
     peak_tflops: float | None = None,
     scenarios: Iterable[str] = (),
     steps: str | None = None,
-    set: Mapping[str, object] | Iterable[str] = (),
+    runs: Iterable[str] = (),
     **reading: Any,
 ) -> dict[str, Any]:
-    """Return what `swanlab-ext report --json` prints. `reading` takes the arguments of `read_runs`.
-
-    `set` is `--set`: either `{"cann_version": "8.1"}` or `["cann_version=8.1"]`.
-    """
-    assignments = [f"{key}={value}" for key, value in set.items()] if isinstance(set, Mapping) else as_texts(set)
+    """Return what `swanlab-ext report --json` prints. `reading` takes the arguments of `read_runs`."""
     goals = Goals(target_throughput, target_source, None, peak_tflops, as_texts(scenarios))
     loader = answers.Loader(reading)
     assessment, _ = answers.report(
-        loader, as_paths(paths), goals, Path(baseline) if baseline else None, tuple(assignments), steps
+        loader, as_paths(paths), goals, Path(baseline) if baseline else None, as_texts(runs), steps
     )
     _warn_of(loader.passed_over)
     return answers.as_json(assessment)
 
 
-def list_runs(paths: Paths, *, sort: str = "date", since: str | None = None, **reading: Any) -> dict[str, Any]:
+def list_runs(
+    paths: Paths, *, sort: str = "date", since: str | None = None, runs: Iterable[str] = (), **reading: Any
+) -> dict[str, Any]:
     """Return what `swanlab-ext list --json` prints. `reading` takes the arguments of `read_runs`."""
     loader = answers.Loader(reading)
-    listing = answers.listing(loader, as_paths(paths), sort, since and str(since))
+    listing = answers.listing(loader, as_paths(paths), sort, since and str(since), as_texts(runs))
     _warn_of(loader.passed_over)
     return answers.as_json(listing)
 
@@ -77,9 +78,9 @@ def compare_runs(
     """
     limits, reading = answers.split_limits(flags)
     loader = answers.Loader(reading)
-    runs = loader.load_one(Path(baseline), baseline_run, steps), loader.load_one(Path(candidate), candidate_run, steps)
+    one, other = loader.load_each([(Path(baseline), baseline_run), (Path(candidate), candidate_run)], steps)
     _warn_of(loader.passed_over)
-    return answers.as_json(answers.comparison(*runs, rule, metric, limits))
+    return answers.as_json(answers.comparison(one, other, rule, metric, limits))
 
 
 def _warn_of(passed_over: list[PassedOver]) -> None:

@@ -6,26 +6,24 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from swanlab_ext.errors import SwanLabExtError, UsageError
 from swanlab_ext.language import say
 from swanlab_ext.reading.all_jobs import Paths, as_paths, check_patterns_match, copy_of, why_no_run
-from swanlab_ext.reading.job_reader import JobReader
-from swanlab_ext.reading.names import make_names_unique
-from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.given import read_options
 from swanlab_ext.reading.sources.flat_folders import split_job
 from swanlab_ext.reading.sources.jobs import Job, find_jobs
 from swanlab_ext.reading.sources.scratch import Scratch
 from swanlab_ext.reading.sources.source_text import OnRead
 from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, BackfillResult, Results, RunOutcome
-from swanlab_ext.store.plan import ImportPlan, choose_mode, make_placement, make_plan
+from swanlab_ext.store.plan import ImportPlan, make_plan
 from swanlab_ext.store.runfile.manifest import Manifest, run_file_in
 from swanlab_ext.store.store import Store
 from swanlab_ext.store.views import point_out_run_folders, show_run_folders
@@ -34,57 +32,47 @@ if TYPE_CHECKING:
     from swanlab_ext.store.server.upload import Uploader
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is, and of how much
+_workers_store: Store
 
 
 def backfill_runs(
     path: Paths,
     *,
-    project: str | None = None,
-    workspace: str | None = None,
-    mode: str | None = None,
-    log_dir: str | os.PathLike[str] | None = None,
-    name: str | None = None,
-    group: str | None = None,
-    tags: Iterable[str] = (),
-    dry_run: bool = False,
     jobs: int = 1,
-    max_points: int | None = None,
     timeout: float = 120,
-    **reading: Any,
+    **flags: Any,
 ) -> BackfillResult:
     """Replay training logs as SwanLab experiments. The arguments are the flags of `swanlab-ext backfill`.
 
     Raises `SwanLabExtError` if no run is found. A run that fails does not stop the others: check the result's `ok`.
     """
-    read = ReadOptions(**reading)
-    mode = choose_mode(mode)
-    plan = make_plan(read, make_placement(project, workspace, group, tags), mode, log_dir, name, max_points, dry_run)
     paths = as_paths(path)
-    result = run_backfill(paths, plan, mode, jobs, timeout)
+    result = run_backfill(paths, make_plan(paths, **flags), jobs, timeout)
     if not result.runs:
         raise SwanLabExtError(why_no_run(paths, result.passed_over))
     return result
 
 
 def run_backfill(
-    paths: list[Path], plan: ImportPlan, mode: str, jobs: int, timeout: float, progress: Progress | None = None
+    paths: list[Path], plan: ImportPlan, jobs: int, timeout: float, progress: Progress | None = None
 ) -> BackfillResult:
-    """Import the logs at `paths` with `jobs` processes. Then upload the runs, or list run folders, as `mode` asks."""
+    """Import the logs at `paths` with `jobs` processes. Then upload the runs, or list run folders, as the mode asks."""
     if jobs < 1 or not timeout > 0:
         raise UsageError(say("--jobs and --timeout must be positive."))
     progress = progress or (lambda *_: None)
     store = Store(plan)
     with Scratch() as scratch:
         found, passed_over = find_jobs(paths, scratch)
-        check_patterns_match(found, plan.read)
-        result = BackfillResult(mode, str(plan.log_dir), passed_over=passed_over)
+        found, excluded = plan.options.included(found)
+        check_patterns_match(found, plan.options.read)
+        result = BackfillResult(plan.mode, str(plan.log_dir), passed_over=passed_over + excluded)
         # Made first, so that a missing key shows before an hour of reading.
-        uploader = _connect(timeout) if mode == "online" and found and not plan.dry_run else None
+        uploader = _connect(timeout) if plan.mode == "online" and found and not plan.dry_run else None
         for runs, passed in _import_all(found, store, jobs, progress):
             result.runs += runs
             result.passed_over += passed
     _list_each_experiment_once(result)
-    if plan.dashboard:
+    if plan.mode == "local":
         show_run_folders(paths, store, result)
     elif not result.runs:
         point_out_run_folders(paths, result)
@@ -119,12 +107,11 @@ def _claim_of(run: RunOutcome) -> tuple[bool, int, int]:
 def _import_all(found: list[Job], store: Store, processes: int, progress: Progress) -> list[Results]:
     """Return each job's results. A folder of many unrelated logs is imported in pieces."""
     plan = store.plan
-    if not plan.dry_run:
-        store.log_dir.sweep()
+    store.prepare(partial(progress, say("Updating the store")))
     inputs = {job.key: store.inputs(job) for job in found}
     results = {key: of_job.recall() for key, of_job in inputs.items()}
     changed = [job for job in found if results[job.key] is None]
-    pieces = {job.key: split_job(job, plan.read) for job in store.known_first(changed)} if changed else {}
+    pieces = {job.key: split_job(job, read_options(plan.options.given_to(job))) for job in store.known_first(changed)}
     pending = [piece for of_job in pieces.values() for piece in of_job]
     in_parallel = processes > 1 and len(pending) > 1 and not plan.dry_run
     imported = _in_processes(pending, plan, processes, progress) if in_parallel else _in_turn(pending, store, progress)
@@ -143,11 +130,8 @@ def _import_job(job: Job, store: Store, on_read: OnRead = None) -> Results:
     inputs = store.inputs(job)
     if known := inputs.recall():
         return known
-    reading = JobReader(job, store.plan.read, on_read).read()
+    reading = store.reader(job, on_read).read()
     runs = reading.trained
-    for run in runs:
-        run.name = store.plan.name or run.name
-    make_names_unique(runs)
     stored = [store.put(run, runs) for run in runs]
     # The launches before a lost log and those after it are read as two runs, and are one experiment.
     gone_on = {one.outcome.id for one in stored if not one.is_behind}
@@ -183,8 +167,8 @@ def _in_processes(pending: list[Job], plan: ImportPlan, processes: int, progress
     # A fork shares the second that importing swanlab takes, and needs no `__main__` guard in the caller's script.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     sizes = [_size(job) for job in pending]
-    with ProcessPoolExecutor(min(processes, len(pending)), context, _follow_parent, (os.getpid(),)) as pool:
-        futures = [pool.submit(_import_in_worker, job, plan) for job in pending]
+    with ProcessPoolExecutor(min(processes, len(pending)), context, _start_worker, (os.getpid(), plan)) as pool:
+        futures = [pool.submit(_import_in_worker, job) for job in pending]
         try:
             for place, future in enumerate(futures):
                 progress(say("Importing"), sum(sizes[:place]), sum(sizes))
@@ -198,15 +182,14 @@ def _in_processes(pending: list[Job], plan: ImportPlan, processes: int, progress
             raise
 
 
-def _import_in_worker(job: Job, plan: ImportPlan) -> Results:
-    return _import_job(job, _store_for(plan))
+def _import_in_worker(job: Job) -> Results:
+    return _import_job(job, _workers_store)
 
 
-_store_for = cache(Store)  # so that a worker reads the index once
-
-
-def _follow_parent(parent: int) -> None:
-    """Make a worker end when the command does, also if that is killed."""
+def _start_worker(parent: int, plan: ImportPlan) -> None:
+    """Give a worker its Store, and make it end when the command does, also if that is killed."""
+    global _workers_store
+    _workers_store = Store(plan)
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -235,5 +218,6 @@ def _upload_all(runs: list[RunOutcome], uploader: "Uploader", progress: Progress
     for run in runs:
         sent = uploader.upload(run_file_in(Path(run.run_dir or ""), run.id), on_points=on_points)
         run.upload = sent.status
+        run.project_url = sent.project_url
         run.error = sent.error or None
         run.warnings += sent.notices

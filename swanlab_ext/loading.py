@@ -5,22 +5,22 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from swanlab_ext.analysis.figures import basics
 from swanlab_ext.analysis.listing import RunSummary
 from swanlab_ext.errors import SwanLabExtError, UsageError, show_traceback
 from swanlab_ext.failures.explanation import failure_of_stored_run
 from swanlab_ext.failures.wording import headline
 from swanlab_ext.formats.common.rl_keys import common_rl_keys
-from swanlab_ext.language import COMMA, has_code, joined, say
+from swanlab_ext.language import has_code, say
 from swanlab_ext.model.facts import FLAGS, as_config
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP, some
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.all_jobs import check_patterns_match, copy_of, unreadable, why_no_run
-from swanlab_ext.reading.job_reader import JobReader, Reading
+from swanlab_ext.reading.configured_reader import ConfiguredReader
+from swanlab_ext.reading.given import Facts, read_options
+from swanlab_ext.reading.job_options import JobOptions
+from swanlab_ext.reading.job_reader import Reading
 from swanlab_ext.reading.names import make_names_unique
-from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.jobs import PassedOver, find_jobs
 from swanlab_ext.reading.sources.scratch import Scratch
 from swanlab_ext.reading.sources.source_text import OnRead
@@ -35,33 +35,26 @@ from swanlab_ext.store.liveness import doubt_failure, is_live_run_running, is_lo
 from swanlab_ext.store.logdir import default_log_dir
 from swanlab_ext.store.runfile.reader import RunFileReader, find_run_files, is_tracked, join_resumed
 
-Facts = dict[str, Any]
-
-_SHORT_NAMES = {label.lower(): name for name, label in (basics.COUNTS | basics.TEXTS).items() if " " not in label}
-_NUMBERS: dict[str, type] = {**dict.fromkeys(basics.COUNTS, int), "peak_memory_gb": float, "peak_tflops": float}
-_LARGEST_NUMBER = 2**63
 _NAMES_SHOWN = 10
 
 
 def load_runs(
     paths: list[Path],
-    options: ReadOptions,
-    facts: Facts,
+    options: JobOptions,
     on_read: OnRead = None,
     with_stepless: bool = False,
     *,
-    console: bool = False,
     texts: bool = False,
     indexed: Sequence[Run] = (),
 ) -> Reading:
-    """Return each run at `paths` once, with the `facts` that the user gave.
+    """Return each run at `paths` once, with what the user said of it.
 
     A run that is there as logs and as a run folder comes from its logs, unless a callback stored it.
     `with_stepless` keeps the runs without steps, which are else passed over.
-    `console` keeps the console, and `texts` the texts that a callback logged.
+    `texts` keeps the texts that a callback logged.
     `indexed` are those of `indexed_runs`, which take the place of their folders.
     """
-    options = replace(options, console=console, **{name: facts[name] for name in FLAGS if name in facts})
+    flags = read_options(options.flags)
     for path in paths:
         refuse_address(path)
     if indexed:
@@ -69,13 +62,14 @@ def load_runs(
         paths = [paths[0] / name for name in sorted(set(run_folder_names(paths[0])) - unread)]
     run_files = {path: find_run_files(path) for path in paths}
     files = list(dict.fromkeys(file for files in run_files.values() for file in files))
+    files = [file for file in files if not options.excluded_by_flag(file.absolute().parent)]
     log_dirs = {default_log_dir(), *(file.absolute().parent.parent for file in files)}
     followed = {name for log_dir in log_dirs for name in seen_as_running(log_dir)}
-    stored = _read_run_folders(files, followed, console, texts)
+    stored = _read_run_folders(files, followed, flags.console, texts)
     known = KnownRuns()
     for run in stored.trained:
-        apply_flags(run, options.facts)
-    _hold_stored(known, stored.trained, options)
+        apply_flags(run, flags.facts)
+    _hold_stored(known, stored.trained)
     reading = _read_logs([path for path in paths if run_files[path] != [path]], options, on_read, known)
     reading.passed_over += stored.passed_over
     if indexed:
@@ -88,6 +82,7 @@ def load_runs(
         reading.runs += [run for run in stored.runs if not run.has_steps]
     else:
         reading.runs = reading.trained
+    reading.runs = [run for run in reading.runs if not options.excluded_by_flag(Path(), run.name)]
     if not reading.runs:
         raise SwanLabExtError(why_no_run(paths, reading.passed_over))
     if with_stepless:
@@ -99,74 +94,52 @@ def load_runs(
             doubt_failure(run)
             run.state = "running"
     for run in reading.runs:
-        run.config.update(as_config(facts))
+        run.config.update(as_config(options.flags.get("set", {})))
     return reading
 
 
-def indexed_runs(paths: list[Path], options: ReadOptions) -> dict[Run, RunSummary]:
+def indexed_runs(paths: list[Path], options: JobOptions) -> dict[Run, RunSummary]:
     """Return the runs that a store's index has summaries of, without their points.
 
     There are none unless the one path is a store that holds nothing else, and no flag changes what its runs show.
     """
-    if len(paths) != 1 or options.facts or options.tz or not (paths[0] / OUR_FOLDER).is_dir():
+    has_flags = options.flags.keys() & {*FLAGS, "tz", "set"} or options.excluded
+    if len(paths) != 1 or has_flags or not (paths[0] / OUR_FOLDER).is_dir():
         return {}
     others = [name for name in os.listdir(paths[0]) if not name.startswith((".", "run-", "runs.swanlab"))]
     return {} if others else Index(paths[0], writable=False).summaries()
 
 
-def only_run(path: Path, reading: Reading, name: str | None = None) -> Run:
+def chosen_runs(runs: list[Run], names: Collection[str]) -> list[Run]:
+    """Return the runs that `--run` names, or all if it names none."""
+    for name in set(names) - {run.name for run in runs}:
+        listed = some([run.name for run in runs], _NAMES_SHOWN)
+        raise UsageError(say("There is no run '{name}'. The runs are: {names}.", name=name, names=listed))
+    return [run for run in runs if not names or run.name in names]
+
+
+def only_run(path: Path, runs: list[Run], name: str | None = None) -> Run:
     """Return the one run that was read from `path`, or the one with this name."""
-    runs = [run for run in reading.runs if name in (None, run.name)]
-    if len(runs) != 1:
+    named = [run for run in runs if name in (None, run.name)]
+    if len(named) != 1:
         raise UsageError(
             say(
                 "{path} holds {count:,} runs ({names}). Give the path of one, or choose it by name.",
                 path=str(path),
-                count=len(reading.runs),
-                names=some([run.name for run in reading.runs], _NAMES_SHOWN),
+                count=len(runs),
+                names=some([run.name for run in runs], _NAMES_SHOWN),
             )
         )
-    return runs[0]
-
-
-def parse_facts(assignments: tuple[str, ...]) -> dict[str, Facts]:
-    """Return the values of `--set`, by the run that they name. Those for all runs are under the empty name."""
-    by_run: dict[str, Facts] = {}
-    for assignment in assignments:
-        target, _, text = assignment.partition("=")
-        run, _, name = target.rpartition(":")
-        name = name.strip().lower().replace("-", "_")
-        name = _SHORT_NAMES.get(name, name)
-        if not text or name not in {*_NUMBERS, *basics.TEXTS}:
-            keys = joined(COMMA, [*basics.TEXTS, *_NUMBERS])
-            raise UsageError(say("--set '{given}' is not key=value with one of {keys}.", given=assignment, keys=keys))
-        by_run.setdefault(run, {})[name] = _positive_number(name, text) if name in _NUMBERS else text
-    return by_run
+    return named[0]
 
 
 def apply_named_facts(runs: Sequence[Run], by_run: dict[str, Facts]) -> None:
     """Give the facts of `--set NAME:key=value` to the runs that they name."""
     for name, facts in by_run.items():
-        named = [run for run in runs if run.name == name]
-        if not named:
-            names = some([run.name for run in runs], _NAMES_SHOWN)
-            raise UsageError(
-                say("--set names the run '{name}', and there is none. The runs are: {names}.", name=name, names=names)
-            )
-        for run in named:
+        for run in chosen_runs(list(runs), [name]):
             if run.has_steps:
                 apply_flags(run, {flag: facts[flag] for flag in FLAGS if flag in facts})
             run.config.update(as_config(facts | {"own_peak_tflops": facts.get("peak_tflops")}))  # wins over the flag
-
-
-def _positive_number(name: str, text: str) -> float:
-    try:
-        number = _NUMBERS[name](text)
-    except ValueError:
-        number = 0
-    if not 0 < number < _LARGEST_NUMBER:
-        raise UsageError(say("--set {name} needs a positive number, not '{given}'.", name=name, given=text))
-    return number
 
 
 def _read_run_folders(files: list[Path], followed: set[str], console: bool, texts: bool) -> Reading:
@@ -202,7 +175,7 @@ def _read_run_folders(files: list[Path], followed: set[str], console: bool, text
     return reading
 
 
-def _hold_stored(known: KnownRuns, runs: list[Run], options: ReadOptions) -> None:
+def _hold_stored(known: KnownRuns, runs: list[Run]) -> None:
     """Add the runs of run folders. Of two log folders' records of one run, the one that goes further is kept."""
     by_log_dir: dict[Path, set[str]] = defaultdict(set)
     for run in runs:
@@ -215,18 +188,20 @@ def _hold_stored(known: KnownRuns, runs: list[Run], options: ReadOptions) -> Non
         else:
             run.id = match.known.run.id
         told_apart.add(run.id)
-        known.hold(Known(run, ask_its_logs(run, options), is_read_alike=False, is_tracked=is_tracked(run)))
+        known.hold(Known(run, ask_its_logs(run), is_read_alike=False, is_tracked=is_tracked(run)))
 
 
-def _read_logs(paths: list[Path], options: ReadOptions, on_read: OnRead, known: KnownRuns) -> Reading:
+def _read_logs(paths: list[Path], options: JobOptions, on_read: OnRead, known: KnownRuns) -> Reading:
     """Return each run in the logs at `paths` once, and then those that are `known` already and have no logs there."""
     from_folders = {held.run for held in known.held.values()}
     with Scratch() as scratch:
         jobs, passed_over = find_jobs(paths, scratch)
-        check_patterns_match(jobs, options)
+        jobs, excluded = options.included(jobs)
+        passed_over += excluded
+        check_patterns_match(jobs, options.read)
         stepless = []
         for job in known.known_first(jobs):
-            reading = JobReader(job, options, on_read).read()
+            reading = ConfiguredReader(job, options, known, on_read).read()
             passed_over += reading.passed_over
             stepless += [run for run in reading.runs if not run.has_steps]
             trained = reading.trained

@@ -14,7 +14,7 @@ from synthetic import Job, write
 
 import swanlab_ext
 from swanlab_ext.loading import load_runs
-from swanlab_ext.reading.options import ReadOptions
+from swanlab_ext.reading.job_options import JobOptions
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_log_and_its_experiments_are_one_run_and_two_users_runs_with_one_id_ar
 
 def test_given_facts_reach_a_job_that_died_before_its_first_step():
     write(Path("job/train.log"), log.megatron_header(Job()), log.traceback("RuntimeError: NPU out of memory."))
-    reading = load_runs([Path("job")], ReadOptions(), {"cann_version": "8.1"}, with_stepless=True)
+    reading = load_runs([Path("job")], JobOptions(set={"cann_version": "8.1"}), with_stepless=True)
     assert [job.config["run/cann_version"] for job in reading.runs] == ["8.1"]
 
 
@@ -66,8 +66,9 @@ def test_the_summary_columns_are_rounded():
     write(Path("job/train.log"), log.megatron(Job()))
     cli("backfill", "job")
     summary = {key: value for key, value in stored_run().config.items() if key.startswith("summary/")}
+    figures = [value for value in summary.values() if not isinstance(value, str | list)]
     assert summary["summary/tokens_per_s_per_device"] == pytest.approx(4096, rel=0.02)
-    assert all(value is None or value == float(f"{value:.4g}") for value in summary.values())
+    assert all(value is None or value == float(f"{value:.4g}") for value in figures)
 
 
 def test_a_backfill_that_finds_no_run_gives_each_reason_once():

@@ -8,7 +8,7 @@ from support.stored import all_bytes, stored_run
 
 from swanlab_ext import Run
 from swanlab_ext.redact import ConsoleMask, redact_config, redact_text
-from swanlab_ext.store.runfile.writer import Placement, write_run
+from swanlab_ext.store.runfile.writer import write_run
 
 SECRET = [
     "wandb_api_key",
@@ -231,7 +231,7 @@ def test_what_was_stored_unmasked_is_masked_at_upload(server):
     key = "madeUp0123456789abcd"
     console = [(1, 0.0, f"using {key}"), (2, 0.0, "API key:"), (3, 0.0, key[::-1])]
     run = Run("n", "f", "id", config={"judge_key": key}, console=console, state="crashed", error=f"refused {key}")
-    write_run(run, Placement("p"), Path("swanlog/run-1-id/run-id.swanlab"))
+    write_run(run, Path("swanlog/run-1-id/run-id.swanlab"))
     cli("upload", "swanlog")
     sent = [row["message"] for row in server.experiment.rows["log"]]
     assert (sent, server.experiment.config["judge_key"]) == (["using ***", "API key:", "***", "refused ***"], "***")
@@ -249,7 +249,7 @@ def test_a_key_that_an_earlier_release_stored_is_masked_at_the_next_import(monke
 
     log.write(Path("job/train.log"), header, steps)
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("swanlab_ext.store.plan.__version__", "0.3.0")
+        earlier_release.setattr("swanlab_ext.store.version.__version__", "0.3.0")
         earlier_release.setattr("swanlab_ext.redact._looks_random", lambda word: False)
         cli("backfill", "job", "--mode", "local")
     assert files_with_the_key()

@@ -12,7 +12,7 @@ from swanlab_ext.analysis.figures.performance import Figure, peak_of, performanc
 from swanlab_ext.analysis.figures.step_phases import StepPhases, step_phase_notes, step_phases
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.figures.time_budget import TimeBudget, time_budget
-from swanlab_ext.analysis.figures.timeline import timeline_of
+from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
 from swanlab_ext.analysis.findings.finding import Finding, NotChecked
 from swanlab_ext.analysis.findings.search import find_all, not_checked
 from swanlab_ext.analysis.resuming import where_to_resume
@@ -130,7 +130,7 @@ def assess(
     runs: list[Run], goals: Goals, checkpoints_on_disk: Mapping[Run, Mapping[int, str]] | None = None
 ) -> Assessment:
     """Assess each run, by itself and beside the others."""
-    reports = {run: _report(run, goals, (checkpoints_on_disk or {}).get(run, {})) for run in runs}
+    reports = {run: report_on(run, timeline_of(run), goals, (checkpoints_on_disk or {}).get(run, {})) for run in runs}
     trained = [run for run in runs if run.has_steps]
     measured = [(run, reports[run].throughput) for run in trained]
     linearity = scaling.linearity(measured)
@@ -170,8 +170,8 @@ def batch_notes(runs: list[Run]) -> list[str]:
     return [say("Global batch sizes differ ({sizes}). So throughput is compared, and step time is not.", sizes=listed)]
 
 
-def _report(run: Run, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> RunReport:
-    timeline = timeline_of(run)
+def report_on(run: Run, timeline: Timeline | None, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> RunReport:
+    """Assess one run, without the objectives and scenarios that need other runs or a target."""
     speed = steady_throughput(run, timeline)
     findings = find_all(run, timeline)
     budget = time_budget(run, timeline)

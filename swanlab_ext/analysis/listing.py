@@ -7,7 +7,7 @@ from typing import Any
 from swanlab_ext.analysis.figures.evaluation import evaluations_of, final_scores, ranking_group_of
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.figures.time_budget import cost_of_run
-from swanlab_ext.analysis.figures.timeline import timeline_of
+from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.search import find_all
 from swanlab_ext.analysis.orders import ORDERS
@@ -94,9 +94,10 @@ class RunSummary:
     peak_learning_rate: float | None
 
 
-def summary_of(run: Run) -> RunSummary:
-    timeline = timeline_of(run)
-    findings = find_all(run, timeline)
+def summary_of(run: Run, timeline: Timeline | None = None, findings: list[Finding] | None = None) -> RunSummary:
+    """Give the `timeline` and the `findings` if they are worked out already."""
+    timeline = timeline or timeline_of(run)
+    findings = find_all(run, timeline) if findings is None else findings
     cost = cost_of_run(run, timeline, last_kept_step(run, findings))
     row = replace(row_of_run(run, steady_throughput(run, timeline), findings), **vars(cost))
     summary = RunSummary(row, None, 0, peak_learning_rate(run))

@@ -21,6 +21,7 @@ _output_option = click.option(
     "--output", "-o", type=PATH, metavar="FILE.html|FILE.md", help="Also write a page or Markdown."
 )
 _steps_option = click.option("--steps", metavar="FIRST:LAST", help="Look only at these steps.")
+_runs_option = click.option("--run", "names", multiple=True, metavar="NAME", help="Only this run; may be repeated.")
 _threshold_options = common.options(
     *(
         click.option(f"--{name.replace('_', '-')}", type=click.FloatRange(0), metavar="X", help=f"Limit on {meaning}.")
@@ -69,13 +70,7 @@ def _deliver(
 @click.option("--baseline", type=PATH, metavar="PATH", help="A run to measure against.")
 @click.option("--peak-tflops", type=Positive(), metavar="X", help="One device's peak TFLOP/s, for MFU.")
 @click.option("--scenario", "scenarios", multiple=True, metavar="TEXT", help="An issue scenario that logs can't show.")
-@click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="[RUN:]KEY=VALUE",
-    help="Supply what the logs don't hold, for all runs or for one.",
-)
+@_runs_option
 @common.reading_options
 def report(
     paths: tuple[Path, ...], output: Path | None, as_json: bool, language: str, baseline: Path | None, **flags: Any
@@ -131,9 +126,9 @@ def compare(
     with common.clear_errors(status=2):
         _check_output(output)
         with common.loading(reading) as loader:
-            runs = loader.load_one(baseline, baseline_run, steps), loader.load_one(candidate, candidate_run, steps)
-        result = answers.comparison(*runs, rule, metric, limits)
-        whole, brief = (comparison_document(result, *runs, with_hints=hints) for hints in (False, True))
+            one, other = loader.load_each([(baseline, baseline_run), (candidate, candidate_run)], steps)
+        result = answers.comparison(one, other, rule, metric, limits)
+        whole, brief = (comparison_document(result, one, other, with_hints=hints) for hints in (False, True))
         _deliver(whole, brief, result, output, as_json, language)
     sys.exit(0 if result.verdict == "pass" else 1)
 
@@ -149,7 +144,7 @@ def export(path: Path, output: Path | None, name: str | None, **reading: Any) ->
 
     with common.clear_errors():
         with common.loading(reading) as loader:
-            run = loader.load_one(path, name)
+            (run,) = loader.load_each([(path, name)])
         for notice in run.notices:
             common.warn(say("{name}: {notice}.", name=run.name, notice=notice))
         if output is None:
@@ -171,6 +166,7 @@ def export(path: Path, output: Path | None, name: str | None, **reading: Any) ->
     help="date (default), name, eval, throughput, samples, loss, reward, steps or devices. Best or newest first.",
 )
 @click.option("--since", metavar="DATE|7d", help="Leave out the runs that ended before this date, or this long ago.")
+@_runs_option
 @click.option("--output", "-o", type=PATH, metavar="FILE.csv", help="Also write the table as CSV.")
 @common.json_option
 @common.language_option

@@ -64,7 +64,12 @@ reading_options = options(
         )
         for flag in fields(ReadOptions)
         if flag.metadata
-    )
+    ),
+    click.option("--set", multiple=True, metavar="[RUN:]KEY=VALUE", help="Supply a fact, for all runs or for one."),
+    click.option(
+        "--exclude", multiple=True, metavar="GLOB", help="Leave out these jobs, logs or runs; may be repeated."
+    ),
+    click.option("--config", type=PATH, metavar="FILE", help="Default: the nearest swanlab-ext.yaml at or above PATH."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 language_option = click.option(
@@ -100,6 +105,11 @@ def warn(message: str, style: str = "yellow") -> None:
     console(stderr=True).print(text(message, style, chosen_language()), soft_wrap=True)
 
 
+def name_team_files(files: Iterable[Path]) -> None:
+    for file in files:
+        warn(say("Using {file}", file=str(file)), "")
+
+
 def warn_passed_over(entries: Iterable["PassedOver"]) -> None:
     from swanlab_ext.reading.all_jobs import warnings_of
 
@@ -108,18 +118,25 @@ def warn_passed_over(entries: Iterable["PassedOver"]) -> None:
 
 
 def warn_of_runs(notices: Iterable[tuple[str, str]], are_errors: bool = False) -> None:
-    """Print each kind of notice once. Takes each run's name with each of its notices."""
-    from swanlab_ext.model.notices import by_kind, some
+    """Print a few notices of each kind. Takes each run's name with each of its notices."""
+    from swanlab_ext.model.notices import some, told_and_untold
 
-    for (name, notice), *others in by_kind(notices, lambda named: named[1]):
-        names = [name for name, _ in others]
-        likewise = plural(
-            len(names), "Likewise 1 other run: {names}.", "Likewise {count:,} other runs: {names}.", names=some(names)
-        )
-        first = say("{name}: {notice}.", name=name, notice=notice)
-        if are_errors:
-            first = say("Error: {name}: {message}", name=name, message=notice)
-        warn(joined(SPACE, [first, likewise if names else None]), "red" if are_errors else "yellow")
+    style = "red" if are_errors else "yellow"
+    for groups, untold in told_and_untold(notices, lambda named: named[1]):
+        for (name, notice), *others in groups:
+            names = some([name for name, _ in others])
+            likewise = plural(
+                len(others), "Likewise 1 other run: {names}.", "Likewise {count:,} other runs: {names}.", names=names
+            )
+            first = say("{name}: {notice}.", name=name, notice=notice)
+            if are_errors:
+                first = say("Error: {name}: {message}", name=name, message=notice)
+            warn(joined(SPACE, [first, likewise if others else None]), style)
+        if untold:
+            names = some(list(dict.fromkeys(name for name, _ in untold)))
+            warn(
+                say("There is more of this kind, with other values, about {names}; --json has it.", names=names), style
+            )
 
 
 def print_json(result: Any, **more: Any) -> None:
@@ -182,9 +199,11 @@ def loading(flags: dict[str, Any]) -> Iterator["Loader"]:
         done += count
         show(say("Reading, bytes"), done, 0)
 
-    loader = Loader(taken(ReadOptions, flags), on_read)
+    reading = taken(ReadOptions, flags) | {name: flags.pop(name) for name in ("set", "exclude", "config")}
+    loader = Loader(reading, on_read)
     try:
         with progress() as show:
             yield loader
     finally:
+        name_team_files(loader.team_files)
         warn_passed_over(loader.passed_over)

@@ -18,7 +18,7 @@ import click
 
 from swanlab_ext.cli import common
 from swanlab_ext.cli.common import Positive
-from swanlab_ext.cli.transfer import import_options, plan_from
+from swanlab_ext.cli.transfer import import_options
 from swanlab_ext.errors import UsageError, show_traceback, text_of
 from swanlab_ext.following.options import AlertOptions, FollowOptions
 from swanlab_ext.following.pipe import Spool, copy_through
@@ -159,6 +159,7 @@ def _follow(
 ) -> None:
     from swanlab_ext.cli.follow_table import FollowView
     from swanlab_ext.following.paths import PathFollower
+    from swanlab_ext.store.plan import make_plan
 
     alerts = _take_alert_options(flags)
     view = FollowView(common.console(), flags.pop("as_json"), pipe_name is None, alerts.language)
@@ -170,8 +171,9 @@ def _follow(
             view.warn(message, common.console(stderr=True))
 
     with common.clear_errors():
-        plan, mode = plan_from(**flags)
-        options = FollowOptions(alerts, **follow_flags, online=mode == "online", pipe_name=pipe_name)
+        plan = make_plan([] if pipe_name else paths, **flags)
+        common.name_team_files(plan.options.files)
+        options = FollowOptions(alerts, **follow_flags, online=plan.mode == "online", pipe_name=pipe_name)
         try:
             follower = PathFollower(paths, plan, options, view.alert, warn)
             went_well = follower.run(stop.wait, is_over, view.show if view.has_table else None)

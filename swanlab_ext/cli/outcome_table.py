@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -47,6 +47,8 @@ def print_outcomes(console: Console, result: BackfillResult, with_files: bool, l
     for run in result.runs:
         console.print()
         print_line(run.name, style="bold")
+        if run.given:
+            print_line(say("With: {flags}", flags=_flags_of(run.given)), "  ")
         for file in run.files[:_FILES_LISTED]:
             print_line(file, "  ")
         if len(run.files) > _FILES_LISTED:
@@ -58,12 +60,21 @@ def print_outcomes(console: Console, result: BackfillResult, with_files: bool, l
         for entry in alike[:_ALIKE_LISTED]:
             print_line(say("{name}: {message}", name=str(entry.path), message=entry.reason), "  ")
         if (more := len(alike) - _ALIKE_LISTED) > 0:
-            print_line(say("and {count:,} more for the same reason; --json lists all", count=more), "  ")
+            print_line(say("and {count:,} more of this kind; --json lists all", count=more), "  ")
 
 
 def print_uploads(console: Console, results: Mapping[Path, "Uploaded"], language: str) -> None:
     rows = [[folder.name, _STATUSES[sent.status], f"{sent.points:,}"] for folder, sent in results.items()]
     print_table(console, Table([say("Run folder"), say("Upload"), say("Points sent")], rows), language)
+
+
+def _flags_of(given: dict[str, Any]) -> str:
+    """Return what was said of a run, under the team file's keys."""
+    flat = {key: value for key, value in (given | given.get("set", {})).items() if key not in ("set", "file_tags")}
+    if "file_tags" in given:
+        flat["tags"] = given["file_tags"] + given.get("tags", [])
+    shown = {key: " ".join(value) if isinstance(value, list) else value for key, value in flat.items()}
+    return joined(COMMA, [f"{key}={value}" for key, value in shown.items()])
 
 
 def _last_value(loss: float | None, reward: float | None) -> str:

@@ -3,8 +3,9 @@
 import os
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,10 +13,6 @@ from swanlab_ext.cli import common
 from swanlab_ext.cli.common import COUNT, PATH, Positive
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import say
-from swanlab_ext.reading.options import ReadOptions
-
-if TYPE_CHECKING:
-    from swanlab_ext.store.plan import ImportPlan
 
 _destination_options = common.options(
     click.option("--project", "-p", metavar="P", help="SwanLab project. Default: backfill, or an uploaded run's own."),
@@ -34,21 +31,10 @@ import_options = common.options(
     click.option("--tag", "tags", multiple=True, metavar="T", help="Experiment tag; may be repeated."),
     click.option("--dry-run", is_flag=True, help="Show which files make which run, and write nothing."),
     click.option("--jobs", type=COUNT, default=1, metavar="N", help="Import with N processes."),
-    click.option("--no-console", is_flag=True, help="Leave the console log out."),
+    click.option("--console/--no-console", default=None, help="Store the console log, as by default, or not."),
     click.option("--max-points", type=COUNT, metavar="N", help="Thin each series to about N points."),
     common.reading_options,
 )
-
-
-def plan_from(mode: str | None, no_console: bool, **flags: Any) -> tuple["ImportPlan", str]:
-    """Return the plan and the mode that the flags of `import_options` ask for."""
-    from swanlab_ext.store.plan import choose_mode, make_placement, make_plan
-    from swanlab_ext.store.runfile.writer import Placement
-
-    chosen = choose_mode(mode)
-    placement = make_placement(**common.taken(Placement, flags))
-    read = ReadOptions(**common.taken(ReadOptions, flags), console=not no_console)
-    return make_plan(read, placement, chosen, **flags), chosen
 
 
 @click.command()
@@ -63,10 +49,12 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
     from swanlab_ext.backfill import run_backfill
     from swanlab_ext.cli.outcome_table import print_outcomes
     from swanlab_ext.reading.all_jobs import named_by_no_run, why_no_run
+    from swanlab_ext.store.plan import make_plan
 
     with common.clear_errors(), common.progress() as progress:
-        plan, chosen = plan_from(**flags)
-        result = run_backfill(list(paths), plan, chosen, jobs, timeout, progress)
+        plan = make_plan(paths, **flags)
+        common.name_team_files(plan.options.files)
+        result = run_backfill(list(paths), plan, jobs, timeout, progress)
     if as_json:
         common.print_json(result, ok=result.ok)
     else:
@@ -77,8 +65,12 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
         common.warn(say("Error: {message}", message=why_no_run(list(paths), result.passed_over)), "red")
     common.warn_of_runs((run.name, warning) for run in result.runs for warning in run.warnings)
     common.warn_of_runs([(run.name, run.error) for run in result.runs if run.error], are_errors=True)
+    for name in plan.options.facts_by_run:
+        if not any(run.name == name for run in result.runs):
+            common.warn(say("--set names the run '{name}', and there is none. `list` shows the names.", name=name))
     if any(run.run_dir for run in result.runs) and not plan.dry_run:
-        _say_what_next(chosen, result.log_dir, is_mode_given=bool(flags["mode"] or os.environ.get("SWANLAB_MODE")))
+        _say_what_next(plan.mode, result.log_dir, is_mode_given=bool(flags["mode"] or os.environ.get("SWANLAB_MODE")))
+    _name_projects(run.project_url for run in result.runs)
     sys.exit(0 if result.ok else 1)
 
 
@@ -114,7 +106,13 @@ def upload(
         print_uploads(common.console(), results, common.chosen_language())
     common.warn_of_runs((folder.name, notice) for folder, sent in results.items() for notice in sent.notices)
     common.warn_of_runs([(path.name, sent.error) for path, sent in results.items() if sent.error], are_errors=True)
+    _name_projects(sent.project_url for sent in results.values())
     sys.exit(int(any(sent.error for sent in results.values())))
+
+
+def _name_projects(urls: Iterable[str | None]) -> None:
+    for url in dict.fromkeys(filter(None, urls)):
+        common.warn(say("To see them: {url}", url=url), "")
 
 
 def _say_what_next(mode: str, log_dir: str, is_mode_given: bool) -> None:

@@ -123,8 +123,12 @@ class FollowedJob(ABC):
             self._watchlist.warn_of_error(self.place.path, error)
             self._failing_since = self._failing_since or self._clock()
             self.is_resting = False
-            self._changes.stamps = {}  # so that the poll is repeated in full
+            self.read_again()
             self.note_absence(Absence.UNREACHABLE)
+
+    def read_again(self) -> None:
+        """Have the next poll look at all files, as the first did."""
+        self._changes.stamps = {}
 
     def note_absence(self, absence: Absence) -> None:
         for watch in self.watches:

@@ -16,8 +16,8 @@ from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP, kind_of
 from swanlab_ext.model.run import Run
 from swanlab_ext.plain import encodable
-from swanlab_ext.reading.job_reader import JobReader, Reading
-from swanlab_ext.reading.names import make_names_unique
+from swanlab_ext.reading.configured_reader import ConfiguredReader
+from swanlab_ext.reading.job_reader import Reading
 from swanlab_ext.reading.sources.jobs import Job
 from swanlab_ext.reading.sources.source_text import stamps_of
 from swanlab_ext.store.identity import TELLING_ROWS
@@ -78,8 +78,8 @@ class LogJob(FollowedJob):
                 self._upload(self._store.abort(watch.id))
 
     def _forget_reading(self) -> None:
-        self._reader: JobReader | None = None
-        self._next_reader: JobReader | None = None  # of the logs as they are, once one was written over
+        self._reader: ConfiguredReader | None = None
+        self._next_reader: ConfiguredReader | None = None  # of the logs as they are, once one was written over
         self._reading = Reading()
         self._trained: list[_Trained] = []
         self._stepless: list[Snapshot] = []
@@ -121,13 +121,12 @@ class LogJob(FollowedJob):
         return [*self._trained, *self._stepless]
 
     def _read_logs(self, final: bool | set[Path], now: float, is_over: bool) -> None:
-        plan = self._store.plan
-        self._reader = self._reader or JobReader(self.listed, plan.read)
+        self._reader = self._reader or self._store.reader(self.listed)
         self._reader.job = self.listed
         reading = self._reader.read(final)
         if written_over := self._reader.written_over:
             # The earlier run stays in sight until the log has steps again. Then only the Store can tell whose they are.
-            reader = self._next_reader = self._next_reader or JobReader(self.listed, plan.read)
+            reader = self._next_reader = self._next_reader or self._store.reader(self.listed)
             reader.job = self.listed
             anew = reader.read(final)
             if any(written_over.intersection(run.files) for run in anew.trained):
@@ -147,11 +146,7 @@ class LogJob(FollowedJob):
             wait_s = max(now - self._problem_since, self._watchlist.options.interval)
             self._read_again_at = now + min(wait_s, _LONGEST_RETRY_S if self.have_runs_ended else _RETRY_S)
 
-        runs = reading.trained
-        for run in runs:
-            run.name = plan.name or run.name
-        make_names_unique(runs)
-        self._trained = self._snapshots_of(runs, now, is_over)
+        self._trained = self._snapshots_of(reading.trained, now, is_over)
         self._stepless = self._stepless_snapshots(is_over)
 
     def _snapshots_of(self, runs: list[Run], now: float, is_over: bool) -> list[_Trained]:
@@ -212,7 +207,8 @@ class LogJob(FollowedJob):
             seen = observe(run, size, written_at, is_over, self._progress_in(files))
             if run.failure:
                 seen = replace(seen, end_mark=_mark_of(run.failure))
-            name = self._store.plan.name or run.name or (source.title if source and reading.runs else "") or job.name
+            name = self._store.plan.options.given_to(job).get("name") or run.name
+            name = name or (source.title if source and reading.runs else "") or job.name
             by_launch[launch] = Snapshot(encodable(job.shown(launch)), run, seen, name, files=files)
         return list(by_launch.values())
 
@@ -353,7 +349,7 @@ class LogJob(FollowedJob):
 def _extent(run: Run) -> object:
     """Return something that changes with all that would be stored, but for hardware samples."""
     last_line = run.console[-1][0] if run.console else 0
-    return run.state, run.error, last_line, count_points(run), len(run.config), list(run.images)
+    return run.state, run.error, last_line, count_points(run), len(run.config), list(run.images), run.given
 
 
 def _mark_of(failure: Failure) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from swanlab_ext.errors import UsageError, text_of
 from swanlab_ext.following.alert import Alert
 from swanlab_ext.following.callback_job import CallbackJob, launches_by_run
 from swanlab_ext.following.follower import Follower
@@ -13,7 +14,7 @@ from swanlab_ext.following.job import Discovery, FollowedJob, Listed
 from swanlab_ext.following.log_job import LogJob
 from swanlab_ext.following.options import FollowOptions
 from swanlab_ext.following.watch import Place, Watchlist
-from swanlab_ext.language import plural
+from swanlab_ext.language import plural, say
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.sources.jobs import Job, JobFinder, PassedOver
 from swanlab_ext.reading.sources.scratch import Scratch
@@ -22,7 +23,6 @@ from swanlab_ext.store import followed
 from swanlab_ext.store.plan import ImportPlan
 from swanlab_ext.store.runfile.manifest import MANIFEST_FILE
 from swanlab_ext.store.server.background import BackgroundUploader
-from swanlab_ext.store.server.destination import Destination
 from swanlab_ext.store.store import Store
 
 
@@ -44,14 +44,14 @@ class PathFollower(Follower):
         self._store = Store(plan)
         self._uploader = None
         if options.online and not plan.dry_run:
-            destination = Destination(plan.placement.project, plan.placement.workspace)
-            self._uploader = BackgroundUploader(options.timeout, destination, warn)
+            self._uploader = BackgroundUploader(options.timeout, warn)
         state_folder = None if plan.dry_run else plan.log_dir / followed.FOLDER
-        super().__init__(Watchlist(state_folder, options, on_alert, warn, plan.read.zone()))
+        super().__init__(Watchlist(state_folder, options, on_alert, warn, plan.options.read.zone()))
         if not plan.dry_run:
-            self._store.log_dir.sweep()
+            self._store.prepare()
             self.watchlist.left_running = {manifest.id for manifest in self._store.running() if manifest.is_followed}
 
+        self._team_file_fault = ""  # that was warned of last
         self._found_jobs: list[Job] = []
         self._found: dict[str, Listed] = {}
         self._passed_over: list[PassedOver] = []
@@ -100,16 +100,48 @@ class PathFollower(Follower):
         self._passed_over = [entry for entry in passed_over if entry.failure]
         self._unlisted_since = (self._unlisted_since or self._options.clock()) if self._passed_over else None
         self.watchlist.warn_of_passed_over(self._passed_over)
-        if jobs is not self._found_jobs or self._finder.run_files != list(self._is_imported):
+        if (
+            self._has_new_team_file()
+            or jobs is not self._found_jobs
+            or self._finder.run_files != list(self._is_imported)
+        ):
             self._found_jobs = jobs
             known = self._is_imported
             self._is_imported = {file: known.get(file) or _is_imported(file) for file in self._finder.run_files}
             alias = self._options.pipe_name
+            live = [file for file, is_imported in self._is_imported.items() if not is_imported]
             self._found = {
-                **launches_by_run(file for file, is_imported in self._is_imported.items() if not is_imported),
-                **{_key_of(job): replace(job, alias=alias) if alias else job for job in jobs},
+                **launches_by_run(file for file in live if not self._plan.options.excluded_by_flag(file.parent)),
+                **{_key_of(job): replace(job, alias=alias) if alias else job for job in self._included(jobs)},
             }
         return self._found
+
+    def _has_new_team_file(self) -> bool:
+        """Read the team files again. If they have changed, so may the flags of any job."""
+        options = self._plan.options
+        try:
+            has_changed = options.reread()
+        except UsageError as error:
+            if text_of(error) != self._team_file_fault:
+                self._team_file_fault = text_of(error)
+                self._warn(say("{problem} Until that is mended, the last good version holds.", problem=text_of(error)))
+            return False
+        self._team_file_fault = ""
+        if has_changed:
+            for file in options.files:
+                self._warn(say("Using {file}", file=str(file)))
+            for job in self._jobs.values():
+                job.read_again()
+        return has_changed
+
+    def _included(self, jobs: list[Job]) -> list[Job]:
+        """Leave out and name the excluded jobs. One that is running is followed to its end: it must not fall silent."""
+        running = {key for key, job in self._jobs.items() if not job.have_runs_ended}
+        included, excluded = self._plan.options.included(jobs)
+        for entry in excluded:
+            message = say("{path} is left out from now on: {reason}.", path=str(entry.path), reason=entry.reason)
+            self.watchlist.warn_once(message, entry.path)
+        return [*included, *(job for job in jobs if _key_of(job) in running and excluded)]
 
     def _new_job(self, key: str, listed: Listed) -> FollowedJob:
         file = Path(listed.shown(listed.files[0])) if isinstance(listed, Job) else listed[0]

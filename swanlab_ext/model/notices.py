@@ -1,7 +1,6 @@
 """Say each kind of thing once, with a count."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from swanlab_ext.language import COMMA, Code, Message, joined, say
@@ -17,8 +16,7 @@ NOT_FINITE = Code("A loss or gradient norm was not finite, or was hidden, at {st
 RESUMED = Code("Training resumed at step {steps}")
 LINE_CUT = Code("ended too early, so the part that is cut short was left out")
 
-# What differs between two notices of one kind: quoted text, places in files, paths, and numbers.
-_PARTICULARS = re.compile(r"""(?<!\w)'.*'|".*"|(?:\S+:\d+(?:, |\b))+(?:\.\.\.)?|(?<!\S)/\S+|\d[\d,.]*(?: \d[\d,.]*)*""")
+_MOST_OF_A_KIND = 5  # that are told in full
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -58,28 +56,38 @@ def some(names: Sequence[object], most: int = 3) -> str:
 
 
 def kind_of(notice: str) -> str:
-    """Return what notices of one kind share: their codes, and the words that were filled in."""
+    """Return what notices of one kind share: their code, and those of the messages in them."""
     if not isinstance(notice, Message):
-        return _PARTICULARS.sub("", notice)
-    filled_in = notice.parts or notice.values.values()
-    inner_kinds = [kind_of(value) for value in filled_in if isinstance(value, str)]
-    if notice.parts is not None:
-        return "".join(inner_kinds)
-    return (notice.plural_code or notice.code).template + "".join(inner_kinds)
+        return notice
+    inner = "".join(kind_of(value) for value in notice.parts or notice.values.values() if isinstance(value, Message))
+    return inner if notice.parts is not None else (notice.plural_code or notice.code).template + inner
 
 
 def by_kind(items: Iterable[T], text_of: Callable[[T], str]) -> list[list[T]]:
-    """Group the items whose texts differ only in their particulars."""
+    """Group the items whose texts differ only in their values."""
     groups: dict[str, list[T]] = {}
     for item in items:
         groups.setdefault(kind_of(text_of(item)), []).append(item)
     return list(groups.values())
 
 
+def told_and_untold(items: Iterable[T], text_of: Callable[[T], str]) -> Iterator[tuple[list[list[T]], list[T]]]:
+    """Yield for each kind a few groups of items with the very same text, and the items that have yet other texts."""
+    for of_kind in by_kind(items, text_of):
+        by_text: dict[str, list[T]] = {}
+        for item in of_kind:
+            by_text.setdefault(text_of(item), []).append(item)
+        groups = list(by_text.values())
+        yield groups[:_MOST_OF_A_KIND], [item for group in groups[_MOST_OF_A_KIND:] for item in group]
+
+
 def once_each(notices: Iterable[str]) -> list[str]:
-    """The first notice of each kind, with the number of the others."""
-    groups = by_kind(dict.fromkeys(notices), str)
-    return [
-        say("{notice} (and {count:,} more like it)", notice=first, count=len(others)) if others else first
-        for first, *others in groups
-    ]
+    """Return the first few notices of each kind, the last of them with the number of the others."""
+    kept = []
+    for groups, others in told_and_untold(dict.fromkeys(notices), lambda notice: notice):
+        *first, last = (group[0] for group in groups)
+        kept += [
+            *first,
+            say("{notice} (and {count:,} more like it)", notice=last, count=len(others)) if others else last,
+        ]
+    return kept

@@ -63,6 +63,7 @@ class Run(MadeOfLaunches):
     is_superseded: bool = False  # a fresh start follows it in its log
     has_unread_steps: bool = False  # it has no steps, but its log shows that it trained
     launches: list[LaunchRecord] = field(default_factory=list, repr=False)  # only a run from logs has any
+    given: dict[str, Any] = field(default_factory=dict, repr=False)  # what users said of it: see reading/given.py
 
     def get(self, key: str) -> Series:
         """Return the series of this key, or an empty one."""

@@ -1,13 +1,14 @@
 """What all commands that read paths share: checks before reading, and the words for what was left out."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from pathlib import Path
 
 from swanlab_ext.errors import SwanLabExtError, UsageError, show_traceback, text_of
 from swanlab_ext.formats.common.patterns import compiled
 from swanlab_ext.language import COMMA, SPACE, joined, plural, say
-from swanlab_ext.model.notices import by_kind
+from swanlab_ext.model.notices import told_and_untold
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.jobs import Job, PassedOver
 from swanlab_ext.reading.sources.source_text import ReadAgain, SourceText
@@ -51,20 +52,24 @@ def unreadable(path: Path, error: Exception) -> PassedOver:
     return PassedOver(path, text_of(error), serious=True, failure=True)
 
 
-def warnings_of(passed_over: Iterable[PassedOver]) -> list[tuple[str, bool]]:
-    """Return one warning for each kind of serious reason, and whether it makes the command fail."""
-    warnings: list[tuple[str, bool]] = []
-    for alike in by_kind((entry for entry in passed_over if entry.serious), lambda entry: entry.reason):
-        warning = _as_sentence(say("{path} was left out: {reason}", path=str(alike[0].path), reason=alike[0].reason))
-        if len(alike) > 1:
+def warnings_of(passed_over: Iterable[PassedOver]) -> Iterator[tuple[str, bool]]:
+    """Yield a few warnings for each kind of serious reason, and whether each makes the command fail."""
+    for groups, untold in told_and_untold((entry for entry in passed_over if entry.serious), attrgetter("reason")):
+        for first, *others in groups:
+            warning = _as_sentence(say("{path} was left out: {reason}", path=str(first.path), reason=first.reason))
             more = plural(
-                len(alike) - 1,
+                len(others),
                 "The same holds for 1 other path; --json lists them.",
                 "The same holds for {count:,} other paths; --json lists them.",
             )
-            warning = joined(SPACE, [warning, more])
-        warnings.append((warning, any(entry.failure for entry in alike)))
-    return warnings
+            yield joined(SPACE, [warning, more if others else None]), any(one.failure for one in (first, *others))
+        if untold:
+            warning = plural(
+                len(untold),
+                "1 more path was left out; --json gives its reason.",
+                "{count:,} more paths were left out; --json gives their reasons.",
+            )
+            yield warning, any(entry.failure for entry in untold)
 
 
 def named_by_no_run(passed_over: list[PassedOver]) -> list[PassedOver]:

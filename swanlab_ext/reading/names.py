@@ -5,6 +5,7 @@ from collections import Counter
 from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.sources import layouts
+from swanlab_ext.reading.sources.folder_names import short_name
 from swanlab_ext.reading.sources.jobs import Job
 from swanlab_ext.reading.sources.source import Source
 
@@ -17,7 +18,7 @@ def name_of(job: Job, run: Run, source: Source, alone: bool) -> str:
     if source.title or alone:
         return _name_after_source(job, source)
     if layouts.TRACKER_RUN.fullmatch(source.job_folder.name) and source.job_folder != job.folder:
-        return f"{job.name}-{encodable(source.job_folder.name)}"  # wandb's console was not of the run beside it
+        return f"{job.name}-{encodable(short_name(source.job_folder.name))}"  # it is not the run beside wandb's folder
     only_looks_like_a_rank = source.rank_is_in_folder_name and not source.launch_is_certain and len(run.sources) == 1
     if only_looks_like_a_rank and source.path.parent != job.folder:
         folder = encodable(source.path.parent.name)

@@ -118,7 +118,8 @@ def what_to_do(report: RunReport, run: Run) -> list[Paragraph]:
     return [Paragraph(first_thing(report), "lead"), *([Paragraph(resuming)] if resuming else [])]
 
 
-def first_thing(report: RunReport) -> str:
+def first_thing(report: RunReport, is_brief: bool = False) -> str:
+    """Say what to look at first. Where that is nothing, say what was not checked, unless `is_brief`."""
     if report.failure and (has_fault(report) or report.last_step < 0):
         return death.advice(report.failure)
     if finding := next(iter(serious_findings(report)), None):
@@ -134,7 +135,7 @@ def first_thing(report: RunReport) -> str:
     else:
         verdict = say("No problem was found in the logged values.")
     after_stop = death.advice(report.failure) if report.failure and report.failure.advice else None
-    return joined(SPACE, [after_stop, verdict, not_checked(report)])
+    return joined(SPACE, [after_stop, verdict, None if is_brief else not_checked(report)])
 
 
 def not_checked(report: RunReport) -> str | None:

@@ -2,19 +2,20 @@
 
 import os
 from bisect import bisect_right
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swanlab_ext.analysis.figures.summary_columns import summary_config
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 from swanlab_ext.reading.throughput import add_lost_facts
+from swanlab_ext.report.summary import summarise
 from swanlab_ext.store.dashboard import index
 from swanlab_ext.store.dashboard.files import DashboardFiles
 from swanlab_ext.store.merge import lasting_facts
-from swanlab_ext.store.runfile.config import config_file, config_text
+from swanlab_ext.store.runfile.config import config_file, config_text, table_config
 from swanlab_ext.store.runfile.framing import RunFileWriter
 from swanlab_ext.store.runfile.manifest import Manifest, run_file_in
 from swanlab_ext.store.runfile.writer import write_column, write_console, write_points
@@ -93,7 +94,7 @@ class Appender:
         self._config = {
             **self._config,
             **changed,
-            **summary_config(run),
+            **summarise(run)[1],
             f"{PREFIX}notices": list(map(str, run.notices)),
         }
         self._config_as_read = as_read
@@ -103,7 +104,9 @@ class Appender:
             self._manifest.save(self._folder)
         file = config_file(self._folder)
         unfinished = file.with_name(".config.yaml")
-        unfinished.write_bytes(config_text(self._config))
+        unfinished.write_bytes(
+            config_text(table_config(replace(run, config=self._config)) if self._dashboard else self._config)
+        )
         os.replace(unfinished, file)
 
     def _is_untouched(self) -> bool:

@@ -12,7 +12,6 @@ from swanlab_ext.model.run import Run
 from swanlab_ext.store.runfile.manifest import Manifest
 
 _REVISED_ROWS = 3  # at the end of a running job's log, which may read otherwise once it has gone on
-_SAME_START_S = 600  # another --tz moves a start by more
 
 
 @dataclass(frozen=True)
@@ -20,13 +19,13 @@ class _Change:
     """Stored values that the run no longer has."""
 
     first_step: int
-    keys: list[str]  # none if only the times have moved
+    keys: list[str]
 
 
 def carry_over(manifest: Manifest, earlier: Manifest, run: Run, stored: Run | None, is_followed: bool) -> str | None:
     """Give the new manifest the run's place on servers. Return a notice if stored values were corrected.
 
-    New steps and new keys go into the same experiment. So does whatever a followed job does, however often it
+    New steps, keys and times go into the same experiment. So does whatever a followed job does, however often it
     restarts. Any other change needs a new experiment, which supersedes the old one.
     """
     manifest.server_id = earlier.server_id
@@ -34,6 +33,10 @@ def carry_over(manifest: Manifest, earlier: Manifest, run: Run, stored: Run | No
     manifest.rollbacks = earlier.rollbacks
     if earlier.is_extended_by(run):
         return None
+    if stored and _has_only_other_times(run, stored):
+        return say(
+            "The times differ from the stored ones, and replace them. A server keeps those of the points that it has"
+        )
     change = _first_change(run, stored) if stored else None
     is_correction = bool(change and stored and _is_correction(change, run, stored, manifest, earlier))
     stays = is_followed or earlier.is_followed
@@ -52,6 +55,15 @@ def _supersede(manifest: Manifest, earlier: Manifest) -> None:
     manifest.server_id = manifest.superseding_id(manifest.superseded)
 
 
+def _has_only_other_times(run: Run, stored: Run) -> bool:
+    """Tell whether the run begins with every stored step and value, as after another `--tz`."""
+    for key, before in stored.series.items():
+        now = run.get(key).take(slice(len(before)))
+        if not (np.array_equal(now.steps, before.steps) and np.array_equal(now.values, before.values)):
+            return False
+    return True
+
+
 def _first_change(run: Run, stored: Run) -> _Change | None:
     """Compare every stored point with the run's. Points that were only thinned away have not changed."""
     first_steps = {}
@@ -64,11 +76,7 @@ def _first_change(run: Run, stored: Run) -> _Change | None:
             has_changed &= ~np.isnan(now) | (before.steps > run.last_step)
         if has_changed.any():
             first_steps[key] = int(before.steps[has_changed][0])
-    if first_steps:
-        return _Change(min(first_steps.values()), sorted(first_steps, key=first_steps.__getitem__))
-    if run.clock == stored.clock == "logged" and abs(run.started_at - stored.started_at) > _SAME_START_S:
-        return _Change(int(stored.training_steps[0]), [])
-    return None
+    return _Change(min(first_steps.values()), sorted(first_steps, key=first_steps.__getitem__)) if first_steps else None
 
 
 def _is_correction(change: _Change, run: Run, stored: Run, manifest: Manifest, earlier: Manifest) -> bool:
@@ -85,7 +93,7 @@ def _is_correction(change: _Change, run: Run, stored: Run, manifest: Manifest, e
 
 
 def _notice_of(change: _Change, stays: bool) -> str:
-    what = some(change.keys) if change.keys else say("the time")
+    what = some(change.keys)
     if stays:
         return say(
             "From step {step:,} on, the values of {keys} differ from the stored ones, and replace them. "

@@ -12,6 +12,7 @@ from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, Results, RunOutcome
 from swanlab_ext.store.plan import ImportPlan
 from swanlab_ext.store.runfile.manifest import Manifest
+from swanlab_ext.store.version import read_by
 
 
 class Inputs:
@@ -21,7 +22,9 @@ class Inputs:
         self._log_dir = log_dir
         self._is_dry_run = plan.dry_run
         self._job = _digest(list(map(job.shown, job.files)))
-        flags = repr((plan.read_by, plan.read, plan.placement, plan.name, plan.max_points))
+        options = plan.options
+        given = [options.given_to(job, job.shown(source.path)) for source in job.sources]
+        flags = repr((read_by(options.flags), given, options.facts_by_run, options.excluded))
         stamps = [job.origin.stamp] if job.origin and job.origin.stamp else map(_stamp_of, job.files)
         self._stamp = _digest([flags, [source.named for source in job.sources], *stamps])
 

@@ -16,9 +16,9 @@ from swanlab_ext.model.curves import AS_PRINTED, EXACT, are_close, overlap_of
 from swanlab_ext.model.launch import NO_END, LaunchRecord
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
+from swanlab_ext.reading.given import Given, overruled, read_options
 from swanlab_ext.reading.job_reader import JobReader
 from swanlab_ext.reading.joining.restarts import signs_between
-from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.jobs import Job, find_jobs
 from swanlab_ext.reading.sources.scratch import Scratch
 from swanlab_ext.reading.sources.source import Source
@@ -44,6 +44,7 @@ class RunKeys:
     last_launch: LaunchRecord
     lineage: Lineage
     is_open: bool  # it is stored without an end
+    given: Given | None  # None if its folder has an older format
 
     @classmethod
     def of(cls, run: Run | Manifest) -> "RunKeys":
@@ -51,7 +52,9 @@ class RunKeys:
         last_launch = run.launches[-1]
         if is_open:  # it may have gone on
             last_launch = replace(last_launch, last_step=NO_END)
-        return cls(run.id, run.sources, run.launch_ids, run.launches[0].first_time, last_launch, lineage, is_open)
+        return cls(
+            run.id, run.sources, run.launch_ids, run.launches[0].first_time, last_launch, lineage, is_open, run.given
+        )
 
 
 class KnownRuns:
@@ -64,6 +67,7 @@ class KnownRuns:
         self._keys: dict[str, RunKeys] = {}
         # The inner dicts are sets of ids, the one that was added last at the end.
         self._by_key: dict[object, dict[str, None]] = defaultdict(dict)  # a source, a first row, a folder or a point
+        self._distinct_given: dict[str, Given | None] = {}
         self._steps: set[int] = set()  # of those points
         self._tracked: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)  # key and step -> id -> value
 
@@ -75,6 +79,7 @@ class KnownRuns:
             self._by_key[key][keys.id] = None
         self._steps.update(keys.lineage.steps)
         self._keys[keys.id] = keys
+        self._distinct_given[repr(keys.given)] = keys.given
 
     def add_tracked(self, run: Run) -> None:
         """Add a run that a callback stored. Its first rows are enough."""
@@ -91,6 +96,22 @@ class KnownRuns:
             self.add_tracked(known.run)
         elif known.run.launches:
             self.add(RunKeys.of(known.run))
+
+    def given_by_log(self, log: str) -> Given:
+        """Return what was said of the latest run that came from this log."""
+        latest = next(reversed(self._by_key.get(log, {})), None)
+        return (latest and self._keys[latest].given) or {}
+
+    def given_by_run(self, run: Run, beside: list[Run], said_now: Given) -> Given:
+        """Return what was said of the known run that this one is, as far as that adds to what is `said_now`."""
+        earlier = self._distinct_given.values()
+        if all(given is not None and overruled(given, said_now) == said_now for given in earlier):
+            return {}  # which spares the search
+        match = self.find(self.own_part(run), beside)
+        return match.known.run.given if match and match.relation is not Relation.ALIKE else {}
+
+    def in_older_format(self) -> list[str]:
+        return [id for id, keys in self._keys.items() if keys.given is None and not keys.is_open]
 
     def known_first(self, jobs: list[Job]) -> list[Job]:
         """Put the jobs whose logs are known before the others, which may be their copies and as far along."""
@@ -217,7 +238,7 @@ def _begin_alike(keys: RunKeys, run: Run) -> bool:
     return bool(overlap_of(sample, run.get(run.curve_key), EXACT).agrees[: 1 if may_part_early else 2].all())
 
 
-def ask_its_logs(stored: Run, options: ReadOptions) -> Callable[[], bool]:
+def ask_its_logs(stored: Run) -> Callable[[], bool]:
     """Return a `Known.is_in_its_logs` that reads the stored run's logs once, since another job may have their names."""
 
     @cache
@@ -226,9 +247,10 @@ def ask_its_logs(stored: Run, options: ReadOptions) -> Callable[[], bool]:
         if any(os.path.isfile(parent) for log in logs for parent in log.parents):
             return True  # in an archive, which nobody writes over
         parts = [part for log in logs for part in Source(log, (log,)).possible_files if os.path.isfile(part)]
+        options = read_options(stored.given | {"console": False})
         with Scratch() as scratch:
             jobs, _ = find_jobs(parts, scratch)
-            runs = [run for job in jobs for run in JobReader(job, replace(options, console=False)).read().trained]
+            runs = [run for job in jobs for run in JobReader(job, options).read().trained]
         return any(relate(Known(stored), run).relation in (Relation.SAME, Relation.BEHIND) for run in runs)
 
     return is_in_its_logs

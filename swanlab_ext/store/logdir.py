@@ -14,10 +14,10 @@ from swanlab_ext.store import migrations
 from swanlab_ext.store.dashboard import index
 from swanlab_ext.store.dashboard.files import charts_of, write_dashboard_files
 from swanlab_ext.store.index import OUR_FOLDER, Index
-from swanlab_ext.store.runfile.config import config_file, config_text
+from swanlab_ext.store.runfile.config import config_file, config_text, table_config
 from swanlab_ext.store.runfile.manifest import Manifest, id_in, run_file_in, stem_of
 from swanlab_ext.store.runfile.reader import MediaPoint
-from swanlab_ext.store.runfile.writer import Placement, description_of, write_run
+from swanlab_ext.store.runfile.writer import description_of, project_of, write_run
 from swanlab_ext.store.server.receipts import RECEIPTS_FILE
 
 _ENVIRONMENT_FILES = ("swanlab-metadata.json", "requirements.txt")  # the dashboard has a page for them
@@ -36,11 +36,10 @@ def view_of(folder_name: str) -> str:
 class LogDir:
     """Where runs are written. With `dashboard`, they are also listed for `swanlab watch`."""
 
-    def __init__(self, path: Path, placement: Placement, dashboard: bool, writable: bool) -> None:
+    def __init__(self, path: Path, dashboard: bool, writable: bool) -> None:
         self.path = path
         self.index = Index(path, writable)
         self.state = path / OUR_FOLDER
-        self.placement = placement
         self.dashboard = dashboard
         self._last_numbers: dict[str, int] = {}  # that each wanted name got
 
@@ -103,7 +102,7 @@ class LogDir:
         shutil.rmtree(staging, ignore_errors=True)
         try:
             unfinished = staging / "unfinished"  # no tool may take it for a run yet
-            manifest.records = write_run(run, self.placement, unfinished)
+            manifest.records = write_run(run, unfinished, manifest.dashboard)
             manifest.size = unfinished.stat().st_size
             manifest.save(staging)
             if (folder / RECEIPTS_FILE).exists():
@@ -114,7 +113,7 @@ class LogDir:
                 index.create_if_missing(self.path, self.state)
                 self._remove_view(folder.name)
                 listed = index.Listed(
-                    folder.name, self.placement.project, description_of(run), manifest.digest, charts_of(run)
+                    folder.name, project_of(run), description_of(run), manifest.digest, charts_of(run)
                 )
                 listing = index.listing(self.path, run, listed)
             with listing:
@@ -136,7 +135,7 @@ class LogDir:
             staging.mkdir()
             write_dashboard_files(run, staging, media)
             config_file(staging).parent.mkdir()
-            config_file(staging).write_bytes(config_text(run.config))
+            config_file(staging).write_bytes(config_text(table_config(run)))
             for name in _ENVIRONMENT_FILES:
                 with suppress(FileNotFoundError):
                     shutil.copyfile(run.files[-1].parent / "files" / name, staging / "files" / name)

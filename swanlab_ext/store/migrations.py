@@ -26,6 +26,7 @@ def current_manifest(content: dict[str, Any]) -> dict[str, Any]:
 
     Those know a run's logs, but not which launch had which. `Run.split_by_launch` divides the one record made here.
     """
+    content.pop("placement", None)
     if "launches" in content:
         return content
     lineage = content["lineage"]
@@ -48,6 +49,22 @@ def current_manifest(content: dict[str, Any]) -> dict[str, Any]:
     }
     del lineage["restarts"]
     return {**content, "launches": [launch], "notices": []}
+
+
+def given_before(run: Run, start: Any, read_by: str) -> dict[str, Any]:
+    """Return the flags of a run whose manifest does not list them, as far as its start record and its config tell."""
+    sizes = {name: int(size) for name, size in re.findall(r"'(\w+)': (\d+)", read_by)}
+    flags = {"tz": run.fact("time_zone"), "max_points": run.fact("thinned_to"), **sizes}
+    if start is not None:
+        project = None if start.project == "backfill" else start.project
+        flags |= {"project": project, "workspace": start.workspace, "group": start.group, "tags": list(start.tags)}
+    return {name: value for name, value in flags.items() if value}
+
+
+def is_our_description(text: str) -> bool:
+    """Tell whether a dashboard's description is as a release wrote it that did not yet note its own."""
+    ends = r"(?:, [\w: -]+|\. They hold no times, so the duration is not known)"
+    return bool(re.fullmatch(rf"(?:Backfilled|Followed) from \S+ logs{ends}\.(?: Source: .+)?", text))
 
 
 @lru_cache(maxsize=4096)

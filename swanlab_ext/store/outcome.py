@@ -1,9 +1,10 @@
 """What a backfill reports. `--json` prints these fields."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from swanlab_ext.analysis.figures.summary_columns import summary_figures
-from swanlab_ext.analysis.listing import Row
+from swanlab_ext.analysis.figures.throughput import steady_throughput
+from swanlab_ext.analysis.listing import Row, row_of_run
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.sources.jobs import PassedOver
 
@@ -31,14 +32,16 @@ class RunOutcome:
     points: int = 0
     status: str = "would import"  # or imported, extended, replaced, updated, up to date, tracked, failed
     upload: str | None = None  # uploaded, up to date, failed
+    project_url: str | None = None  # if a server was asked
     run_dir: str | None = None
     error: str | None = None
+    given: dict[str, Any] = field(default_factory=dict)  # the flags that held for it, wherever they came from
 
     @classmethod
     def of(cls, run: Run, row: Row | None = None) -> "RunOutcome":
         """Give the run's `row` of `list` if it is worked out already."""
         steps = run.training_steps
-        figures = vars(row) if row else summary_figures(run)
+        row = row or row_of_run(run, steady_throughput(run), [])
         return cls(
             name=run.name,
             id=run.id,
@@ -47,19 +50,15 @@ class RunOutcome:
             steps=len(steps),
             first_step=int(steps[0]),
             last_step=int(steps[-1]),
-            last_loss=figures["last_loss"],
-            last_reward=figures["last_reward"],
-            tokens_per_s_per_device=figures["tokens_per_s_per_device"],
-            samples_per_s=figures["samples_per_s"],
+            last_loss=row.last_loss,
+            last_reward=row.last_reward,
+            tokens_per_s_per_device=row.tokens_per_s_per_device,
+            samples_per_s=row.samples_per_s,
             files=[str(file) for file in run.files],
             warnings=run.notices,
             points=run.point_count,
+            given=run.given,
         )
-
-    def figures(self) -> dict[str, float | None]:
-        """Return the run's `summary_figures`."""
-        names = ("tokens_per_s_per_device", "samples_per_s", "last_loss", "last_reward")
-        return {name: getattr(self, name) for name in names}
 
 
 Results = tuple[list[RunOutcome], list[PassedOver]]  # of one job

@@ -1,7 +1,7 @@
 """The Store finds the experiment that a run is, joins the run with what is stored of it, and writes the result."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,10 @@ from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.notices import with_hint
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
+from swanlab_ext.reading.configured_reader import ConfiguredReader
+from swanlab_ext.reading.given import LABELS, Given
 from swanlab_ext.reading.sources.jobs import Job
+from swanlab_ext.reading.sources.source_text import OnRead
 from swanlab_ext.store import merge
 from swanlab_ext.store.appender import Appender
 from swanlab_ext.store.followed import seen_as_running
@@ -29,7 +32,7 @@ from swanlab_ext.store.plan import ImportPlan
 from swanlab_ext.store.runfile.manifest import Manifest, id_in, point_digests, run_file_in, stem_of
 from swanlab_ext.store.runfile.reader import read_run_file
 from swanlab_ext.store.tracked_runs import TrackedRuns
-from swanlab_ext.store.version import Version
+from swanlab_ext.store.version import Version, read_by
 
 WRITE_ERRORS = (OSError, sqlite3.Error, NotImplementedError)  # the last is of a file system without locks
 _KNOWN_AT_THE_END = (f"{PREFIX}failure", f"{PREFIX}finished_at")
@@ -65,7 +68,7 @@ class Store:
 
     def __init__(self, plan: ImportPlan) -> None:
         self.plan = plan
-        self.log_dir = LogDir(plan.log_dir, plan.placement, plan.dashboard, writable=not plan.dry_run)
+        self.log_dir = LogDir(plan.log_dir, plan.mode == "local", writable=not plan.dry_run)
         self._known = KnownRuns(self._load)
         self._tracked = TrackedRuns(plan.log_dir, self._known)
         self._folders: dict[str, Path] = {}  # by id
@@ -77,7 +80,7 @@ class Store:
 
         A followed run whose state is `running` is stored without an end, and by appending where that is enough.
         """
-        launches = (*run.launch_ids, *run.sources)
+        launches = (*run.launch_ids, *run.sources, repr(run.given))
         earlier = self._going_on.pop(launches, None)
         goes_on = is_followed and run.state == "running"
         if goes_on:
@@ -111,6 +114,23 @@ class Store:
             return False
         return self._tracked.is_any_starting or bool(match and match.known.is_tracked)
 
+    def reader(self, job: Job, on_read: OnRead = None) -> ConfiguredReader:
+        """Return a reader that gives the job's runs what was said of them, now or at an earlier import."""
+        return ConfiguredReader(job, self.plan.options, self, on_read)
+
+    def given_by_log(self, log: str) -> Given:
+        if not self._has_read_index:
+            self._catch_up()
+        return self._known.given_by_log(log)
+
+    def given_by_run(self, run: Run, beside: list[Run], said_now: Given) -> Given:
+        try:
+            self._catch_up()
+            return self._known.given_by_run(run, beside, said_now)
+        except (OSError, SwanLabExtError) as error:  # storing the run will report it
+            show_traceback(error)
+            return {}
+
     def known_first(self, jobs: list[Job]) -> list[Job]:
         """Return the jobs in the order in which to store their runs."""
         self._catch_up()
@@ -127,21 +147,39 @@ class Store:
 
     def abort(self, id: str) -> Path | None:
         """End an experiment that is stored as running, when its logs are gone. Return its run file if it was."""
+        return self._write_again(id, aborts=True)
+
+    def prepare(self, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
+        """Clear up after killed imports, and write the runs of older formats again, whether they have logs or not."""
+        if self.plan.dry_run:
+            return
+        self.log_dir.sweep()
+        self._catch_up()
+        older = self._known.in_older_format()
+        for done, id in enumerate(older):
+            progress(done, len(older))
+            self._write_again(id, aborts=False)
+        self._catch_up()
+
+    def _write_again(self, id: str, aborts: bool) -> Path | None:
+        """Write a stored run from its own folder: an open one if `aborts`, and else one that has ended."""
         try:
             folder = self._catch_up().get(id)
             if folder is None or self.plan.dry_run:
                 return None
+            self.log_dir.create()
             with self.log_dir.lock(id):
                 earlier = Manifest.load(folder)
-                if earlier is None or not earlier.is_open:
+                run = earlier and earlier.is_open == aborts and _whole_run(folder, earlier)
+                if not (earlier and run):
                     return None
-                run = read_run_file(run_file_in(folder, id), everything=True)
-                run.state = "aborted"
-                run.config |= run.dates()
+                if aborts:
+                    run.state = "aborted"
+                    run.config |= run.dates()
                 earlier.history = point_digests(run)
-                version = Version(run, self.plan)
-                version.keep(run, earlier)
-                version.write(self.log_dir, folder, earlier, run, is_followed=True)
+                version = Version(run.copy())
+                version.keep(run, earlier, {})
+                version.write(self.log_dir, folder, earlier, run, is_followed=aborts)
             return run_file_in(folder, id)
         except (*WRITE_ERRORS, SwanLabExtError) as error:
             show_traceback(error)
@@ -185,10 +223,11 @@ class Store:
         if manifest is None:
             return None
         # The sizes, such as --devices, stand after a space. They change no loss and no time.
-        is_read_alike = manifest.read_by.partition(" ")[0] == self.plan.read_by.partition(" ")[0]
+        is_read_alike = manifest.read_by.partition(" ")[0] == read_by(new.given).partition(" ")[0]
         has_same_logs = set(manifest.sources) <= set(new.sources) and set(manifest.launch_ids) <= set(new.launch_ids)
-        if has_same_logs and not manifest.is_open and manifest.is_whole(folder) and manifest.is_extended_by(new):
-            run = replace(new, id=id, name=manifest.name)
+        is_current = manifest.given is not None and not manifest.is_open and manifest.is_whole(folder)
+        if has_same_logs and is_current and manifest.is_extended_by(new):
+            run = replace(new, id=id, name=manifest.name, given=manifest.given or {})
             return _InFolder(run, is_read_alike=is_read_alike, manifest=manifest, has_points=False)
         whole = _whole_run(folder, manifest)
         if whole and manifest.is_open:  # points were appended since the manifest was written
@@ -196,7 +235,8 @@ class Store:
         sample = manifest.lineage
         series = {sample.key: Series.of(sample.steps or [0], sample.values or [np.nan], sample.steps or [0])}
         run = whole or Run(manifest.name, new.format, id, series, clock="file", launches=manifest.launches)
-        return _InFolder(run, ask_its_logs(run, self.plan.read), is_read_alike, False, manifest, whole is not None)
+        run.given = run.given or manifest.given or {}
+        return _InFolder(run, ask_its_logs(run), is_read_alike, False, manifest, whole is not None)
 
     @cached_property
     def _followed_elsewhere(self) -> set[str]:
@@ -260,9 +300,9 @@ class Store:
                 run = merge.merged(match, run, keeps_dates=_has_settled_dates(earlier, run))
         elif earlier and _has_settled_dates(earlier, run):
             run = run.shifted(earlier.started_at - run.started_at)
-        if earlier and not self.plan.name:
+        if earlier and "name" not in run.given:
             run.name = earlier.name
-        version = Version(run, self.plan)
+        version = Version(run)
         outcome = version.outcome
         if resembled and run.state != "running":  # a running job's first rows say little, and soon tell it apart
             outcome.warnings = [*run.notices, KEPT_APART.say(name=resembled.name)]
@@ -274,7 +314,8 @@ class Store:
             return Stored(outcome, is_kept)
         stored = known.run if known and known.has_points else None
         if stored and earlier and is_kept:  # it may still need another name, or a place in the dashboard
-            version.keep(replace(stored, name=run.name), earlier)
+            flags = self.plan.options.flags  # what a team file says of a copy's place is not said of the run
+            version.keep(stored, earlier, {name: flags[name] for name in LABELS if name in flags})
         manifest = version.write(self.log_dir, folder, earlier, stored, is_followed)
         if manifest is None:
             return Stored(outcome, is_kept)

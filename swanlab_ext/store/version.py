@@ -1,43 +1,56 @@
 """One version of an experiment: what the Store adds to a run, and whether its folder must be written."""
 
-from dataclasses import astuple, replace
+import hashlib
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from swanlab_ext import limits
-from swanlab_ext.analysis.figures.summary_columns import summary_config
-from swanlab_ext.analysis.listing import RunSummary, summary_of
-from swanlab_ext.errors import show_traceback
+from swanlab_ext._version import __version__
+from swanlab_ext.analysis.listing import RunSummary
+from swanlab_ext.failures.explanation import failure_of_stored_run
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.facts import PREFIX
+from swanlab_ext.model.facts import FLAGS, PREFIX
 from swanlab_ext.model.notices import with_hint
 from swanlab_ext.model.run import Run
+from swanlab_ext.reading.given import Given, label, overruled, read_options
+from swanlab_ext.reading.sources.attachments import checkpoints_on_disk
+from swanlab_ext.report.summary import VERDICT, summarise
 from swanlab_ext.store.changes import carry_over
 from swanlab_ext.store.index import summary_text
 from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.merge import MARKS
 from swanlab_ext.store.migrations import masked_again
 from swanlab_ext.store.outcome import UP_TO_DATE, RunOutcome
-from swanlab_ext.store.plan import ImportPlan
 from swanlab_ext.store.runfile.manifest import Lineage, Manifest, digest_of, point_digests
+
+
+def read_by(given: Given) -> str:
+    """Return what changes with all that can give the same logs other values: the release, and the reading flags.
+
+    The sizes, such as `--devices`, stand after a space, because they change no loss and no time.
+    """
+    read = read_options(given)
+    flags = {name: value for name, value in vars(read).items() if value and name not in ("console", *FLAGS)}
+    return f"{hashlib.sha256(repr((__version__, flags, read.local_zone)).encode()).hexdigest()[:16]} {read.facts}"
 
 
 class Version:
     """A run as it is to be stored. The run is changed: it gets its summary and notices, and is thinned if asked."""
 
-    def __init__(self, run: Run, plan: ImportPlan) -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
-        self._plan = plan
         self._is_kept = False
-        self._is_newly_masked = False
-        self._read_by = plan.read_by
+        self._is_amended = False  # of a run that is kept: all but its points may have changed
+        self._read_by = read_by(run.given)
         self._lineage = Lineage.of(run)
-        self._summary = _summary_if_ended(run)
-        self.outcome = RunOutcome.of(run, self._summary.row if self._summary else None)
+        self._summary, entries = _summarised(run)
+        self.outcome = RunOutcome.of(run, self._summary.row)
 
-        most = plan.max_points
+        most = run.given.get("max_points")
         longest = max(map(len, run.series.values()))
         if most and longest > most and run.state != "running":
             run.notices.append(say("Series were thinned to about {count:,} points", count=most))
@@ -50,22 +63,26 @@ class Version:
                 most=limits.ADVISED_POINTS,
             )
             run.notices.append(with_hint(fact, say("To store fewer, give --max-points")))
-        summary = summary_config(run, self.outcome.figures())
-        facts = {key: value for key, value in run.config.items() if key.startswith(PREFIX)}
-        run.config = {**summary, **facts, **run.config, **summary, f"{PREFIX}notices": list(map(str, run.notices))}
+        _add_to_config(run, entries)
         if run.fact("thinned_to"):
-            self._summary = _summary_if_ended(run)
+            self._summary, _ = _summarised(run)
 
-    def keep(self, stored: Run, earlier: Manifest) -> None:
-        """Write the stored run in place of the one that was read, which adds nothing to it."""
-        self._run = masked_again(stored)
-        self._is_newly_masked = self._run is not stored
+    def keep(self, stored: Run, earlier: Manifest, labels: Given) -> None:
+        """Write the stored run in place of the one that was read, which adds nothing to it but these labels."""
+        run = self._run = masked_again(stored).copy()
+        label(run, overruled(stored.given, labels))
+        run.name = labels.get("name", earlier.name)
+        run.failure = failure_of_stored_run(run)
         # An open run has gone on since its records were made.
-        self._run.launches = [replace(launch, series={}) for launch in stored.split_by_launch([stored.curve_key])]
+        run.launches = [replace(launch, series={}) for launch in stored.split_by_launch([stored.curve_key])]
         self._is_kept = True
         self._read_by = earlier.read_by
         self._lineage = earlier.lineage
-        self._summary = _summary_if_ended(self._run)
+        self._summary, entries = _summarised(run)
+        if run.config.get(VERDICT) is None and run.state != "running":  # else it may rest on points since thinned away
+            _add_to_config(run, entries)
+        before = stored.config, stored.console, stored.error, earlier.given
+        self._is_amended = (run.config, run.console, run.error, run.given) != before
 
     def write(
         self, log_dir: LogDir, folder: Path, earlier: Manifest | None, stored: Run | None, is_followed: bool
@@ -81,7 +98,7 @@ class Version:
         manifest = Manifest(
             id=run.id,
             name=run.name,
-            digest=digest_of(run, history, self._plan.placement),
+            digest=digest_of(run, history),
             history=history,
             lineage=self._lineage,
             launches=run.launches,
@@ -90,7 +107,8 @@ class Version:
             clock=run.clock,
             server_id=run.id,
             dashboard=log_dir.dashboard or bool(earlier and earlier.dashboard),
-            placement=repr(astuple(self._plan.placement)),
+            format=run.format,
+            given=run.given,
             is_open=run.state == "running",
             is_followed=is_followed or bool(earlier and earlier.is_followed),
             read_by=self._read_by,
@@ -98,7 +116,7 @@ class Version:
         outcome.name = run.name
         outcome.run_dir = str(folder)
         outcome.points = run.point_count
-        summary = summary_text(run, self._summary) if self._summary else None
+        summary = None if manifest.is_open else summary_text(run, self._summary)
         if earlier and self._is_there(log_dir, folder, manifest, earlier):
             outcome.status = UP_TO_DATE
             # The same run may now come from logs that have moved, or by another release.
@@ -121,20 +139,19 @@ class Version:
     def _is_there(self, log_dir: LogDir, folder: Path, manifest: Manifest, earlier: Manifest) -> bool:
         if manifest.is_open and not self._is_kept:
             return False  # whoever follows it needs a file of its own making to append to
-        is_in_place = manifest.name == earlier.name and earlier.placement in ("", manifest.placement)
-        is_as_it_was = (
-            self._is_kept and is_in_place and manifest.is_open == earlier.is_open and not self._is_newly_masked
-        )
+        is_as_it_was = self._is_kept and not self._is_amended
+        is_as_it_was &= (manifest.name, manifest.is_open) == (earlier.name, earlier.is_open)
         return log_dir.holds(folder, earlier.digest if is_as_it_was else manifest.digest)
 
 
-def _summary_if_ended(run: Run) -> RunSummary | None:
-    """Return what `list` would make of the run's folder, where a run ends with its latest point."""
-    try:
-        return None if run.state == "running" else summary_of(replace(run, finished_at=run.last_time))
-    except Exception as error:  # a fault in a rule must not keep a run from being stored
-        show_traceback(error)
-        return None
+def _summarised(run: Run) -> tuple[RunSummary, dict[str, Any]]:
+    """Return what `list` and `report` would make of the run's folder, where a run ends with its latest point."""
+    return summarise(replace(run, finished_at=run.last_time), checkpoints_on_disk(run))
+
+
+def _add_to_config(run: Run, summary: dict[str, Any]) -> None:
+    facts = {key: value for key, value in run.config.items() if key.startswith(PREFIX)}
+    run.config = {**summary, **facts, **run.config, **summary, f"{PREFIX}notices": list(map(str, run.notices))}
 
 
 def _thin(run: Run, points: int) -> None:

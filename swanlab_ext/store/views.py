@@ -5,11 +5,14 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from swanlab_ext._version import __version__
 from swanlab_ext.errors import SwanLabExtError, show_traceback
+from swanlab_ext.failures.explanation import failure_of_stored_run
 from swanlab_ext.language import plural, say
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.all_jobs import unreadable
 from swanlab_ext.reading.sources.jobs import PassedOver
+from swanlab_ext.report.summary import CONCLUSION, summarise
 from swanlab_ext.store.dashboard import index
 from swanlab_ext.store.dashboard.files import DRAWN_MEDIA, charts_of
 from swanlab_ext.store.liveness import is_live_run_running
@@ -89,15 +92,19 @@ def _show(launches: list[Path], plan: ImportPlan, log_dir: LogDir, is_listed: bo
     outcome = RunOutcome.of(run)
     outcome.run_dir = str(launches[-1].parent)
     view = view_of(launches[0].parent.name)
-    digest = f"{digest}-{run.state}"
+    digest = f"{digest}-{run.state}-{__version__}"
     if is_listed or (index.shows(log_dir.path, view, digest) and (log_dir.path / view).is_dir()):
         outcome.name = index.name_of_listed(log_dir.path, launches[-1].parent.name if is_listed else view) or run.name
         outcome.status = UP_TO_DATE
     elif not plan.dry_run:
         media = _drawn_media(readers, run)
         start = readers[-1].start
-        listed = index.Listed(view, start.project, start.description, digest, charts_of(run, media))
-        run.name = plan.name or run.name
+        if not run.sources:  # a callback knows only its own launch, and may have been killed
+            run.failure = failure_of_stored_run(run)
+            run.config |= summarise(run)[1]
+        description = start.description or run.config.get(CONCLUSION) or ""
+        listed = index.Listed(view, start.project, description, digest, charts_of(run, media))
+        run.name = plan.options.flags.get("name", run.name)
         try:
             log_dir.create()
             with log_dir.lock(run.id):

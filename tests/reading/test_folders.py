@@ -211,7 +211,7 @@ def test_the_table_and_the_flags():
         "p",
         "w",
         "g",
-        ["a", "b"],
+        ["a", "b", "llamafactory"],
     )
     picture = stored.folder / "media" / "image" / stored.media["plots/training_loss"][12][0]
     assert picture.read_bytes() == (FIXTURES / "layout-llamafactory" / "training_loss.png").read_bytes()

@@ -23,7 +23,7 @@ def test_a_run_with_a_nan_is_drawn_in_sections():
     cli("backfill", FIXTURES / "layout-llamafactory", "--mode", "local")
     with dashboard() as address, open_page() as page:
         sections = [section["name"] for section in api(address, "experiment/1/chart")["namespaces"]]
-        assert sections == ["train", "perf", "health"]
+        assert sections == ["overview", "train", "perf", "health", "constants and counters"]
         assert api(address, "experiment/1/tag/train/loss")["sum"] == 20_999
         assert [point["data"] for point in api(address, "experiment/1/tag/health/nonfinite")["list"]] == [1]
         assert (

@@ -14,11 +14,9 @@ from support.stored import stored_run, stored_runs
 from synthetic import Job, write
 
 import swanlab_ext
-from swanlab_ext.reading.job_reader import JobReader
-from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.jobs import find_jobs
 from swanlab_ext.reading.sources.scratch import Scratch
-from swanlab_ext.store.plan import make_placement, make_plan
+from swanlab_ext.store.plan import make_plan
 from swanlab_ext.store.store import Store
 
 LOG = Path("jobs/job/train.log")
@@ -149,11 +147,12 @@ def test_a_copy_that_is_seen_in_its_first_lines_stays_one_experiment():
 
 def follow_once(final=False, **flags):
     """What a follower does with ./jobs, from its start to its stop. Returns the notices that storing gave."""
-    plan = make_plan(ReadOptions(**flags), make_placement(None, None, None, ()), "offline", None, None, None, False)
+    plan = make_plan(mode="offline", **flags)
     with Scratch() as scratch:
         (job,), _ = find_jobs([Path("jobs")], scratch)
-        (run,) = JobReader(job, plan.read).read().runs
-    stored = Store(plan).put(run if final else replace(run, state="running"), is_followed=True)
+        store = Store(plan)
+        (run,) = store.reader(job).read().runs
+    stored = store.put(run if final else replace(run, state="running"), is_followed=True)
     cli("upload", "swanlog")
     return stored.notices
 
@@ -163,7 +162,7 @@ def test_a_wrong_flag_that_is_taken_back_leaves_no_wrong_values_under_the_right_
     write(LOG, log.megatron(replace(job, last=20)))
     follow_once(devices=8)
     write(LOG, log.megatron(replace(job, last=30)))
-    (notice,) = follow_once()
+    (notice,) = follow_once(devices=16)
     assert f"From step 1 on, the values of {TOKENS} differ" in notice and "new experiment" in notice
     write(LOG, log.megatron(job))
     assert follow_once(final=True) == []
@@ -235,7 +234,7 @@ def test_an_experiment_whose_logs_are_gone_can_be_ended(server):
     write(LOG, log.megatron(Job(40, last=20)))
     follow_once()
     before = stored_run()
-    plan = make_plan(ReadOptions(), make_placement(None, None, None, ()), "offline", None, None, None, False)
+    plan = make_plan(mode="offline")
     cli("upload", Store(plan).abort(before.id))
     assert (stored_run().state, stored_run().values, server.experiment.state) == ("aborted", before.values, "ABORTED")
 

@@ -17,7 +17,7 @@ from swanlab_ext import Run, Series, read_runs
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.store.runfile.framing import RunFileWriter, read_records
 from swanlab_ext.store.runfile.reader import read_run_file
-from swanlab_ext.store.runfile.writer import Placement, write_run
+from swanlab_ext.store.runfile.writer import write_run
 from swanlab_ext.store.schema import record_class
 
 pytestmark = pytest.mark.slow
@@ -60,7 +60,9 @@ def test_the_sdk_stores_the_same_records_for_the_same_data():
     named = {name: getattr(ours.start, name) for name in ("id", "name", "project", "group", "description", "color")}
     config = {key: value for key, value in ours.config.items() if value is not None}
     quiet = swanlab.Settings(probe={"monitor": False})
-    with swanlab.init(mode="local", log_dir="theirs", tags=["t"], config=config, settings=quiet, **named) as live:
+    with swanlab.init(
+        mode="local", log_dir="theirs", tags=list(ours.start.tags), config=config, settings=quiet, **named
+    ) as live:
         for key, series in parsed.series.items():
             for step, value in zip(series.steps.tolist(), series.values.tolist(), strict=True):
                 live.log({key: value}, step=step)
@@ -98,7 +100,7 @@ def test_bulk_points_come_back_exactly_across_blocks(key):
     steps = np.append(np.arange(40_000), 2**48)
     values, times = np.random.default_rng(1).normal(size=len(steps)), 1.7e9 + np.arange(len(steps)) * 0.25
     file = Path("folder/run-x.swanlab")
-    write_run(Run("n", "f", "x", {key: Series.of(steps, values, times)}), Placement("p"), file)
+    write_run(Run("n", "f", "x", {key: Series.of(steps, values, times)}), file)
     stored = records(file)
     scalars = [record.scalar for record in stored if record.HasField("scalar")]
     assert len({record.num for record in stored}) == len(stored)

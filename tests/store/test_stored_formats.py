@@ -23,7 +23,6 @@ from support.stored import stored_run, stored_runs
 from synthetic import Job, write
 
 import swanlab_ext
-from swanlab_ext.reading.options import ReadOptions
 
 FROZEN = ROOT / "tests" / "stored_formats"
 IDS = json.loads((FROZEN / "ids.json").read_text())
@@ -242,7 +241,7 @@ def test_a_follower_goes_on_from_the_state_of_format_3_and_delivers_its_waiting_
         digest = hashlib.pbkdf2_hmac("sha256", address, b"swanlab-ext outbox", 20_000).hex()[:16]
         change_followers_state("UPDATE outbox SET address = ?", digest)
         for line in list(log.megatron_steps(running))[5:7]:
-            following = Following("online", clock, "followed", ReadOptions(tz="UTC"), notify=[chats.url()])
+            following = Following("online", clock, "followed", {"tz": "UTC"}, notify=[chats.url()])
             following.poll()
             following.add([line], Path("followed/open/train.log"))
             following.settle()

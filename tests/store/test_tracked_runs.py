@@ -172,7 +172,7 @@ def test_offline_runs_are_shown_in_the_dashboard_and_stay_as_they_are():
     with dashboard() as address, open_page() as page:
         listed = {entry["name"]: entry for entry in api(address, "project")["experiments"]}
         assert sorted(listed) == ["job", "tracked"]
-        assert listed["tracked"]["config"]["note"]["value"] == "kept"
+        assert '"note": "kept"' in listed["tracked"]["config"]["run/all_settings"]["value"]
         page.set_viewport_size({"width": 1400, "height": 2000})
         page.goto(f"{address}/experiment/{listed['tracked']['id']}/chart")
         assert wait_until_drawn(page, "train/loss")

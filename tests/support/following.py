@@ -13,8 +13,7 @@ from support.commands import COMMAND, cli
 from support.stored import stored_runs
 from swanlab_ext.following.options import AlertOptions, FollowOptions
 from swanlab_ext.following.paths import PathFollower
-from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.store.plan import make_placement, make_plan
+from swanlab_ext.store.plan import make_plan
 
 LOG = Path("jobs/job/train.log")
 MINUTE = 60
@@ -50,9 +49,9 @@ class Following:
         self.clock.now += 1
         self.alerts = []
         self.warnings = []
+        self.links = []
         self._arguments = {"mode": mode, "path": path, "read": read, **alert_flags}
-        place = make_placement(None, None, None, ())
-        plan = make_plan(read or ReadOptions(), place, mode, None, None, None, False)
+        plan = make_plan([Path(path)], mode=mode, **(read or {}))
         options = FollowOptions(
             AlertOptions(**alert_flags),
             online=mode == "online",
@@ -60,7 +59,10 @@ class Following:
             clock=self.clock,
             sends_in_background=False,
         )
-        self.follower = PathFollower([Path(path)], plan, options, self.alerts.append, self.warnings.append)
+        self.follower = PathFollower([Path(path)], plan, options, self.alerts.append, self._take_message)
+
+    def _take_message(self, message):
+        (self.links if message.startswith("To see them") else self.warnings).append(message)
 
     @property
     def states(self):
@@ -134,4 +136,5 @@ def assert_as_backfill_makes_it(but=""):
     assert backfilled and len(followed) == len(backfilled)
     for ours, theirs in zip(followed, backfilled, strict=True):
         for part in ("id", "name", "state", "error", "values", "times", "console", "config"):
-            assert part == but or getattr(ours, part) == getattr(theirs, part), part
+            if part != but:
+                assert getattr(ours, part) == getattr(theirs, part), part

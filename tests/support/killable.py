@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from support.commands import cli_json
 from support.following import Following
-from swanlab_ext.reading.options import ReadOptions
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 
@@ -89,7 +88,7 @@ class _Commands:
 
     def poll(self, *pauses):
         """Poll after each pause, and return the new alerts."""
-        self._following = self._following or Following(clock=self._clock, read=ReadOptions(tz="UTC"))
+        self._following = self._following or Following(clock=self._clock, read={"tz": "UTC"})
         before = len(self._following.alerts)
         for pause in pauses:
             self._following.poll(pause)

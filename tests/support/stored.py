@@ -20,7 +20,7 @@ class Stored:
     def __init__(self, file):
         self.folder, self.state, self.error, self.console = file.parent, None, "", []
         values, times, media = defaultdict(dict), defaultdict(dict), defaultdict(dict)
-        self.captions = defaultdict(dict)
+        self.captions, payload = defaultdict(dict), b""
         for record in records(file):
             kind = record.WhichOneof("record_type")
             if kind == "scalar":
@@ -38,9 +38,13 @@ class Stored:
                 self.error = record.finish.error
             elif kind == "log":
                 self.console.append(record.log.line)
+            elif kind == "save" and record.save.name == "config":
+                payload = record.save.payload
         self.values, self.times, self.media = dict(values), dict(times), dict(media)
         config = self.folder / "files" / "config.yaml"
-        entries = yaml.load(config.read_bytes(), yaml.CSafeLoader) if config.exists() else None
+        entries = yaml.load(
+            payload or (config.read_bytes() if config.exists() else b""), yaml.CSafeLoader
+        )  # as sync does
         self.config = {key: entry["value"] for key, entry in (entries or {}).items()}
 
     def texts(self, key, step):

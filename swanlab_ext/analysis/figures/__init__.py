@@ -2,5 +2,5 @@
 
 `timeline` splits the time between its logged steps. `throughput`, `time_budget` and `step_phases` add that up, and
 `scaling` compares the speeds of several runs. `convergence` and `evaluation` say what it learned. `basics` and
-`performance` are the two parts of the report's form, and `summary_columns` the figures that a stored config holds.
+`performance` are the two parts of the report's form.
 """

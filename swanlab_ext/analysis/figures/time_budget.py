@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from swanlab_ext.analysis.figures.timeline import Timeline, evaluation_steps, timeline_of
+from swanlab_ext.analysis.figures.timeline import Timeline, evaluation_steps
 from swanlab_ext.analysis.window import ends_within
 from swanlab_ext.model import metrics
 from swanlab_ext.model.dates import seconds_of
@@ -72,13 +72,6 @@ def time_budget(run: Run, timeline: Timeline | None) -> TimeBudget:
         restarting_s=restarting if knows_restarts else None,
         other_s=left - training,
     )
-
-
-def start_and_end(run: Run) -> tuple[float, float]:
-    """Return two times that are the run's duration apart, if that is known. A file's date tells only the end."""
-    seconds = time_budget(run, timeline_of(run)).wall_s or run.finished_at - run.started_at
-    start = max(run.finished_at - seconds, 0) if run.clock == "file" else run.started_at
-    return start, start + seconds
 
 
 @dataclass

@@ -10,15 +10,16 @@ from typing import Any, ClassVar
 
 import swanlab
 
-from swanlab_ext.analysis.figures.summary_columns import summary_config
+from swanlab_ext.failures.explanation import failure_of_stored_run
 from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings
 from swanlab_ext.integration.core.history import History
 from swanlab_ext.integration.core.termination import Termination
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import as_config
-from swanlab_ext.model.run import Run
+from swanlab_ext.model.run import Run, State
 from swanlab_ext.plain import flatten, plain
+from swanlab_ext.report import summary
 from swanlab_ext.store.live import fast_dashboard, masking, repairs
 from swanlab_ext.store.live.run import LiveRun
 from swanlab_ext.store.live.writer_process import process_config
@@ -26,6 +27,7 @@ from swanlab_ext.store.sdk import release
 
 _RUN_LIST_VARIABLE = "SWANLAB_EXT_RUN_LIST"  # the file from which the watcher of `run` learns its run folders
 _TERMINATED = "The process got SIGTERM."
+_STATES: dict[str, State] = {"running": "running", "success": "finished", "aborted": "aborted"}
 # A step has one of each, whichever row brings it.
 _BOOKKEEPING = (
     "train/global_step", metrics.EPOCH, "train/progress_or_epoch", "train/num_input_tokens_seen", metrics.NONFINITE,
@@ -188,12 +190,12 @@ class Experiment:
         if self.training:
             with self.warnings.guard("close the training's record"):
                 bad_ending = self.training.close()
-            self.store_summary()  # with the final evaluation
         if self.was_terminated:
             state = "aborted"
             error = _TERMINATED
         elif bad_ending and state == "success":
             state, error = bad_ending
+        conclusion = self.store_summary(state, error) if self.training else None  # with the final evaluation
         if self.stores and self.trainer_mark is not None:
             with self.warnings.guard("keep the run's id for later scores"):
                 self._remember((state, error), is_final or self.was_terminated)
@@ -203,6 +205,11 @@ class Experiment:
         finally:
             if self._termination:
                 self._termination.remove()
+        if conclusion and self.run.mode == "local" and release() >= (0, 10):
+            with self.warnings.guard("describe the run in the dashboard"):
+                from swanlab_ext.store.dashboard import index
+
+                index.describe(self.run.folder.parent, self.run.folder.name, conclusion)
         if self._remove_if_empty:
             with self.warnings.guard("remove this rank's empty run"):
                 from swanlab_ext.store.dashboard import live_charts
@@ -226,11 +233,21 @@ class Experiment:
         }
         return self.history.as_run(flatten(config))
 
-    def store_summary(self) -> None:
-        """Store the `summary/` columns, as for a backfilled run. Before the first log, all are None."""
-        if self.stores and self.run.alive:
-            with self.warnings.guard("store the summary"):
-                self.describe_training(summary_config(self.as_run()))
+    def store_summary(self, state: str = "running", error: str | None = None) -> str | None:
+        """Store the `summary/` columns, as for a backfilled run. Given its final state, return its conclusion."""
+        if not self.stores or not self.run.alive:
+            return None
+        with self.warnings.guard("store the summary"):
+            run = self.as_run()
+            run.state = _STATES.get(state, "crashed")
+            run.error = PROCESS.mask(error or "")
+            run.failure = failure_of_stored_run(run)
+            _, entries = summary.summarise(run)
+            if run.fact("resumed_from_step"):  # these need the earlier launches too
+                entries |= {summary.BEST_EVAL: None, summary.DURATION: None}
+            self.describe_training(entries)
+            return entries[summary.CONCLUSION]
+        return None
 
     def set_config(self, config: Mapping[str, Any], overrule: bool) -> None:
         """Add to the config, without its secrets. Without `overrule`, a value that the user has set stays."""

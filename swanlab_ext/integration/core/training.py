@@ -248,6 +248,7 @@ class Training:
         finally:
             self._stop_following()
         if is_stored and not experiment.was_terminated:
+            experiment.store_summary("success")
             checkpoints.mark_finished(self._args, experiment.run.id)
 
     def _log_last_row(self) -> None:

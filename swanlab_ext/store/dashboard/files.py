@@ -10,25 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Floats, Series
+from swanlab_ext.store.charts import in_chart_order
 from swanlab_ext.store.runfile.reader import MediaItem, MediaPoint
 from swanlab_ext.store.runfile.writer import image_file
 
 _POINTS_PER_FILE = 20_000
-_FIRST_SECTIONS = ("train/", "eval/", "test/", "perf/", "health/", "events/")
-_FIRST_KEYS = (
-    metrics.LOSS,
-    metrics.REWARD,
-    metrics.LEARNING_RATE,
-    metrics.GRAD_NORM,
-    metrics.EVAL_LOSS,
-    metrics.TOKENS_PER_S,
-    metrics.SAMPLES_PER_S,
-    metrics.STEP_TIME,
-)
-
 
 Charts = dict[str, str]  # key -> line, image, text or audio
 DRAWN_MEDIA = ("image", "text", "audio")
@@ -37,14 +25,9 @@ DRAWN_MEDIA = ("image", "text", "audio")
 def charts_of(run: Run, media: Sequence[MediaPoint] = ()) -> Charts:
     """Return the run's charts in the page's order. A key's place names its folder, as the project table expects."""
 
-    def rank(key: str) -> tuple[object, ...]:
-        section = next((n for n, prefix in enumerate(_FIRST_SECTIONS) if key.startswith(prefix)), len(_FIRST_SECTIONS))
-        within = _FIRST_KEYS.index(key) if key in _FIRST_KEYS else len(_FIRST_KEYS)
-        return key.startswith(metrics.SYSTEM_PREFIX), section, within, key
-
     kinds = {point.key: point.kind for point in media}
     kinds |= dict.fromkeys(run.images, "image") | dict.fromkeys(run.series, "line")
-    return {key: kinds[key] for key in sorted(kinds, key=rank)}
+    return {key: kinds[key] for key in in_chart_order(kinds, run)}
 
 
 @lru_cache(maxsize=64)  # the metrics of a step share its time

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from swanlab_ext.analysis.figures.time_budget import start_and_end
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
+from swanlab_ext.store import migrations
+from swanlab_ext.store.charts import HARDWARE, local_section
 from swanlab_ext.store.dashboard.files import Charts, iso
-from swanlab_ext.store.runfile.writer import COLOURS, section_of
+from swanlab_ext.store.runfile.writer import COLOURS, start_and_end
 from swanlab_ext.store.sdk import internal
 
 _FILE = "runs.swanlab"
@@ -94,7 +95,7 @@ def create_if_missing(log_dir: Path, scratch: Path) -> None:
 def listing(log_dir: Path, run: Run, listed: Listed) -> Iterator[None]:
     """List the run, or bring its entry up to date. The change is kept only if the body succeeds."""
     with _changing(log_dir) as index:
-        index.list_charts(listed.charts, index.list_experiment(run, listed))
+        index.list_charts(run, listed.charts, index.list_experiment(run, listed))
         yield
 
 
@@ -102,7 +103,21 @@ def add_chart(log_dir: Path, folder_name: str, key: str, place: int) -> None:
     """List a metric that a running job has logged for the first time."""
     if experiment := _query(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name):
         with _changing(log_dir) as index:
-            index.list_chart(experiment, key, "line", place)
+            index.list_chart(experiment, key, "line", place, local_section(key))
+
+
+def add_section(log_dir: Path, folder_name: str, name: str) -> None:
+    """Give a callback's run a section, which is shown once it has a chart."""
+    if experiment := _query(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name):
+        with _changing(log_dir) as index:
+            index.section("experiment_id", experiment, name)
+
+
+def describe(log_dir: Path, folder_name: str, description: str) -> None:
+    """Give a callback's run its description."""
+    if experiment := _query(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name):
+        with _changing(log_dir) as index:
+            index.update_experiment(experiment, {}, {"description": description})
 
 
 def unlist(log_dir: Path, folder_name: str) -> None:
@@ -138,57 +153,68 @@ class _Index:
             self._insert("project", id=_PROJECT, name=listed.project, sum=0, charts=1, more="", **shared)
         start, end = start_and_end(run)
         row = {
-            "description": listed.description,
             "status": {"finished": 1, "running": 0}.get(run.state, -1),
-            "more": json.dumps({"swanlab_ext": {"digest": listed.digest, "name": run.name}}),
             "create_time": iso(start),
             "finish_time": None if run.state == "running" else iso(end),
             "update_time": iso(end),
         }
-        experiment = self.one("SELECT id FROM experiment WHERE run_id = ?", folder_name)
-        if experiment:
-            earlier = json.loads(self.one("SELECT more FROM experiment WHERE id = ?", experiment) or "{}")
-            if earlier.get("swanlab_ext", {}).get("name") != run.name:  # else keep a name given in the dashboard
-                row["name"] = run.name
-            changes = ", ".join(f"{column} = ?" for column in row)
-            self._execute(f"UPDATE experiment SET {changes} WHERE id = ?", [*row.values(), experiment])
+        ours = {"digest": listed.digest, "name": run.name, "description": listed.description}
+        if experiment := self.one("SELECT id FROM experiment WHERE run_id = ?", folder_name):
+            self.update_experiment(experiment, row, ours)
             return experiment
         sort = 1 + max(self.one("SELECT MAX(sort) FROM experiment") or 0, self.one("SELECT sum FROM project") or 0)
         self._execute("UPDATE project SET sum = ? WHERE id = ?", (sort, _PROJECT))
         colour = COLOURS[(sort - 1) % len(COLOURS)]  # in turn, so that neighbours in a chart differ
-        identity = {"project_id": _PROJECT, "run_id": folder_name, "name": run.name, "sort": sort}
+        identity = {"project_id": _PROJECT, "run_id": folder_name, "sort": sort}
+        row |= {"name": run.name, "description": listed.description, "more": json.dumps({"swanlab_ext": ours})}
         return self._insert("experiment", **identity, show=1, light=colour, dark=colour, **shared, **row)
 
-    def list_charts(self, charts: Charts, experiment: int) -> None:
+    def update_experiment(self, experiment: int, row: dict[str, Any], ours: dict[str, str]) -> None:
+        """Change its row. `ours` is kept beside it, so that what a person has edited can be told, and stays."""
+        description, more = self._execute(
+            "SELECT description, more FROM experiment WHERE id = ?", (experiment,)
+        ).fetchone()
+        earlier = json.loads(more or "{}").get("swanlab_ext", {})
+        row = row | {"more": json.dumps({"swanlab_ext": ours})}
+        if ours.get("name") != earlier.get("name"):
+            row["name"] = ours["name"]
+        is_unnoted = "description" not in earlier and (not description or migrations.is_our_description(description))
+        if is_unnoted or description == earlier.get("description"):
+            row["description"] = ours["description"]
+        changes = ", ".join(f"{column} = ?" for column in row)
+        self._execute(f"UPDATE experiment SET {changes} WHERE id = ?", [*row.values(), experiment])
+
+    def list_charts(self, run: Run, charts: Charts, experiment: int) -> None:
         """Replace the experiment's charts. Those that the user has pinned or hidden stay so."""
         pinned = dict(self._execute("SELECT name, status FROM chart WHERE experiment_id = ?", (experiment,)))
         for table in ("tag", "chart", "namespace"):
             self._execute(f"DELETE FROM {table} WHERE experiment_id = ?", (experiment,))
         for place, (key, kind) in enumerate(charts.items()):
-            self.list_chart(experiment, key, kind, place, pinned.get(key, 0))
+            self.list_chart(experiment, key, kind, place, local_section(key, run), pinned.get(key, 0))
         if pinned:
             self._execute(
                 "DELETE FROM chart WHERE project_id = ? AND id NOT IN (SELECT chart_id FROM source)", (_PROJECT,)
             )
 
-    def list_chart(self, experiment: int, key: str, kind: str, place: int, status: int = 0) -> None:
+    def list_chart(self, experiment: int, key: str, kind: str, place: int, section: str, status: int = 0) -> None:
         tag = self._insert(
             "tag", experiment_id=experiment, name=key, folder=str(place), type=kind, system=0, sort=place
         )
-        self._plot(tag, self._chart("experiment_id", experiment, key, kind, status, place))
+        self._plot(tag, self._chart("experiment_id", experiment, key, kind, section, status, place))
         # A project whose flag is unset gets its comparison charts built by the dashboard, all at once.
         compares = self.one("SELECT charts FROM project WHERE id = ?", _PROJECT)
         if compares and not key.startswith(metrics.SYSTEM_PREFIX):
             chart = self.one("SELECT id FROM chart WHERE name = ? AND project_id = ?", key, _PROJECT)
-            self._plot(tag, chart or self._chart("project_id", _PROJECT, key, kind, 0, place))
+            self._plot(tag, chart or self._chart("project_id", _PROJECT, key, kind, local_section(key), 0, place))
 
-    def _chart(self, owner: str, owner_id: int, key: str, kind: str, status: int, place: int) -> int:
-        hardware = key.startswith(metrics.SYSTEM_PREFIX)
-        name = "npu" if hardware else section_of(key) or "default"
-        section = self.one(f"SELECT id FROM namespace WHERE name = ? AND {owner} = ?", name, owner_id)
-        if not section:
-            sort = self._next_sort("namespace", owner, owner_id)
-            section = self._insert("namespace", name=name, sort=sort, opened=int(not hardware), **{owner: owner_id})
+    def section(self, owner: str, owner_id: int, name: str) -> int:
+        if found := self.one(f"SELECT id FROM namespace WHERE name = ? AND {owner} = ?", name, owner_id):
+            return found
+        sort = self._next_sort("namespace", owner, owner_id)
+        return self._insert("namespace", name=name, sort=sort, opened=int(name != HARDWARE), **{owner: owner_id})
+
+    def _chart(self, owner: str, owner_id: int, key: str, kind: str, section_name: str, status: int, place: int) -> int:
+        section = self.section(owner, owner_id, section_name)
         settings = {"system": int(owner == "experiment_id"), "status": status, "sort": place if status else None}
         chart = self._insert("chart", name=key, type=kind, reference="step", **settings, **{owner: owner_id})
         sort = self._next_sort("display", "namespace_id", section)

@@ -13,10 +13,13 @@ from typing import Any
 
 from swanlab_ext.errors import show_traceback
 from swanlab_ext.model.metrics import SYSTEM_PREFIX
+from swanlab_ext.report import summary
+from swanlab_ext.store.charts import OVERVIEW, local_section
 from swanlab_ext.store.dashboard import index
 from swanlab_ext.store.dashboard.files import write_summary
+from swanlab_ext.store.live.internals import find
+from swanlab_ext.store.runfile.config import config_text
 from swanlab_ext.store.runfile.framing import read_records
-from swanlab_ext.store.runfile.writer import section_of
 from swanlab_ext.store.schema import record_class
 
 _COLUMN_TYPES = {"line": 1, "image": 2, "audio": 3, "text": 4}
@@ -37,16 +40,29 @@ def _use_sections() -> None:
 
     def in_section(self: Any, key: str, *args: Any) -> None:
         initialise(self, key, *args)
-        self.section_name = section_of(key) or "default"
+        self.section_name = local_section(key)
         self.section_sort = None
 
     column.__init__ = in_section
 
 
+@cache
+def _keep_order_of_config() -> None:
+    """The table takes its columns in the order of the file, which the SDK sorts by name."""
+
+    def dump_config(entries: dict[str, dict[str, Any]]) -> str:
+        keys = sorted(entries, key=lambda key: (not key.startswith(summary.PREFIX), entries[key]["sort"]))
+        return config_text({key: entries[key]["value"] for key in keys}).decode()
+
+    find("swanlab.sdk.internal.run.components.config", "dump_config").dump_config = dump_config
+
+
 def arrange(run: Any, warn: Callable[[str], None]) -> None:
     """Give a local run its sections and the right table columns, and turn its write errors into a warning."""
     _use_sections()
+    _keep_order_of_config()
     writer = dashboard_writer(run)
+    index.add_section(Path(run.dir).parent, Path(run.dir).name, OVERVIEW)  # sections stand in the order of their making
     if not writer._metrics:
         writer._next_kid = 0  # the project table counts folders from 0, and else shows each value one column off
 
@@ -77,8 +93,9 @@ def continue_experiment(run: Any, checkpoint: int) -> None:
     for tag in sorted(earlier.tags, key=lambda tag: tag.sort):
         _copy_chart(writer, tag, folder.parent / earlier.run_id, folder, checkpoint)
     index.unlist(folder.parent, earlier.run_id)
-    for field in ("name", "create_time", "light", "dark"):
+    for field in ("name", "create_time", "light", "dark", "more"):
         setattr(writer.exp, field, getattr(earlier, field))
+    writer.exp.description = writer.exp.description or earlier.description
     writer.exp.save()
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from swanlab_ext.model.launch import LaunchRecord, MadeOfLaunches
 from swanlab_ext.model.run import Clock, Run
 from swanlab_ext.model.series import Series
 from swanlab_ext.store import migrations, state_files
-from swanlab_ext.store.runfile.writer import Placement
 
 MANIFEST_FILE = "swanlab-ext.json"
 _VERSION = 4
@@ -62,7 +61,8 @@ class Manifest(MadeOfLaunches):
     dashboard: bool = False
     size: int = 0  # of the run file
     records: int = 0  # in the run file
-    placement: str = ""
+    format: str = ""  # as it was read, whatever `--set` calls its framework
+    given: dict[str, Any] | None = None  # the run's. None until a run of an older format is written again.
     is_open: bool = False  # its job was running: the run file may have grown since, and has no final state
     is_followed: bool = False  # now or once
     rollbacks: list[int] = field(default_factory=list)  # of a followed run: the first step that each one changed
@@ -142,11 +142,11 @@ def _points_digest(key: str, points: Series, clock: str) -> str:
     return digest.hexdigest()[:20]
 
 
-def digest_of(run: Run, history: dict[str, tuple[int, str]], placement: Placement) -> str:
+def digest_of(run: Run, history: dict[str, tuple[int, str]]) -> str:
     """Return a digest that changes with anything that is worth storing again."""
     config = {key: value for key, value in run.config.items() if key not in _INCIDENTAL}
     images = {key: hashlib.sha256(data).hexdigest() for key, data in run.images.items()}
     console = [text for _, _, text in run.console]
     error = run.error.rpartition("\n(from ")[0]
-    content = [run.name, run.state, error, config, history, images, console, asdict(placement)]
+    content = [run.name, run.state, error, config, history, images, console, run.given]
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]

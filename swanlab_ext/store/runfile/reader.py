@@ -109,6 +109,10 @@ class RunFileReader:
         set_nonfinite_aside(run.series)
         run.finished_at = run.last_time
         self._describe(run, manifest.notices if manifest else [])
+        if manifest:
+            run.format = manifest.format or run.format
+            is_older = manifest.given is None
+            run.given = migrations.given_before(run, self.start, manifest.read_by) if is_older else manifest.given or {}
         return run
 
     def _take_new_records(self, rows: int | None) -> None:

@@ -2,18 +2,18 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from swanlab_ext import limits
-from swanlab_ext.analysis.figures.time_budget import start_and_end
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.model.series import Series
-from swanlab_ext.store.runfile.config import config_file, config_text
+from swanlab_ext.report import summary
+from swanlab_ext.store.charts import in_chart_order, section_of
+from swanlab_ext.store.runfile.config import config_file, config_text, table_config
 from swanlab_ext.store.runfile.framing import RunFileWriter
 from swanlab_ext.store.schema import record_class
 
@@ -45,37 +45,32 @@ _NPU_CHARTS = {
 }
 
 
-@dataclass(frozen=True)
-class Placement:
-    """Where an experiment goes in SwanLab."""
-
-    project: str
-    workspace: str | None = None
-    group: str | None = None
-    tags: tuple[str, ...] = ()
-
-
 def _colour_of(run: Run) -> str:
     return COLOURS[hashlib.sha256(run.id.encode()).digest()[0] % len(COLOURS)]
 
 
+def project_of(run: Run) -> str:
+    return run.given.get("project", "backfill")
+
+
+def start_and_end(run: Run) -> tuple[float, float]:
+    """Return two times that are the run's duration apart, if that is known. A file's date tells only the end."""
+    seconds = run.config.get(summary.DURATION) or run.finished_at - run.started_at
+    start = max(run.finished_at - seconds, 0) if run.clock == "file" else run.started_at
+    return start, start + seconds
+
+
 def description_of(run: Run) -> str:
-    """Return the text that SwanLab shows under the name of a run that came from logs."""
-    source = f" Source: {run.fact('source')}" if run.fact("source") else ""
-    if run.state == "running":
-        text = f"Followed from {run.format} logs, since {run.fact('started_at')}."
-        return (text + source)[: limits.DESCRIPTION_CHARS]
+    """Return the text that SwanLab shows under the name of a run that came from logs: its conclusion and its source."""
     start, end = start_and_end(run)
-    if start == end and run.clock == "file":
-        text = f"Backfilled from {run.format} logs. They hold no times, so the duration is not known."
+    if run.state == "running":
+        origin = f"Followed from {run.format} logs, since {run.fact('started_at')}."
+    elif start == end and run.clock == "file":
+        origin = f"Backfilled from {run.format} logs. They hold no times, so the duration is not known."
     else:
-        text = f"Backfilled from {run.format} logs, {iso_date(start)} to {iso_date(end)}."
-    return (text + source)[: limits.DESCRIPTION_CHARS]
-
-
-def section_of(key: str) -> str:
-    """Return the section of the page that a key's chart goes in."""
-    return key.partition("/")[0] if "/" in key else ""
+        origin = f"Backfilled from {run.format} logs, {iso_date(start)} to {iso_date(end)}."
+    source = run.fact("source") and f"Source: {run.fact('source')}"
+    return " ".join(filter(None, [run.config.get(summary.CONCLUSION), origin, source]))[: limits.DESCRIPTION_CHARS]
 
 
 def image_file(data: bytes) -> str:
@@ -88,21 +83,21 @@ def timestamp(time: float) -> dict[str, int]:
     return {"seconds": seconds, "nanos": microseconds * 1000}
 
 
-def write_run(run: Run, placement: Placement, run_file: Path) -> int:
+def write_run(run: Run, run_file: Path, for_dashboard: bool = False) -> int:
     """Write `run_file` and, beside it, the config and media. Returns the count of its numbered records."""
     folder = run_file.parent
     config = config_text(run.config)
     config_file(folder).parent.mkdir(parents=True)
-    config_file(folder).write_bytes(config)
+    config_file(folder).write_bytes(config_text(table_config(run)) if for_dashboard else config)
     with run_file.open("wb", buffering=2**20) as file:
         writer = RunFileWriter(file)
-        _write(writer, START_NUMBER, start=_start(run, placement))
+        _write(writer, START_NUMBER, start=_start(run))
         # A running job's config changes, so its record only points to the file, as the SDK's does.
         content = {"source_path": "files/config.yaml"} if run.state == "running" else {"payload": config}
         _write(writer, CONFIG_NUMBER, save={"name": "config", "type": "SAVE_TYPE_CONFIG", **content})
-        for key, series in run.series.items():
+        for key in in_chart_order(run.series, run):
             write_column(writer, key)
-            write_points(writer, key, series)
+            write_points(writer, key, run.series[key])
         for key, data in run.images.items():
             (folder / "media" / "image").mkdir(parents=True, exist_ok=True)
             (folder / "media" / "image" / image_file(data)).write_bytes(data)
@@ -151,14 +146,14 @@ def _write(writer: RunFileWriter, number: int | None = None, **content: Any) -> 
     writer.write(record_class()(num=number or writer.next_number(), **content).SerializeToString())
 
 
-def _start(run: Run, placement: Placement) -> dict[str, Any]:
+def _start(run: Run) -> dict[str, Any]:
     return {
         "id": run.id,
         "name": run.name[: limits.NAME_CHARS],
-        "project": placement.project,
-        "workspace": placement.workspace,
-        "group": placement.group,
-        "tags": placement.tags,
+        "project": project_of(run),
+        "workspace": run.given.get("workspace"),
+        "group": run.fact("group"),
+        "tags": summary.fitting_tags([*(run.fact("tags") or []), *run.config.get(summary.TAGS, [])]),
         "description": description_of(run),
         "color": _colour_of(run),
         "started_at": timestamp(run.started_at),

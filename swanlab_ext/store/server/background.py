@@ -47,9 +47,8 @@ class _QueuedRun:
 class BackgroundUploader:
     """Sends runs in a thread, each in its turn. One that fails is tried again after ever longer pauses."""
 
-    def __init__(self, timeout: float, destination: Destination, warn: Callable[[str], None]) -> None:
+    def __init__(self, timeout: float, warn: Callable[[str], None]) -> None:
         self._connection = Connection(timeout)
-        self._destination = destination
         self._warn = warn
         self._warned_of: set[str] = set()  # kinds of failure, since the server last caught up
         self._said: set[str] = set()
@@ -88,11 +87,11 @@ class BackgroundUploader:
 
     def _send(self, run: _QueuedRun) -> None:
         changes, now = run.changes, time.monotonic()
-        transfer = run.transfer or Transfer(self._connection, run.file, self._destination)
+        transfer = run.transfer or Transfer(self._connection, run.file, Destination())
         self._connection.timeout_of_500 = HURRIED_S if self._warned_of else _TIMEOUT_OF_500_S
         needs_heartbeat = now >= run.heartbeat_at
         try:
-            notices = transfer.send(with_heartbeat=needs_heartbeat).notices
+            sent = transfer.send(with_heartbeat=needs_heartbeat)
         except Exception as error:  # nothing may end this thread
             show_traceback(error)
             self._note_failure(run, error)
@@ -104,7 +103,10 @@ class BackgroundUploader:
         run.transfer = transfer if transfer.is_open else None
         run.sent_changes, run.pause_s, run.failure = changes, 0, None
 
-        for notice in notices:
+        if sent.project_url and sent.project_url not in self._said:
+            self._said.add(sent.project_url)
+            self._warn(say("To see them: {url}", url=sent.project_url))
+        for notice in sent.notices:
             if (has_code(notice, SENT_APART) or has_code(notice, SERVER_HAS_MORE)) and notice not in self._said:
                 self._said.add(notice)
                 self._warn(say("{name}: {notice}.", name=run.file.parent.name, notice=notice))

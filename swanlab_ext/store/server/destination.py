@@ -9,9 +9,9 @@ from swanlab_ext.language import say
 
 @dataclass(frozen=True)
 class Destination:
-    """A project, and which steps of a run go to it."""
+    """A project, and which steps of a run go to it. Where it names no project or workspace, the run's own holds."""
 
-    project: str
+    project: str | None = None
     workspace: str | None = None
     steps: range | None = None  # send the points of these steps, whatever the server has, and no console
 

@@ -18,7 +18,6 @@ from swanlab_ext.model.series import Series
 from swanlab_ext.store.schema import POINT_KINDS, name_of
 from swanlab_ext.store.sdk import internal
 from swanlab_ext.store.server.connection import Connection, PassingFault, TooLarge, UploadError
-from swanlab_ext.store.server.destination import Destination
 from swanlab_ext.store.server.receipts import RecentSteps, Steps, scratch_file
 
 LOG = "log"  # the kind of console rows, and the key under which their latest number is known
@@ -39,14 +38,15 @@ Row = tuple[str, int, str]  # a key, a step, and the row as JSON
 class Project:
     """A project on a server. It is created if it is not there."""
 
-    def __init__(self, connection: Connection, destination: Destination, is_public: bool) -> None:
+    def __init__(self, connection: Connection, workspace: str | None, name: str, is_public: bool) -> None:
         self.connection = connection
-        which = destination.workspace or connection.username, destination.project
+        which = workspace or connection.username, name
         if which not in connection.projects:
             connection.projects[which] = self._find_or_create(*which, is_public)
         self._answer = connection.projects[which]
         self.id = self._answer["cuid"]
         self.path = f"/{self._answer['group']['username']}/{self._answer['name']}"
+        self.link = f"{connection.web_host}/@{self.path[1:]}"
         self.has_views = self._answer.get("version") == 1
 
     def look_at(self, id: str) -> "Experiment | None":
@@ -58,8 +58,8 @@ class Project:
         scratch_file(self.connection.host + path).unlink(missing_ok=True)  # the `RecentSteps` of one that was deleted
         return None
 
-    def open(self, id: str, start: Any) -> "Experiment":
-        """Create the experiment, or make it running again. `start` is the run's start record."""
+    def open(self, id: str, start: Any, seen: "Experiment | None" = None) -> "Experiment":
+        """Create the experiment of this start record, or make the one that was `seen` running again."""
         number = (self._answer.get("_count") or {}).get("experiments") or 0
         colour = internal("swanlab.utils.experiment", "generate_color")(number)
         body = {
@@ -72,6 +72,8 @@ class Project:
             "cluster": start.group,
             "cuid": id,
         }
+        if seen:  # a person may have edited it
+            body |= {"name": seen.name or body["name"], "description": None, "labels": None, "cluster": None}
         given = {name: value for name, value in body.items() if value}
         response = self.connection.call("POST", f"/project{self.path}/experiment", given, "cuid")
         if response.status_code != HTTPStatus.CREATED:
@@ -108,7 +110,7 @@ class Experiment:
         self._recent = RecentSteps(self._connection.host + self._run_path)
         self._batch = _ROWS_PER_BATCH
         self._heard_from_us_at = time.time()  # not a monotonic time, which stands still while this machine sleeps
-        self.link = f"{self._connection.web_host}/@{project.path[1:]}/runs/{answer.get('slug') or self._id}"
+        self.link = f"{project.link}/runs/{answer.get('slug') or self._id}"
 
     @property
     def may_be_closed(self) -> bool:

@@ -14,9 +14,9 @@ from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.language import say
 from swanlab_ext.plain import plain
 from swanlab_ext.redact import ConsoleMask, redact_config, redact_text
+from swanlab_ext.store.charts import section_of
 from swanlab_ext.store.runfile.config import CONFIG_SAVE, stored_config
 from swanlab_ext.store.runfile.framing import RecordReader, read_records
-from swanlab_ext.store.runfile.writer import section_of
 from swanlab_ext.store.schema import POINT_KINDS, name_of, record_class
 from swanlab_ext.store.server.connection import UploadError
 from swanlab_ext.store.server.experiment import LOG, Experiment, Row

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,21 @@ from filelock import FileLock
 
 from swanlab_ext import limits
 from swanlab_ext.errors import SwanLabExtError
+from swanlab_ext.failures.explanation import failure_of_stored_run
 from swanlab_ext.language import plural, say
 from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.run import iso_date
+from swanlab_ext.redact import redact_config
+from swanlab_ext.report import summary
 from swanlab_ext.store.liveness import is_live_run_running
 from swanlab_ext.store.runfile.config import config_entries, config_file
 from swanlab_ext.store.runfile.manifest import Manifest
-from swanlab_ext.store.runfile.reader import STATES, read_run_file
+from swanlab_ext.store.runfile.reader import CALLBACK_FACTS, STATES, RunFileReader, read_run_file
 from swanlab_ext.store.schema import record_class
 from swanlab_ext.store.server.claim import ABANDONED_KEY, SERVER_HAS_MORE, claim_experiment
 from swanlab_ext.store.server.connection import Connection
-from swanlab_ext.store.server.destination import Destination
+from swanlab_ext.store.server.destination import Destination, check_destination
 from swanlab_ext.store.server.experiment import LOG, Experiment, Project
 from swanlab_ext.store.server.receipts import RECEIPTS_FILE, Receipt, Steps, scratch_file
 from swanlab_ext.store.server.records import Records, start_record
@@ -34,6 +38,7 @@ class Uploaded:
     points: int = 0
     error: str = ""
     notices: list[str] = field(default_factory=list)
+    project_url: str | None = None  # if the server was asked
 
 
 class Transfer:
@@ -41,6 +46,7 @@ class Transfer:
 
     def __init__(self, connection: Connection, run_file: Path, destination: Destination) -> None:
         self.link: str | None = None  # the experiment's page, once it has been opened
+        self.project_link: str | None = None
         self.is_open = False  # whether the experiment was left running, to be added to
         self._connection = connection
         self._file = run_file
@@ -77,13 +83,15 @@ class Transfer:
                     points=plural(skipped, "1 point", "{count:,} points"),
                 )
             )
-        return result
+        return replace(result, project_url=self.project_link)
 
     def _open(self, start: Any, notices: list[str]) -> bool:
         """Open the run's experiment. Return False if there is nothing to send."""
         folder, destination = self._file.parent, self._destination
         status = self._file.stat()
-        place = f"{self._connection.host} {destination.workspace or self._connection.account} {destination.project}"
+        project_name, workspace = destination.project or start.project, destination.workspace or start.workspace or None
+        check_destination(project_name, workspace)
+        place = f"{self._connection.host} {workspace or self._connection.account} {project_name}"
         receipt = Receipt.load(folder, place)
         self._manifest = manifest = Manifest.load(folder)
         if manifest and not manifest.is_whole(folder):
@@ -102,17 +110,19 @@ class Transfer:
         # A folder that was carried elsewhere for upload has no receipts: its manifest knows the earlier ids.
         earlier_ids = earlier_ids or (manifest.superseded if manifest else [])
         self._supersedes = earlier_ids[-1] if earlier_ids else None
-        if _fit_to_limits(start, self._supersedes):
+        self._summary = {} if manifest else _missing_summary(self._file, self._records.first_config)
+        if _describe(start, self._records.first_config | self._summary, self._supersedes):
             notices.append(say("The name or the tags were shortened to the server's limits"))
 
-        project = Project(self._connection, destination, start.public)
+        project = Project(self._connection, workspace, project_name, start.public)
+        self.project_link = project.link
         if not (claim := claim_experiment(project, id, self._file, manifest, start, receipt)):
             notices.append(SERVER_HAS_MORE.say())
             return False
         receipt, seen, notice = claim
         notices += [notice] if notice else []
         self._receipt = receipt
-        self._experiment = seen if seen and seen.is_new else project.open(receipt.ids[-1], start)
+        self._experiment = seen if seen and seen.is_new else project.open(receipt.ids[-1], start, seen)
         self.link = self._experiment.link
         self._sent_config: object = None
         self._state_of_other_launch = self._state_to_keep(seen)
@@ -201,7 +211,7 @@ class Transfer:
         stamp = records.config_payload, _time_of(config_file(self._file.parent)), records.finish is None
         if stamp == self._sent_config:
             return
-        config = records.config()
+        config = records.config() | self._summary
         # The server dates an experiment by its upload.
         started = start.started_at.seconds
         ended = records.finish.finished_at.seconds if records.finish else max(records.last_time, started)
@@ -215,15 +225,33 @@ class Transfer:
         self._sent_config = stamp
 
 
-def _fit_to_limits(start: Any, supersedes: str | None) -> bool:
-    """Bring a start record within the server's limits. Return whether its name or tags were shortened."""
-    tags = list(dict.fromkeys(tag[: limits.TAG_CHARS] for tag in start.tags))[: limits.TAGS]
-    is_shortened = tags != list(start.tags) or len(start.name) > limits.NAME_CHARS
-    start.tags[:] = tags
+def _missing_summary(run_file: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """Judge a run whose callback has not, as when it was killed. A resumed launch holds too little of its run."""
+    if config.get(summary.VERDICT) or config.get("run/resumed_from_step") or config.get("run/is_reopened"):
+        return {}
+    if not any(PREFIX + name in config for name in CALLBACK_FACTS):
+        return {}
+    reader = RunFileReader(run_file)
+    run = reader.read()
+    if not reader.has_ended and is_live_run_running(run):
+        return {}
+    run.failure = failure_of_stored_run(run)
+    return redact_config(summary.summarise(run)[1])
+
+
+def _describe(start: Any, config: dict[str, Any], supersedes: str | None) -> bool:
+    """Give a start record the run's verdict, within the server's limits. Return whether its name or tags were cut."""
+    is_shortened = summary.fitting_tags(start.tags) != list(start.tags) or len(start.name) > limits.NAME_CHARS
+    start.tags[:] = summary.fitting_tags([*start.tags, *(config.get(summary.TAGS) or [])])
     start.name = start.name[: limits.NAME_CHARS]
     start.group = start.group[: limits.NAME_CHARS]
-    note = f"Supersedes experiment {supersedes}, whose history changed. " if supersedes else ""
-    start.description = (note + start.description)[: limits.DESCRIPTION_CHARS]
+    sentences = [
+        supersedes and f"Supersedes experiment {supersedes}, whose history changed.",
+        start.description or config.get(summary.CONCLUSION),
+        # A server keeps an experiment's first description.
+        None if config.get(summary.VERDICT) in (None, "ok") else f"If the run goes on, see {summary.CONCLUSION}.",
+    ]
+    start.description = " ".join(filter(None, sentences))[: limits.DESCRIPTION_CHARS]
     return is_shortened
 
 

@@ -38,10 +38,9 @@ class Uploader:
                 )
             if self._gave_up:
                 raise SwanLabExtError(say("Not tried, after the failure before it: {cause}", cause=self._gave_up))
-            start = start_record(run_file)
-            destination = Destination(project or start.project, workspace or start.workspace or None, steps)
-            check_destination(destination.project, destination.workspace)
-            return Transfer(self._connection, run_file.absolute(), destination).send(on_points)
+            return Transfer(self._connection, run_file.absolute(), Destination(project, workspace, steps)).send(
+                on_points
+            )
         except (OSError, SwanLabExtError, LookupError, TypeError, ValueError) as error:
             show_traceback(error)
             if isinstance(error, UploadError):

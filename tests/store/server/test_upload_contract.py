@@ -52,6 +52,11 @@ def requests_to(server):
         if "config" in body:  # we add the true dates, since a server dates an experiment by its upload
             config = {key: entry["value"] for key, entry in body["config"].items() if not key.endswith("ed_at")}
             body = {**body, "config": config}
+        if "description" in body:
+            body = {
+                **body,
+                "description": body["description"].removesuffix(" If the run goes on, see summary/conclusion."),
+            }
         rest = {key: value for key, value in body.items() if key not in LISTS + CLOCKS}
         items = [item for key in LISTS for item in body.get(key, [])]
         if name.endswith("/profile"):

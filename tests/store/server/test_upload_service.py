@@ -15,11 +15,9 @@ from support.stored import stored_runs
 from synthetic import Job, write
 
 from swanlab_ext import Run, Series
-from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.store.plan import make_placement, make_plan
-from swanlab_ext.store.runfile.writer import Placement, write_run
+from swanlab_ext.store.plan import make_plan
+from swanlab_ext.store.runfile.writer import write_run
 from swanlab_ext.store.server import background, experiment
-from swanlab_ext.store.server.destination import Destination
 from swanlab_ext.store.store import Store
 
 POINTS = "POST /api/house/metrics$"
@@ -30,9 +28,9 @@ class Service:
 
     def __init__(self, server):
         self.server, self.warnings, self.runs = server, [], {}
-        plan = make_plan(ReadOptions(), make_placement(None, None, None, ()), "offline", None, None, None, False)
+        plan = make_plan(mode="offline")
         self.store = Store(plan)
-        self.uploader = background.BackgroundUploader(0.3, Destination("p"), self.warnings.append)
+        self.uploader = background.BackgroundUploader(0.3, lambda text: "To see" in text or self.warnings.append(text))
 
     def train(self, last, seed=0):
         run = read_lines(log.megatron(Job(100, last=last, seed=seed)), name=f"job{seed}/train.log")
@@ -115,7 +113,7 @@ def test_a_server_without_heartbeats_is_no_outage_and_a_quiet_experiment_is_open
     service.wait_for_steps(10)
     assert service.warnings == []
     link = service.uploader.link_of(service.runs[0].run_file)
-    assert link.endswith(f"/@owner/p/runs/{service.runs[0].outcome.id}")
+    assert link.endswith(f"/@owner/backfill/runs/{service.runs[0].outcome.id}")
 
 
 def test_a_revoked_key_is_one_warning_and_nothing_on_standard_output(server, service, capfd):
@@ -167,7 +165,7 @@ def test_a_run_that_is_silent_on_another_machine_is_alive_for_upload_as_for_list
     hour_ago = time.time() - 3600
     losses = Series.of([1, 2, 3], [3.0, 2.0, 1.0], [hour_ago - 7200, hour_ago - 3600, hour_ago])
     run = Run("hourly", "swanlab", "hourly", {"train/loss": losses}, state="running", started_at=hour_ago - 7200)
-    write_run(run, Placement("p"), Path("carried/run-1-hourly/run-hourly.swanlab"))
+    write_run(run, Path("carried/run-1-hourly/run-hourly.swanlab"))
     cli("upload", "carried")
     assert (server.experiment.state, cli_json("list", "carried")["runs"][0]["state"]) == ("RUNNING", "running")
 
