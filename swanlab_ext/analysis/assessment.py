@@ -9,7 +9,7 @@ from swanlab_ext.analysis.figures.basics import basic_information
 from swanlab_ext.analysis.figures.convergence import Convergence, convergence
 from swanlab_ext.analysis.figures.evaluation import BestCheckpoint, best_checkpoint, final_scores
 from swanlab_ext.analysis.figures.performance import Figure, peak_of, performance_figures, wrong_peak_notice
-from swanlab_ext.analysis.figures.step_phases import StepPhases, step_phase_notes, step_phases
+from swanlab_ext.analysis.figures.step_phases import StepPhases, step_phases
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.figures.time_budget import TimeBudget, time_budget
 from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
@@ -136,23 +136,22 @@ def assess(
     linearity = scaling.linearity(measured)
     baseline = (goals.baseline, steady_throughput(goals.baseline)) if goals.baseline else None
     scaled_up = {row.name: row for row in linearity if row.devices > row.base_devices}
-    fastest_alike = scaling.fastest_alike(measured)
+    gaps = scaling.gaps_to_fastest(measured)
     for run, report in reports.items():
         if goals.target:
             source, current = goals.target_source or say("not stated"), report.throughput.tokens_per_s_per_device
             report.objectives.append(Objective("target", source, goals.target, current, "tokens/s/device"))
         if run.has_steps:
-            own, scaled = (run, report.throughput), scaled_up.get(run.name)
-            if baseline and (rates := scaling.per_device(baseline, own)):
+            if baseline and (rates := scaling.per_device(baseline, (run, report.throughput))):
                 report.objectives.append(Objective("baseline", baseline[0].name, rates[1][0], rates[1][1], rates[0]))
             elif baseline:
                 text = say("It has no measure of throughput in common with the baseline {name}", name=baseline[0].name)
                 report.warnings.append(text)
-            if scaled:
+            if scaled := scaled_up.get(run.name):
                 source = say("{name} on {count:,} devices", name=scaled.base_name, count=scaled.base_devices)
                 goal, current = scaled.base_per_device, scaled.per_device
                 report.objectives.append(Objective("linear scaling", source, goal, current, scaled.measure))
-            report.scenarios += _scenarios(report, own, fastest_alike[run], scaled)
+            report.scenarios += _scenarios(report, scaled, *gaps.get(run, (0, run)))
         elif run.failure:
             title = say("The job died before its first step") if died_at_start(run) else say("The job died")
             report.scenarios.append(Scenario("failure", title, CAUSES.get(run.failure.kind, run.failure.kind)))
@@ -176,7 +175,7 @@ def report_on(run: Run, timeline: Timeline | None, goals: Goals, checkpoints_on_
     findings = find_all(run, timeline)
     budget = time_budget(run, timeline)
     peak = peak_of(run, goals.peak_tflops)
-    steps = run.training_steps
+    phases, phase_notes = step_phases(run, timeline)
     best = best_checkpoint(run, checkpoints_on_disk)
     if best and best.is_saved and not best.is_deleted:
         use_it = say("Use the checkpoint of step {step:,}.", step=best.step)
@@ -195,7 +194,7 @@ def report_on(run: Run, timeline: Timeline | None, goals: Goals, checkpoints_on_
         format=run.format,
         state=run.state,
         error=run.error,
-        first_step=int(steps[0]) if run.has_steps else -1,
+        first_step=int(run.training_steps[0]) if run.has_steps else -1,
         last_step=run.last_step,
         basic=basic_information(run),
         throughput=speed,
@@ -207,8 +206,8 @@ def report_on(run: Run, timeline: Timeline | None, goals: Goals, checkpoints_on_
         failure=run.failure,
         resume_from=where_to_resume(run, findings, checkpoints_on_disk),
         time_budget=budget,
-        step_phases=step_phases(run, timeline),
-        step_phase_notes=step_phase_notes(run, timeline),
+        step_phases=phases,
+        step_phase_notes=phase_notes,
         started_at=iso_date(run.started_at),
         finished_at=iso_date(run.finished_at),
         time_zone=run.fact("time_zone"),
@@ -219,9 +218,7 @@ def report_on(run: Run, timeline: Timeline | None, goals: Goals, checkpoints_on_
     )
 
 
-def _scenarios(
-    report: RunReport, own: scaling.Measured, alike: list[scaling.Measured], scaled: scaling.Linearity | None
-) -> Iterator[Scenario]:
+def _scenarios(report: RunReport, scaled: scaling.Linearity | None, gap: float, fastest: Run) -> Iterator[Scenario]:
     for goal in report.objectives:
         if goal.gap is not None and goal.gap < _TOLERATED_GAPS[goal.kind]:
             evidence = say(
@@ -238,10 +235,7 @@ def _scenarios(
     if scaled and not scaled.good:
         evidence = say("{ratio:.2f}, where {good} is good", ratio=scaled.ratio, good=scaling.GOOD_LINEARITY)
         yield Scenario("poor_linearity", say("Poor cluster linearity"), evidence)
-    gaps = [
-        (1 - rates[1][0] / rates[1][1], other[0].name) for other in alike if (rates := scaling.per_device(own, other))
-    ]
-    gap, name = max(gaps, default=(0, ""))
     if gap > _ABNORMAL_GAP:
+        name = fastest.name
         evidence = say("{gap:.1%} slower than {name}, with the same model, devices and batch", gap=gap, name=name)
         yield Scenario("abnormal_same_configuration", say("Abnormal under the same configuration"), evidence)

@@ -1,6 +1,6 @@
 """One row a run, and what all of them cost. `list --json` and its CSV have these fields."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -120,7 +120,12 @@ def list_of(runs: list[Run], sort: str, since: float | None, known: Mapping[Run,
     for run, summary in summaries.items():
         summary.row = replace(summary.row, name=run.name, settings=settings.get(run, {}))
     rows = [summary.row for summary in summaries.values()]
-    ranked = _ranked_by_evaluation(summaries.values())
+    groups: dict[str, list[Row]] = {one.ranking_group: [] for one in summaries.values() if one.ranking_group}
+    for summary in sorted(summaries.values(), key=lambda summary: summary.ranking_value):
+        if summary.ranking_group:
+            groups[summary.ranking_group].append(summary.row)
+            summary.row.eval_rank = len(groups[summary.ranking_group])
+    ranked = [row for group in sorted(groups.values(), key=len, reverse=True) for row in group]
     name, largest_first = ORDERS[sort]
     if name != "best_eval":
         ranked = [row for row in rows if getattr(row, name) is not None]
@@ -161,17 +166,3 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
         row.best_eval_metric = evaluations.key
         row.best_eval_step, row.best_eval = evaluations.best()
     return row
-
-
-def _ranked_by_evaluation(summaries: Iterable[RunSummary]) -> list[Row]:
-    """Give each evaluated run its rank among those with its metric. Returns their rows, the largest group first."""
-    groups: dict[str, list[tuple[float, Row]]] = {}
-    for summary in summaries:
-        if summary.ranking_group:
-            groups.setdefault(summary.ranking_group, []).append((summary.ranking_value, summary.row))
-    ranked = []
-    for group in sorted(groups.values(), key=len, reverse=True):
-        for rank, (_, row) in enumerate(sorted(group, key=lambda entry: entry[0]), 1):
-            row.eval_rank = rank
-            ranked.append(row)
-    return ranked

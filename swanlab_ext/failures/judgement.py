@@ -95,14 +95,11 @@ class Error:
 
 def since(ending: LogEnding, earliest: float, earliest_clock_before: float) -> LogEnding:
     """Leave out the errors that are too old. One with no time of its own is judged by the last clock before it."""
-    kept = []
-    for evidence in ending.evidence:
-        if evidence.time:
-            is_new = evidence.time >= earliest
-        else:
-            is_new = evidence.time_before is None or evidence.time_before >= earliest_clock_before
-        if is_new:
-            kept.append(evidence)
+    kept = [
+        error
+        for error in ending.evidence
+        if (error.time >= earliest if error.time else (error.time_before or inf) >= earliest_clock_before)
+    ]
     return replace(ending, evidence=kept)
 
 
@@ -153,7 +150,20 @@ def _errors_of(ending: LogEnding) -> list[Error]:
         if not errors and moment == -inf and signature.role not in (Role.CAUSE, Role.VAGUE):
             moment = inf
         errors.append(Error(evidence, ending, signature, moment))
-    errors = _of_last_launch(errors)
+
+    # If the same program dies again further down, the log was appended to.
+    last_death: dict[tuple[str, str], int] = {}  # by the process and its program: how many ordinary lines came before
+    launch_start = 0
+    for error in errors:
+        if error.is_doubtful or error.is_final or error.evidence.program is None:
+            continue
+        process, place = (error.evidence.prefix, error.evidence.program), error.evidence.ordinary_lines_before
+        # Without ranks, the second death may be another rank's, which only follows from the first.
+        may_be_consequence = error.rank is None and error.role is not Role.CAUSE
+        if not may_be_consequence and place - last_death.get(process, inf) >= _LINES_OF_START_UP:
+            launch_start = max(launch_start, last_death[process] + _LINES_OF_START_UP)
+        last_death[process] = place
+    errors = [error for error in errors if error.evidence.ordinary_lines_before >= launch_start]
     _mark_stale(errors, ending.ordinary_lines)
     return errors
 
@@ -163,26 +173,6 @@ def _signature(evidence: Evidence) -> Signature:
     if evidence.is_exception and signature.role is Role.VERDICT and signature.where is Where.FINAL:
         return UNKNOWN_EXCEPTION  # only the runtime's line below it matched
     return signature
-
-
-def _of_last_launch(errors: list[Error]) -> list[Error]:
-    """Drop the errors of earlier launches. If the same program dies again further down, the log was appended to."""
-    last_death: dict[tuple[str, str], int] = {}  # by the process and its program: how many ordinary lines came before
-    launch_start = 0
-    for error in errors:
-        evidence = error.evidence
-        if error.is_doubtful or error.is_final or evidence.program is None:
-            continue
-        process = evidence.prefix, evidence.program
-        # Without ranks, the second death may be another rank's, which only follows from the first.
-        may_be_consequence = error.rank is None and error.role is not Role.CAUSE
-        if (
-            not may_be_consequence
-            and evidence.ordinary_lines_before - last_death.get(process, inf) >= _LINES_OF_START_UP
-        ):
-            launch_start = max(launch_start, last_death[process] + _LINES_OF_START_UP)
-        last_death[process] = evidence.ordinary_lines_before
-    return [error for error in errors if error.evidence.ordinary_lines_before >= launch_start]
 
 
 def _mark_stale(errors: list[Error], ordinary_lines: int) -> None:
@@ -360,19 +350,10 @@ def _awaited(
     if named or not waiting:
         return waits[0], None
     complaining = {error.rank for error in errors if error.evidence.is_exception and error.role is not Role.VERDICT}
-    silent = _ranks_with_a_log(waits, waiting, endings, devices) - waiting - complaining
+    # A rank whose log is missing is not silent. Where ranks share their logs, that of one cannot be missing alone.
+    with_log = {ending.rank for ending in endings if ending.rank is not None}
+    logs, seen = {error.ending for error in waits}, max(waiting) + 1
+    if not with_log and (len(logs) == 1 or len(waiting) > len(logs)):
+        with_log = set(range(devices or (seen if seen >= _FEWEST_RANKS_TO_COUNT else 0)))
+    silent = with_log - waiting - complaining
     return waits[0], silent.pop() if len(silent) == 1 else None
-
-
-def _ranks_with_a_log(waits: list[Error], waiting: set[int], endings: list[LogEnding], devices: int | None) -> set[int]:
-    """Return the ranks whose errors would be in these logs. A rank whose log is missing is not silent."""
-    if with_own_log := {ending.rank for ending in endings if ending.rank is not None}:
-        return with_own_log
-    logs = {error.ending for error in waits}
-    if len(logs) > 1 and len(waiting) <= len(logs):
-        return set()
-    # They share their logs, so the log of one rank cannot be missing alone.
-    if devices:
-        return set(range(devices))
-    seen = max(waiting) + 1
-    return set(range(seen)) if seen >= _FEWEST_RANKS_TO_COUNT else set()

@@ -5,14 +5,14 @@ import numpy as np
 from swanlab_ext.analysis import labels, robust
 from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.convergence import Convergence
-from swanlab_ext.analysis.figures.evaluation import PREFERENCE_MARGIN, evaluations_of, name_of, preference_accuracy_key
+from swanlab_ext.analysis.figures.evaluation import NAMES, PREFERENCE_MARGIN, evaluations_of, preference_accuracy_key
 from swanlab_ext.language import AND, COMMA, SPACE, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.report.document import number
 
 _MOST_SCORES = 8
-_NAMES = {metrics.LOSS: say("loss"), metrics.REWARD: say("reward")}
+_CURVES = {metrics.LOSS: say("loss"), metrics.REWARD: say("reward")}
 
 
 def sentences(report: RunReport, run: Run) -> list[str | None]:
@@ -32,7 +32,7 @@ def best_checkpoint(report: RunReport) -> str | None:
     best = report.best_checkpoint
     if best is None:
         return None
-    name = name_of(best.metric or "") or say("the Trainer's metric")
+    name = NAMES.get(best.metric or "", best.metric) or say("the Trainer's metric")
     value = None if best.value is None else say("{name} {value}", name=name, value=number(best.value))
     facts = joined(COMMA, [say("step {step:,}", step=best.step), value, best.path])
     if not best.is_saved:
@@ -48,7 +48,7 @@ def _from_to(start: float, end: float) -> str:
 def _curve(curve: Convergence | None) -> str | None:
     if curve is None or curve.first_step == curve.last_step:
         return None
-    return say("The {name} went {change}.", name=_NAMES[curve.metric], change=change_of(curve))
+    return say("The {name} went {change}.", name=_CURVES[curve.metric], change=change_of(curve))
 
 
 def _evaluations(run: Run) -> str | None:

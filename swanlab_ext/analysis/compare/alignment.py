@@ -1,7 +1,7 @@
 """Whether two runs agree, step by step. `compare --json` prints the fields of `Comparison`."""
 
 from dataclasses import dataclass, field
-from functools import reduce
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -145,10 +145,11 @@ def compare(
         say("{side} {what}.", side=side, what=_crash_of(run)) for side, run in sides.items() if run in crashed
     ]
     if errors and rule == REWARD_RULE:
-        whole, fifths = rewards.mean_rewards(*curves, limits)
+        whole, fifths = rewards.mean_rewards(curves[0], curves[1], limits)
         checks += [_reward_check(say("mean reward"), whole), _reward_check(say("reward at the end"), fifths[-1])]
         checks += _checks(errors, {name: limit for name, limit in limits.items() if not name.startswith("mean_")})
-        parting_step = rewards.parting_step(fifths)
+        apart = takewhile(lambda fifth: not fifth.agree, reversed(fifths))
+        parting_step = min((fifth.first_step for fifth in apart), default=None)
         cautions += rewards.reward_cautions(baseline, candidate, fifths[-1])
     else:
         checks += _checks(errors, limits) if errors else []
@@ -161,9 +162,11 @@ def compare(
         checks += _norm_checks(baseline, candidate, norm_errors, limits["grad_norm_rel"], difference.steps)
     if candidate in crashed:
         checks.insert(0, Check(say("the candidate did not crash"), False, _crash_of(candidate), "-"))
-    if errors and _leaves_much_out(logged, difference.steps):
-        compared = step_range(int(difference.steps[0]), int(difference.steps[-1]))
-        cautions.append(say("Only steps {steps} were compared.", steps=compared))
+    if errors:
+        first, last = difference.steps[[0, -1]].tolist()
+        before = first - np.diff(difference.steps[:2]).max(initial=1)  # the first value stands for its whole interval
+        if any(((steps > last) | (steps <= before)).mean() > _UNCOMPARED_SHARE for steps in logged):
+            cautions.append(say("Only steps {steps} were compared.", steps=step_range(first, last)))
     rates = rates_at_same_steps(baseline, candidate)
     warnings = batch_notes([baseline, candidate]) + _interval_notes(baseline, candidate, metric)
     passed = all(check.passed for check in checks)
@@ -225,12 +228,6 @@ def _crash_of(run: Run) -> str:
     return say("crashed after step {step:,} (cause: {cause})", step=run.last_step, cause=cause)
 
 
-def _leaves_much_out(logged: list[Ints], compared: Ints) -> bool:
-    """Tell whether many steps were not compared. The first compared value stands for all steps of its interval."""
-    before = compared[0] - np.diff(compared[:2]).max(initial=1)
-    return any(((steps > compared[-1]) | (steps <= before)).mean() > _UNCOMPARED_SHARE for steps in logged)
-
-
 def _lost_steps(run: Run, key: str) -> Ints:
     """Return the steps at which the value was not finite, and so is not in its series."""
     return np.setdiff1d(run.get(metrics.NONFINITE).steps, run.get(key).steps)
@@ -249,11 +246,11 @@ def _logged_steps(run: Run, metric: str) -> Ints:
 
 
 def _finite_check(baseline: Run, candidate: Run, key: str, matched: Ints) -> Check:
-    lost = {side: _lost_steps(run, key) for side, run in ((say("baseline"), baseline), (say("candidate"), candidate))}
+    sides = {say("baseline"): baseline, say("candidate"): candidate}
     # Both runs may skip the same steps while an fp16 loss scale settles, if they go on afterwards.
-    shared = reduce(np.intersect1d, lost.values())
+    shared = np.intersect1d(_lost_steps(baseline, key), _lost_steps(candidate, key))
     shared = shared[shared < (matched[-1] if len(matched) else -1)]
-    lost = {side: np.setdiff1d(steps, shared) for side, steps in lost.items()}
+    lost = {side: np.setdiff1d(_lost_steps(run, key), shared) for side, run in sides.items()}
     found = [
         say("the {side} is not finite at {count:,} steps, first at {first:,}", side=side, count=len(s), first=s[0])
         for side, s in lost.items()
@@ -270,12 +267,8 @@ def _within(name: str, error: Error, absolute: float | None, relative: float | N
     found = f"{error.abs:.6g}" + (f" ({error.rel:.3%})" if error.rel is not None else "")
     limit = [f"{absolute:g}"] if absolute is not None else []
     limit += [f"{100 * relative:g}%"] if relative is not None else []
-    return Check(
-        name,
-        bool(passed),
-        joined(SPACE, [found, None if error.step is None else say("at step {step:,}", step=error.step)]),
-        joined(say(" or "), limit),
-    )
+    where = None if error.step is None else say("at step {step:,}", step=error.step)
+    return Check(name, bool(passed), joined(SPACE, [found, where]), joined(say(" or "), limit))
 
 
 def _checks(errors: Errors, limits: dict[str, float]) -> list[Check]:
@@ -317,30 +310,22 @@ def _interval_of(points: Series) -> int:
 
 def _needs_windows(baseline: Run, candidate: Run, key: str) -> bool:
     """Whether a logged value is the mean since the last one, and the runs don't log equally often."""
-    intervals = [_interval_of(run.get(key)) for run in (baseline, candidate)]
-    are_means = all(
-        n == 1 or logs_mean_loss(run.format) for run, n in zip((baseline, candidate), intervals, strict=True)
-    )
-    has_curves = min(len(baseline.get(key)), len(candidate.get(key))) > 1
-    return key == metrics.LOSS and has_curves and intervals[0] != intervals[1] and are_means
-
-
-def comparable(baseline: Run, candidate: Run, key: str) -> tuple[Series, Series]:
-    """Return both series as logged, or else as means over the windows between the steps that both log."""
     one, other = baseline.get(key), candidate.get(key)
+    are_means = all(_interval_of(run.get(key)) == 1 or logs_mean_loss(run.format) for run in (baseline, candidate))
+    differ = min(len(one), len(other)) > 1 and _interval_of(one) != _interval_of(other)
+    return key == metrics.LOSS and differ and are_means
+
+
+def comparable(baseline: Run, candidate: Run, key: str) -> list[Series]:
+    """Return both series as logged, or else as means over the windows between the steps that both log."""
+    curves = [baseline.get(key), candidate.get(key)]
     if not _needs_windows(baseline, candidate, key):
-        return one, other
-    ends = np.intersect1d(one.steps, other.steps)
-    first = slice(int(_start(one) != _start(other)), None)  # else their first windows are not the same steps
-    return _means(one, ends).take(first), _means(other, ends).take(first)
-
-
-def _start(points: Series) -> int:
-    """Return the last step before those that the first value stands for."""
-    return max(int(points.steps[0]) - _interval_of(points), 0)
-
-
-def _means(points: Series, ends: Ints) -> Series:
-    spans, places = np.maximum(np.diff(points.steps, prepend=_start(points)), 1), points.steps.searchsorted(ends)
-    totals, steps = (np.diff(np.cumsum(part)[places], prepend=0) for part in (points.values * spans, spans))
-    return Series(ends, totals / steps, points.times[places])
+        return curves
+    ends, means = np.intersect1d(curves[0].steps, curves[1].steps), []
+    starts = [max(int(points.steps[0]) - _interval_of(points), 0) for points in curves]
+    for points, start in zip(curves, starts, strict=True):
+        spans, places = np.maximum(np.diff(points.steps, prepend=start), 1), points.steps.searchsorted(ends)
+        totals, steps = (np.diff(np.cumsum(part)[places], prepend=0) for part in (points.values * spans, spans))
+        means.append(Series(ends, totals / steps, points.times[places]))
+    # If they began at different steps, so did their first windows.
+    return [points.take(slice(int(starts[0] != starts[1]), None)) for points in means]

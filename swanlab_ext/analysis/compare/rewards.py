@@ -10,7 +10,7 @@ from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import contradict
 from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Floats, Ints, Series
+from swanlab_ext.model.series import Ints, Series
 
 _PARTS = 5
 _STANDARD_ERRORS = 3
@@ -39,7 +39,9 @@ def mean_rewards(
 ) -> tuple[MeanRewards, list[MeanRewards]]:
     """Return the means over all steps that both runs log, and over each fifth of those."""
     steps = np.intersect1d(baseline.steps, candidate.steps)
-    scatter = _scatter(candidate.at(steps) - baseline.at(steps))
+    # One step's noise is taken from the changes between steps, so that a lasting gap does not count as noise.
+    changes = np.abs(np.diff(candidate.at(steps) - baseline.at(steps)))
+    scatter = float(changes.mean() * np.sqrt(np.pi) / 2) if len(steps) >= _FEWEST_FOR_NOISE else 0.0
 
     def means_over(part: Ints) -> MeanRewards:
         level = float(baseline.at(part).mean())
@@ -48,23 +50,6 @@ def mean_rewards(
         return MeanRewards(int(part[0]), int(part[-1]), level, float(candidate.at(part).mean()), limit, noise)
 
     return means_over(steps), [means_over(part) for part in np.array_split(steps, min(_PARTS, len(steps)))]
-
-
-def _scatter(gaps: Floats) -> float:
-    """Estimate one step's noise from the changes between steps, so that a lasting gap does not count as noise."""
-    if len(gaps) < _FEWEST_FOR_NOISE:
-        return 0.0
-    return float(np.abs(np.diff(gaps)).mean() * np.sqrt(np.pi) / 2)
-
-
-def parting_step(fifths: list[MeanRewards]) -> int | None:
-    """Return the step from which the runs disagree up to their end."""
-    step = None
-    for fifth in reversed(fifths):
-        if fifth.agree:
-            break
-        step = fifth.first_step
-    return step
 
 
 def reward_cautions(baseline: Run, candidate: Run, end: MeanRewards) -> list[str]:
@@ -85,25 +70,20 @@ def reward_cautions(baseline: Run, candidate: Run, end: MeanRewards) -> list[str
         cautions.append(say("The data differ: {baseline} and {candidate}.", baseline=data[0], candidate=data[1]))
     if end.agree and end.noise > 2 * end.limit:
         cautions.append(say("The rewards are noisy: a gap under {gap:.2g} at the end would not show.", gap=end.noise))
-    return cautions + _validation_cautions(baseline, candidate)
-
-
-def _validation_cautions(baseline: Run, candidate: Run) -> list[str]:
     sets = validation_sets(baseline), validation_sets(candidate)
-    if all(sets) and sets[0] != sets[1]:
-        return [say("The validation sets differ.")]
     scores = baseline.get(metrics.EVAL_REWARD), candidate.get(metrics.EVAL_REWARD)
-    last = np.intersect1d(scores[0].steps, scores[1].steps)[-1:]
-    if not len(last):
-        return []
-    of_baseline, of_candidate = (float(score.at(last)[0]) for score in scores)
-    if abs(of_candidate - of_baseline) <= _VALIDATION_GAP * abs(of_baseline):
-        return []
-    return [
-        say(
-            "At step {step:,} the candidate's validation score is {candidate:.3g}, and the baseline's {baseline:.3g}.",
-            step=int(last[0]),
-            candidate=of_candidate,
-            baseline=of_baseline,
-        )
-    ]
+    if all(sets) and sets[0] != sets[1]:
+        cautions.append(say("The validation sets differ."))
+    elif len(last := np.intersect1d(scores[0].steps, scores[1].steps)[-1:]):
+        of_baseline, of_candidate = (float(score.at(last)[0]) for score in scores)
+        if abs(of_candidate - of_baseline) > _VALIDATION_GAP * abs(of_baseline):
+            cautions.append(
+                say(
+                    "At step {step:,} the candidate's validation score is {candidate:.3g}, "
+                    "and the baseline's {baseline:.3g}.",
+                    step=int(last[0]),
+                    candidate=of_candidate,
+                    baseline=of_baseline,
+                )
+            )
+    return cautions

@@ -75,15 +75,12 @@ def _mean_length(run: Run) -> int | None:
 def _model_type(run: Run) -> str | None:
     if (run.fact("experts") or 0) > 1:
         return say("MoE-like")
-    names = " ".join(str(name) for name in (run.fact("architecture"), run.fact("model")) if name).lower()
-    known = names + (_tokenizers_model(run) or "").lower()
-    for family, pattern in _FAMILIES:
-        if pattern.search(known):
-            return family
-    if run.config.get("swiglu") is True and run.config.get("normalization") == "RMSNorm":
+    names = " ".join(str(name or "") for name in (run.fact("architecture"), run.fact("model"), _tokenizers_model(run)))
+    if family := next((family for family, pattern in _FAMILIES if pattern.search(names.lower())), None):
+        return family
+    config = run.config
+    if config.get("swiglu") is True and config.get("normalization") == "RMSNorm":
         return say("Llama-like")
-    if run.config.get("position_embedding_type") == "learned_absolute" or "GPT2" in str(
-        run.config.get("tokenizer_type")
-    ):
+    if config.get("position_embedding_type") == "learned_absolute" or "GPT2" in str(config.get("tokenizer_type")):
         return say("GPT-like")
     return say("other") if run.fact("architecture") else None

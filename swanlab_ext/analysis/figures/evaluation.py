@@ -24,7 +24,7 @@ _AROUND_THE_SET = re.compile(r"^(?:val-core|val-aux|val/test_score|test_score)/|
 _NO_SCORE = re.compile(r"(?:runtime|per_second|_time|num_tokens|_memory|_mem_\w+|\.\d+)(?:_\d+)?$")
 _LOWER_IS_BETTER = re.compile(r"(?:loss|ppl|perplexity|wer|cer|mse|mae|error)$")
 _BEST_CHECKPOINT = re.compile(r"checkpoint-(\d{1,14})/?$")
-_NAMES = {metrics.EVAL_LOSS: say("evaluation loss"), metrics.EVAL_REWARD: say("validation score")}
+NAMES = {metrics.EVAL_LOSS: say("evaluation loss"), metrics.EVAL_REWARD: say("validation score")}
 
 _NOTICEABLE_DECLINE = 0.02  # of the best evaluation
 _NOTICEABLE_GAIN = 0.005
@@ -43,7 +43,7 @@ class Evaluations:
 
     @property
     def name(self) -> str:
-        return name_of(self.key)
+        return NAMES.get(self.key, self.key)
 
     @property
     def badness(self) -> Floats:
@@ -105,11 +105,6 @@ class Evaluations:
             return None
         gain = self.badness[first : first + half].mean() - self.badness[-half:].mean()
         return flat if gain <= max(least_gain, scatter / half**0.5) else None
-
-
-def name_of(key: str) -> str:
-    """Return what people call an evaluation metric."""
-    return _NAMES.get(key, key)
 
 
 def has_policy_loss(run: Run) -> bool:
@@ -222,54 +217,35 @@ def best_checkpoint(run: Run, on_disk: Mapping[int, str]) -> BestCheckpoint | No
 
     `on_disk` has the paths of the run's checkpoints that exist now, by step. It is empty if none was found.
     """
-    chosen = _trainers_choice(run)
-    best = chosen if chosen and metrics.REWARD not in run.series else _best_evaluated(run)
-    if best is None:
+    measure, saves = evaluations_of(run), run.get(metrics.CHECKPOINT).steps
+    path, stated = run.config.get("best_model_checkpoint"), run.config.get("best_metric")
+    chosen = int(found[1]) if (found := _BEST_CHECKPOINT.search(str(path))) else None
+    if chosen is not None and metrics.REWARD not in run.series:
+        best = BestCheckpoint(
+            chosen, None, None, True, value=float(stated) if isinstance(stated, int | float) else None
+        )
+        if measure and (best.value is None or _trainers_metric(run, "eval/")):
+            best.metric, best.value = measure.key, _value_at(measure.points, chosen) or best.value
+    elif measure and len(measure.points) > 1:
+        saved = measure.points.take(np.isin(measure.points.steps, saves))
+        if measure.decline and saved.steps.tolist() == [measure.points.steps[-1]]:
+            saved = EMPTY  # only the end was saved, which is no best one
+        step, value = (replace(measure, points=saved) if saved else measure).best()
+        best = BestCheckpoint(step, None, None, bool(saved), measure.key, value)
+    else:
         return None
-    if chosen and chosen.step == best.step:  # the Trainer never rotates its own choice away
-        best = replace(best, path=chosen.path, is_saved=True)
-    elif best.is_saved or _is_due_for_saving(run, best.step, on_disk):
-        left = not_rotated_away(run, {best.step, *run.get(metrics.CHECKPOINT).steps.tolist()})
-        best = replace(best, is_saved=True, is_deleted=best.step not in left)
+    best.eval_loss = _value_at(run.get(metrics.EVAL_LOSS), best.step)
+    # `save_steps` has a value even when it is not used, so the disk must agree.
+    every = run.config.get("save_steps", 0)
+    is_due = isinstance(every, int) and 0 < every <= best.step and best.step % every == 0
+    if best.step == chosen:  # the Trainer never rotates its own choice away
+        best.path, best.is_saved = path, True
+    elif best.is_saved or (is_due and any(step % every == 0 for step in on_disk)):
+        best.is_saved, best.is_deleted = True, best.step not in not_rotated_away(run, {best.step, *saves.tolist()})
     if best.step in on_disk:
         return replace(best, path=best.path or on_disk[best.step], is_saved=True, is_deleted=False)
     return replace(best, is_deleted=True) if best.is_saved and on_disk else best
 
 
-def _trainers_choice(run: Run) -> BestCheckpoint | None:
-    path = run.config.get("best_model_checkpoint")
-    found = _BEST_CHECKPOINT.search(path) if isinstance(path, str) else None
-    if not found:
-        return None
-    step = int(found[1])
-    best = BestCheckpoint(step, _value_at(run.get(metrics.EVAL_LOSS), step), path, is_saved=True)
-    stated = run.config.get("best_metric")
-    if isinstance(stated, int | float) and not _trainers_metric(run, "eval/"):
-        return replace(best, value=float(stated))
-    measure = evaluations_of(run)
-    return replace(best, metric=measure.key, value=_value_at(measure.points, step) or stated) if measure else best
-
-
-def _best_evaluated(run: Run) -> BestCheckpoint | None:
-    evaluations = evaluations_of(run)
-    if evaluations is None or len(evaluations.points) < 2:
-        return None
-    saved = evaluations.points.take(np.isin(evaluations.points.steps, run.get(metrics.CHECKPOINT).steps))
-    if evaluations.decline and saved.steps.tolist() == [evaluations.points.steps[-1]]:
-        saved = EMPTY  # only the end was saved, which is no best one
-    step, value = (replace(evaluations, points=saved) if saved else evaluations).best()
-    loss = _value_at(run.get(metrics.EVAL_LOSS), step)
-    return BestCheckpoint(step, loss, None, bool(saved), evaluations.key, value)
-
-
 def _value_at(points: Series, step: int) -> float | None:
-    value = float(points.at(np.array([step]))[0])
-    return None if np.isnan(value) else value
-
-
-def _is_due_for_saving(run: Run, step: int, on_disk: Mapping[int, str]) -> bool:
-    """Tell whether `save_steps` falls on this step. It has a value even when it is not used, so the disk must agree."""
-    interval = run.config.get("save_steps")
-    if not isinstance(interval, int) or interval < 1:
-        return False
-    return step > 0 and step % interval == 0 and any(saved % interval == 0 for saved in on_disk)
+    return float(points.since(step).values[0]) if step in points.steps else None

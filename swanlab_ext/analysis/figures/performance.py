@@ -82,6 +82,17 @@ def performance_figures(run: Run, speed: Throughput, budget: TimeBudget, peak: P
         for name in _RL_RATES
         if (points := run.get(f"perf/{name}").since(speed.first_step or 0))
     ]
+    if speed.tflops_per_device and peak:
+        formula = say("TFLOP/s per device / the device's peak")
+        mfu = steady(MFU, 100 * speed.tflops_per_device / peak.tflops, "%", formula)
+        mfu.inputs = say("peak {peak:g} TFLOP/s, {source}", peak=peak.tflops, source=peak.source)
+    elif logged := logged_mfu(run.series, str(run.fact("device_type") or "")):
+        formula = say("median of {key}, as logged", key=logged.key)
+        mfu = steady(MFU, _median_percent(logged, speed.first_step or 0), "%", formula)
+    elif speed.tflops_per_device:
+        mfu = Figure(MFU, None, "%", "give --peak-tflops", flags=["--peak-tflops"])
+    else:
+        mfu = Figure(MFU, None, "%", "the log prints neither TFLOP/s nor MFU")
     return [
         throughput,
         *rl_rates,
@@ -91,23 +102,9 @@ def performance_figures(run: Run, speed: Throughput, budget: TimeBudget, peak: P
         steady(say("Step time, p95"), speed.step_time_p95_s, "s", say("95th percentile of perf/step_time_s")),
         _peak_memory(run),
         steady(_COMPUTE, speed.tflops_per_device, "TFLOP/s/device", mean_tflops),
-        _mfu(run, speed, peak, total, window),
+        mfu,
         _training_share(run, budget),
     ]
-
-
-def _mfu(run: Run, speed: Throughput, peak: Peak | None, total: str, window: str) -> Figure:
-    tflops = speed.tflops_per_device
-    if tflops and peak:
-        inputs = say("peak {peak:g} TFLOP/s, {source}", peak=peak.tflops, source=peak.source)
-        formula = say("TFLOP/s per device / the device's peak")
-        return Figure(MFU, 100 * tflops / peak.tflops, "%", formula, inputs, window)
-    if logged := logged_mfu(run.series, str(run.fact("device_type") or "")):
-        formula = say("median of {key}, as logged", key=logged.key)
-        return Figure(MFU, _median_percent(logged, speed.first_step or 0), "%", formula, total, window)
-    if tflops:
-        return Figure(MFU, None, "%", "give --peak-tflops", flags=["--peak-tflops"])
-    return Figure(MFU, None, "%", "the log prints neither TFLOP/s nor MFU")
 
 
 def _window(speed: Throughput, is_past_warm_up: bool) -> str:
@@ -138,14 +135,12 @@ def _peak_memory(run: Run) -> Figure:
 
 
 def _overall(speed: Throughput) -> Figure:
-    name, value, unit = _OVERALL, speed.overall_tokens_per_s_per_device, "tokens/s/device"
-    if value is None and speed.overall_samples_per_s is not None:
-        value, unit = speed.overall_samples_per_s, "samples/s"
-    if value is None:
-        return Figure(name, None, unit, "needs a throughput, and a clock if the run was restarted")
-    return Figure(
-        name, value, unit, say("total work / wall time"), say("with warm-up, saves, stalls and restarts"), say("all")
-    )
+    tokens, samples = speed.overall_tokens_per_s_per_device, speed.overall_samples_per_s
+    if tokens is None and samples is None:
+        return Figure(_OVERALL, None, "tokens/s/device", "needs a throughput, and a clock if the run was restarted")
+    value, unit = (samples, "samples/s") if tokens is None else (tokens, "tokens/s/device")
+    inputs = say("with warm-up, saves, stalls and restarts")
+    return Figure(_OVERALL, value, unit, say("total work / wall time"), inputs, say("all"))
 
 
 def _training_share(run: Run, budget: TimeBudget) -> Figure:

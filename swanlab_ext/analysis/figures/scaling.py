@@ -1,6 +1,8 @@
 """How several runs relate: the same model on more devices, or the same job again."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
 from swanlab_ext.analysis.settings import model_of
@@ -39,24 +41,14 @@ class Linearity:
     base_per_device: float
 
 
-def _model_name(run: Run) -> str | None:
-    name = model_of(run)
-    return name.lower() if name else None
-
-
-def _same_model(one: Run, other: Run) -> bool:
+def _same_model(one: Run, other: Run, *settings: str) -> bool:
     """Tell whether two runs surely train the same model, for the same objective and in the same framework."""
-    names = {_model_name(one), _model_name(other)}
-    if one.format != other.format or one.convergence_key != other.convergence_key or len(names - {None}) > 1:
+    names = {(model_of(run) or "").lower() for run in (one, other)}
+    if one.format != other.format or one.convergence_key != other.convergence_key or len(names - {""}) > 1:
         return False
-    if contradict(one.config, other.config, *_OF_THE_MODEL):
+    if contradict(one.config, other.config, *_OF_THE_MODEL, *settings):
         return False
-    return None not in names or all(run.fact("layers") and run.fact("hidden_size") for run in (one, other))
-
-
-def _same_configuration(one: Run, other: Run) -> bool:
-    stated = all(run.config.get(key) for run in (one, other) for key in _LAYOUT[:2])
-    return stated and _same_model(one, other) and not contradict(one.config, other.config, *_LAYOUT)
+    return "" not in names or all(run.fact("layers") and run.fact("hidden_size") for run in (one, other))
 
 
 def per_device(*measured: Measured) -> tuple[str, list[float]] | None:
@@ -79,51 +71,46 @@ def rates_at_same_steps(*runs: Run) -> tuple[str, list[float]] | None:
     return per_device(*((part, steady_throughput(part)) for part in parts))
 
 
-def _likeness_key(entry: Measured, *keys: str) -> tuple[object, ...]:
-    """Return a key that runs share if they compare alike with any other run. One can then stand for all."""
-    run, speed = entry
-    measures = bool(speed.tokens_per_s_per_device), bool(speed.samples_per_s and run.fact("devices"))
-    settings = repr([run.config.get(key) for key in (*_OF_THE_MODEL, *keys)])
-    return run.format, run.convergence_key, _model_name(run), settings, *measures
-
-
-def fastest_alike(measured: list[Measured]) -> dict[Run, list[Measured]]:
-    """Return for each run the fastest of each kind of run that has the same configuration."""
-    by_speed = sorted(measured, key=lambda entry: entry[1].tokens_per_s_per_device or entry[1].samples_per_s or 0)
-    fastest = {_likeness_key(entry, *_LAYOUT): entry for entry in by_speed}
-    alike = {
-        kind: [other for other in fastest.values() if _same_configuration(run, other[0])]
-        for kind, (run, _) in fastest.items()
-    }
-    return {entry[0]: alike[_likeness_key(entry, *_LAYOUT)] for entry in measured}
-
-
-def _by_model(measured: list[Measured]) -> list[list[Measured]]:
-    """Return each model's runs, from the fewest devices to the most."""
-    groups: list[dict[object, Measured]] = []  # each has one run for each key of likeness
-    keyed = [(_likeness_key(entry), entry) for entry in measured if entry[0].fact("devices") and per_device(entry)]
-    keyed.sort(key=lambda pair: pair[1][0].fact("devices"))
-    for key, entry in dict(keyed).items():
+def _by_model(measured: list[Measured], *settings: str) -> Iterator[tuple[str, dict[Run, float]]]:
+    """Group the runs that have one model and do not differ in `settings`. Yield `per_device` of each group."""
+    kinds: dict[str, list[Measured]] = {}  # runs that state the same, so that one can be compared for all
+    for run, speed in measured:
+        if run.fact("devices") and _same_model(run, run) and per_device((run, speed)):
+            stated = [run.format, run.convergence_key, model_of(run), *map(run.config.get, _OF_THE_MODEL + settings)]
+            measures = bool(speed.tokens_per_s_per_device), bool(speed.samples_per_s)
+            kinds.setdefault(repr([stated, measures]), []).append((run, speed))
+    groups: list[list[list[Measured]]] = []
+    for kind in kinds.values():
         for group in groups:
-            if all(_same_model(entry[0], other) for other, _ in group.values()) and per_device(entry, *group.values()):
-                group[key] = entry
+            others = [other[0] for other in group]
+            if all(_same_model(kind[0][0], run, *settings) for run, _ in others) and per_device(kind[0], *others):
+                group.append(kind)
                 break
         else:
-            groups += [{key: entry}] if _same_model(entry[0], entry[0]) else []
-    return [[entry for key, entry in keyed if key in group] for group in groups]
+            groups.append([kind])
+    for group in groups:
+        entries = sorted(chain(*group), key=lambda entry: entry[0].fact("devices"))
+        if rates := per_device(*entries):
+            yield rates[0], {run: rate for (run, _), rate in zip(entries, rates[1], strict=True)}
+
+
+def gaps_to_fastest(measured: list[Measured]) -> dict[Run, tuple[float, Run]]:
+    """Return by what share each run is slower than the fastest with its configuration, and that run."""
+    gaps: dict[Run, tuple[float, Run]] = {}
+    for _, rates in _by_model([entry for entry in measured if entry[0].fact("global_batch_size")], *_LAYOUT):
+        fastest = max(rates, key=rates.__getitem__)
+        gaps |= {run: (1 - rate / rates[fastest], fastest) for run, rate in rates.items()}
+    return gaps
 
 
 def linearity(measured: list[Measured]) -> list[Linearity]:
     rows = []
-    for group in _by_model(measured):
-        runs, measure = [run for run, _ in group], per_device(*group)
-        fewest = runs[0].fact("devices")
-        if measure is None or runs[-1].fact("devices") == fewest:
+    for measure, rates in _by_model(sorted(measured, key=lambda entry: entry[0].fact("devices") or 0)):
+        base = min(rates, key=lambda run: (run.fact("devices"), -rates[run]))
+        if all(run.fact("devices") == base.fact("devices") for run in rates):
             continue
-        rates = dict(zip(runs, measure[1], strict=True))
-        base = max((run for run in runs if run.fact("devices") == fewest), key=rates.__getitem__)
-        for run in runs:
-            ratio = rates[run] / rates[base]
-            figures = run.fact("devices"), ratio, ratio >= GOOD_LINEARITY, measure[0], rates[run]
-            rows.append(Linearity(run.name, *figures, base.name, fewest, rates[base]))
+        for run, rate in rates.items():
+            ratio = rate / rates[base]
+            figures = run.fact("devices"), ratio, ratio >= GOOD_LINEARITY, measure, rate
+            rows.append(Linearity(run.name, *figures, base.name, base.fact("devices"), rates[base]))
     return rows

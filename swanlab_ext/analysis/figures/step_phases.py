@@ -1,5 +1,6 @@
 """Where the time of an RL step goes: generation, reward, log-probabilities, the update and the weight sync."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,79 +31,59 @@ class StepPhases:
     other: float | None = None
 
 
-def step_phases(run: Run, timeline: Timeline | None) -> StepPhases | None:
-    """Split the steady steps into their phases, without saves and evaluations. None if the timers can't tell."""
+def step_phases(run: Run, timeline: Timeline | None) -> tuple[StepPhases | None, list[str]]:
+    """Split the steady steps into their phases, without saves and evaluations, if the timers can tell. Add notes."""
     timers = rl_timers(run.series)
-    if not {"generation", "update"} <= timers.phases.keys():
-        return None
-    steps = _steady_steps(timers, timeline)
-    seconds = {phase: _sum_at(parts, steps) for phase, parts in timers.phases.items()}
+    if "generation" not in timers.phases:
+        return None, []
+    steps = timers.phases["generation"][0].steps
+    steady = np.intersect1d(steps, timeline.steps[steady_rows(timeline)], assume_unique=True) if timeline else steps[1:]
+    steps = steady if len(steady) else steps
+    notes = list(_notes(run, timers, steps))
+
+    def total(parts: list[Series]) -> Floats:
+        return np.sum([np.nan_to_num(part.at(steps)) for part in parts], axis=0)
+
+    seconds = {phase: total(parts) for phase, parts in timers.phases.items()}
     if timers.sync_is_in_generation:
         seconds["generation"] = np.maximum(seconds["generation"] - seconds["weight_sync"], 0)
     timed = np.sum(list(seconds.values()), axis=0)
     step_times = run.get(metrics.STEP_TIME).at(steps)
     step_times = np.where(np.isnan(step_times), timed, step_times)  # old versions time only the phases
-    if not 0 < timed.sum() <= _MOST_OVERLAP * step_times.sum():
-        return None
+    if "update" not in seconds or not 0 < timed.sum() <= _MOST_OVERLAP * step_times.sum():
+        return None, notes
     # Some versions count a save or an evaluation in the step's time.
-    pauses = _sum_at([run.get(metrics.SAVE_TIME), run.get(metrics.EVAL_TIME)], steps)
+    pauses = total([run.get(metrics.SAVE_TIME), run.get(metrics.EVAL_TIME)])
     seconds["other"] = seconds.get("other", 0) + np.maximum(step_times - timed - pauses, 0)
     whole = sum(part.sum() for part in seconds.values())
-    return StepPhases(**{phase: float(part.sum() / whole) for phase, part in seconds.items()})
+    return StepPhases(**{phase: float(part.sum() / whole) for phase, part in seconds.items()}), notes
 
 
-def step_phase_notes(run: Run, timeline: Timeline | None) -> list[str]:
+def _notes(run: Run, timers: RlTimers, steps: Ints) -> Iterator[str]:
     """Name a long tail of generation, and the idle side of an asynchronous run, where the timers show them."""
-    timers = rl_timers(run.series)
-    if "generation" not in timers.phases:
-        return []
-    steps = _steady_steps(timers, timeline)
-    return [note for note in (_long_tail(timers, steps), _idle_side(run, timers, steps)) if note]
 
+    def usual(points: Series | None) -> float:
+        values = points.values[np.isin(points.steps, steps)] if points else np.empty(0)
+        return float(np.median(values)) if len(values) else 0.0
 
-def _steady_steps(timers: RlTimers, timeline: Timeline | None) -> Ints:
-    steps = timers.phases["generation"][0].steps
-    steady = np.intersect1d(steps, timeline.steps[steady_rows(timeline)], assume_unique=True) if timeline else steps[1:]
-    return steady if len(steady) else steps
-
-
-def _sum_at(parts: list[Series], steps: Ints) -> Floats:
-    return np.sum([np.nan_to_num(part.at(steps)) for part in parts], axis=0)
-
-
-def _median_at(points: Series | None, steps: Ints) -> float:
-    """Return 0 if there is no value at these steps."""
-    values = points.values[np.isin(points.steps, steps)] if points else np.empty(0)
-    return float(np.median(values)) if len(values) else 0.0
-
-
-def _long_tail(timers: RlTimers, steps: Ints) -> str | None:
-    mean = _median_at(timers.mean_request, steps)
-    slowest = _median_at(timers.slowest_request, steps)
-    if not mean or slowest < _LONG_TAIL * mean:
-        return None
-    return say(
-        "Generation has a long tail: the slowest answer takes {slowest}, and the mean one {mean}.",
-        slowest=duration(slowest),
-        mean=duration(mean),
-    )
-
-
-def _idle_side(run: Run, timers: RlTimers, steps: Ints) -> str | None:
-    trainer_idle = _median_at(timers.trainer_idle_share, steps)
-    rollout_idle = _median_at(timers.rollout_idle_share, steps)
-    step_time = _median_at(run.get(metrics.STEP_TIME), steps)
-    if timers.background_generation and step_time:
-        trainer_idle = _median_at(timers.phases["generation"][0], steps) / step_time
-        rollout_idle = 1 - _median_at(timers.background_generation, steps) / step_time
-    if max(trainer_idle, rollout_idle) < _IDLE_SHARE:
-        return None
-    if trainer_idle > rollout_idle:
-        return say(
+    mean, slowest = usual(timers.mean_request), usual(timers.slowest_request)
+    if mean and slowest >= _LONG_TAIL * mean:
+        yield say(
+            "Generation has a long tail: the slowest answer takes {slowest}, and the mean one {mean}.",
+            slowest=duration(slowest),
+            mean=duration(mean),
+        )
+    trainer_idle, rollout_idle = usual(timers.trainer_idle_share), usual(timers.rollout_idle_share)
+    if timers.background_generation and (step_time := usual(run.get(metrics.STEP_TIME))):
+        trainer_idle = usual(timers.phases["generation"][0]) / step_time
+        rollout_idle = 1 - usual(timers.background_generation) / step_time
+    if trainer_idle > rollout_idle and trainer_idle >= _IDLE_SHARE:
+        yield say(
             "The trainer is idle for {share:.0%} of the time, waiting for answers. Give generation more devices.",
             share=trainer_idle,
         )
-    return say(
-        "Generation is idle for {share:.0%} of the time, waiting for the trainer. Give training more devices.",
-        share=rollout_idle,
-    )
+    elif rollout_idle >= _IDLE_SHARE:
+        yield say(
+            "Generation is idle for {share:.0%} of the time, waiting for the trainer. Give training more devices.",
+            share=rollout_idle,
+        )

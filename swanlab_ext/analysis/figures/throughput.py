@@ -9,7 +9,6 @@ from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Floats, Series
 
 
 @dataclass
@@ -32,13 +31,6 @@ class Throughput:
     overall_samples_per_s: float | None = None
 
 
-def _spans(points: Series) -> Floats:
-    """Return how many steps each row stands for. A gap in the log does not count as steps."""
-    gaps = np.diff(points.steps).astype(float)
-    usual = robust.median(gaps) if len(gaps) else 1.0
-    return np.append(usual, np.where(gaps > 4 * usual, usual, gaps))[: len(points)]
-
-
 def steady_rows(timeline: Timeline) -> NDArray[np.bool_]:
     """Flag the rows that are neither warm-up nor a stall, or all rows if that leaves none."""
     steady = ~timeline.is_warm_up & ~_stalled(timeline)
@@ -57,11 +49,10 @@ def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
         stated = run.get(metrics.trainer_key("train_samples_per_second"))
         is_whole = stated and metrics.RESTART not in run.series
         return Throughput(overall_samples_per_s=float(stated.values[-1]) if is_whole else None)
-    steady, all_steps = steady_rows(timeline), timeline.steps.tolist()
-    times, steps = timeline.step_times.take(steady), _spans(timeline.step_times)[steady]
-    left_out = [
-        (all_steps[first], all_steps[last]) for first, last in robust.stretches(timeline.is_warm_up & ~steady, 1)
-    ]
+    steady, gaps = steady_rows(timeline), timeline.spans[1:]
+    usual = robust.median(gaps) if len(gaps) else 1.0  # a gap in the log does not count as steps
+    times, steps = timeline.step_times.take(steady), np.append(usual, np.where(gaps > 4 * usual, usual, gaps))[steady]
+    left_out = robust.stretches(timeline.is_warm_up & ~steady, 1)
     seconds = times.values * steps
 
     def total_over_total(key: str) -> float | None:
@@ -93,6 +84,6 @@ def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
         last_step=int(times.steps[-1]),
         logged_steps=len(times),
         seconds=float(seconds.sum()),
-        warm_up_steps=left_out,
+        warm_up_steps=[(int(timeline.steps[first]), int(timeline.steps[last])) for first, last in left_out],
         upper_bound=bool(run.fact("tokens_upper_bound")),
     )

@@ -60,7 +60,10 @@ def timeline_of(run: Run) -> Timeline | None:
     if not len(times):
         return None
     steps = times.steps
-    start = _tracked_start(run, int(steps[0]))
+    start = None  # the step after which a callback's run began. A log may lack its beginning.
+    if run.fact("process_started_at") is not None:
+        resumed = run.get(metrics.RESTART).until(steps[0])
+        start = int(resumed.steps[0]) - 1 if resumed else run.fact("step_before") or 0
     usual_span = robust.median(np.diff(steps)) if len(steps) > 1 else 1
     spans = np.diff(steps, prepend=float(steps[0] - usual_span if start is None else start))
     is_start = np.zeros(len(steps), bool)
@@ -68,9 +71,8 @@ def timeline_of(run: Run) -> Timeline | None:
     is_start[first_rows[first_rows < len(steps)]] = True
     is_restart = is_start & (steps > steps[0])
     in_cycle = _cycle(run, times)
-    is_warm_up = _warm_up(
-        run, times.with_values(times.values / in_cycle), is_restart if run.fact("step_before") else is_start
-    )
+    is_cold = is_restart if run.fact("step_before") else is_start  # a window of steps may begin long after the start
+    is_warm_up = _warm_up(run, times.with_values(times.values / in_cycle), is_cold)
 
     # For each row: what its step times add up to, what passed on the clock, and what they usually would add up to.
     logged = times.values * spans
@@ -120,14 +122,6 @@ def _cycle(run: Run, times: Series) -> Floats:
             profile = np.median(cycles, axis=0)
             return (profile / profile.mean())[(times.steps - sample.steps[0]) % length]
     return np.ones(len(times))
-
-
-def _tracked_start(run: Run, first_logged_step: int) -> int | None:
-    """Return the step after which a callback's run began, or None for any other run. A log may lack its beginning."""
-    if run.fact("process_started_at") is None:
-        return None
-    resumed = run.get(metrics.RESTART).until(first_logged_step)
-    return int(resumed.steps[0]) - 1 if resumed else run.fact("step_before") or 0
 
 
 def _warm_up(run: Run, times: Series, is_start: Flags) -> Flags:

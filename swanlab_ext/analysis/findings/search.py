@@ -18,9 +18,19 @@ def find_all(run: Run, timeline: Timeline | None = None) -> list[Finding]:
         return []
     subject = Subject(run, timeline or timeline_of(run))
     findings = [finding for rule in RULES.values() for finding in subject.found_by(type(rule))]
+    # One of severity `info` never begins a story, and a symptom does only if it clearly came first.
+    findings.sort(key=lambda one: (one.severity == "info", one.first_step + _NEAR_STEPS * RULES[one.kind].is_symptom))
+    groups: list[list[Finding]] = []
     for finding in findings:
         finding.advice = with_settings(finding.advice, RULES[finding.kind].settings, run)
-    groups = sorted(_grouped_by_cause(findings), key=lambda group: _worst_first(group[0]))
+        if group := next((group for group in groups if _belongs(finding, group)), None):
+            group.append(finding)
+            lead, finding.led_by = group[0], group[0].kind
+            lead.story = joined(SEMICOLON, [one.evidence for one in group])
+            lead.severity = min(lead.severity, finding.severity, key=SEVERITIES.index)
+        else:
+            groups.append([finding])
+    groups.sort(key=lambda group: _worst_first(group[0]))
     return [finding for group in groups for finding in group]
 
 
@@ -31,28 +41,6 @@ def not_checked(run: Run) -> list[NotChecked]:
 
 def _worst_first(finding: Finding) -> tuple[int, int, float, int]:
     return SEVERITIES.index(finding.severity), _KINDS.index(finding.kind), -finding.size, finding.first_step
-
-
-def _grouped_by_cause(findings: list[Finding]) -> list[list[Finding]]:
-    """Group the findings that have one cause. The first of a group gets the evidence of all, and the worst severity."""
-
-    def order(finding: Finding) -> tuple[bool, int]:
-        # One of severity `info` is never the first, and a symptom is only if it clearly came first.
-        return finding.severity == "info", finding.first_step + (_NEAR_STEPS if RULES[finding.kind].is_symptom else 0)
-
-    groups: list[list[Finding]] = []
-    for finding in sorted(findings, key=order):
-        if group := next((group for group in groups if _belongs(finding, group)), None):
-            group.append(finding)
-        else:
-            groups.append([finding])
-    for first, *others in groups:
-        if others:
-            first.story = joined(SEMICOLON, [finding.evidence for finding in (first, *others)])
-            first.severity = min((finding.severity for finding in (first, *others)), key=SEVERITIES.index)
-        for finding in others:
-            finding.led_by = first.kind
-    return groups
 
 
 def _belongs(finding: Finding, group: list[Finding]) -> bool:

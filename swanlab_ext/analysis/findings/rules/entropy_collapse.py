@@ -6,7 +6,6 @@ from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.analysis.findings.rules.zero_advantage import ZeroAdvantage
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.series import Series
 
 # Shares of the opening entropy.
 _LOW = 0.1
@@ -31,33 +30,21 @@ class EntropyCollapse(LevelRule):
 
     def judge(self, level: Level, subject: Subject) -> Finding | None:
         entropy = level.points.values
-        low = _collapsed(level, subject) if entropy.min() < _LOW * entropy.max() and level.opening > 0 else None
-        if low is None:
+        if entropy.min() >= _LOW * entropy.max() or level.opening <= 0:
             return None
-        evidence = say(
-            "entropy fell from {start:.2g} to {end:.2g}, and has been near 0 since step {step:,}",
-            start=level.opening,
-            end=end_of(low),
-            step=low.steps[0],
-        )
-        return self.finding(low.steps[0], low.steps[-1], evidence)
-
-
-def _collapsed(level: Level, subject: Subject) -> Series | None:
-    """Return the points since the entropy collapsed, if it did and has not come back."""
-
-    def below(share: float) -> Series | None:
-        stretch = level.stretch_below(min(share * level.opening, _MOST_NATS))
-        return stretch if stretch and level.reaches_the_end(stretch) else None
-
-    low = below(_LOW)
-    if low is None:
+        run_start, end = level.points.steps[[0, -1]]
+        for share in (_LOW, _VERY_LOW, _GONE):
+            low = level.stretch_below(min(share * level.opening, _MOST_NATS))
+            if low is None or not level.reaches_the_end(low):
+                return None
+            is_tied = any(tied.last_step >= low.steps[0] for tied in subject.found_by(ZeroAdvantage))
+            since = run_start if share == _LOW else low.steps[0]
+            if share == _GONE or is_tied or reward_change(subject.run, since, end) <= 0:
+                evidence = say(
+                    "entropy fell from {start:.2g} to {end:.2g}, and has been near 0 since step {step:,}",
+                    start=level.opening,
+                    end=end_of(low),
+                    step=low.steps[0],
+                )
+                return self.finding(low.steps[0], end, evidence)
         return None
-    run_start, end = level.points.steps[[0, -1]]
-    is_tied = any(tied.last_step >= low.steps[0] for tied in subject.found_by(ZeroAdvantage))
-    if is_tied or reward_change(subject.run, run_start, end) <= 0:
-        return low
-    very_low = below(_VERY_LOW)
-    if very_low and reward_change(subject.run, very_low.steps[0], end) <= 0:
-        return very_low
-    return below(_GONE)

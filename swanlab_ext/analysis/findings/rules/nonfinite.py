@@ -41,7 +41,16 @@ class NonFinite(Rule):
         stretches = [self._in_training(subject, *rows) for rows in robust.stretches(is_marked, gap=5)]
         findings = without_flood(stretches, say("stretches of non-finite steps"))
         if len(in_evaluations):
-            findings.append(self._in_evaluations(subject.run, in_evaluations))
+            first, last, count = in_evaluations[0], in_evaluations[-1], len(in_evaluations)
+            evidence = say(
+                "the evaluation loss was NaN or infinite {when} ({count:,} of {total:,} times), "
+                "but not the training loss",
+                count=count,
+                total=count + len(subject.run.get(metrics.EVAL_LOSS)),
+                when=at_steps(first, last),
+            )
+            details = {"pattern": "evaluation", "severity": "warning", "advice": self.advice_for_evaluations}
+            findings.append(self.finding(first, last, evidence, 0, count=count, **details))
         return findings
 
     def _in_training(self, subject: Subject, first_row: int, last_row: int) -> Finding:
@@ -63,16 +72,6 @@ class NonFinite(Rule):
             evidence = say("the gradient overflowed {when}, and training went on", when=at_steps(first, last))
             return self.finding(first, last, evidence, rows, severity="info", advice=_NO_NEED)
         return self.finding(first, last, evidence, rows, severity="warning")
-
-    def _in_evaluations(self, run: Run, steps: Ints) -> Finding:
-        evidence = say(
-            "the evaluation loss was NaN or infinite {when} ({count:,} of {total:,} times), but not the training loss",
-            count=len(steps),
-            total=len(steps) + len(run.get(metrics.EVAL_LOSS)),
-            when=at_steps(steps[0], steps[-1]),
-        )
-        details = {"pattern": "evaluation", "severity": "warning", "advice": self.advice_for_evaluations}
-        return self.finding(steps[0], steps[-1], evidence, 0, count=len(steps), **details)
 
 
 def _marks_of_evaluations(run: Run, marks: Ints) -> Ints:

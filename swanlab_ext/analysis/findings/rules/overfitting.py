@@ -53,24 +53,19 @@ class Overfitting(Rule):
         has_diverged = any(diverged.first_step <= last for diverged in subject.found_by(Divergence))
         if has_diverged or not (is_large or len(measure.points) >= _FEWEST_FOR_SMALL):
             return []
-        evidence = joined(COMMA, [measure.change_since(best_step), _training_meanwhile(run, best_step, last)])
+        evidence, curve = measure.change_since(best_step), run.get(run.convergence_key).until(last)
+        if len(curve) > 1:
+            rows = max(len(curve) // 20, 1)
+            meanwhile = say(
+                "while the {name} went from {start:.4g} to {end:.4g}",
+                name=say("reward") if run.convergence_key == metrics.REWARD else say("training loss"),
+                start=robust.median((curve.until(best_step) or curve.take(slice(rows))).values[-rows:]),
+                end=robust.median(curve.values[-rows:]),
+            )
+            evidence = joined(COMMA, [evidence, meanwhile])
         advice = self.advice_in_rl if measure.key == metrics.EVAL_REWARD else self.advice
         if score := score_that_improved(run, best_step):
             evidence = say("{one}, but {other}", one=evidence, other=score.change_since(best_step))
             advice = self.advice_on_two
         is_serious = is_large and not score and run.fact("stop_reason") != EARLY_STOPPING
         return [self.finding(first, last, evidence, advice=advice, severity="warning" if is_serious else "info")]
-
-
-def _training_meanwhile(run: Run, first_step: int, last_step: int) -> str | None:
-    curve = run.get(run.convergence_key).until(last_step)
-    if len(curve) < 2:
-        return None
-    rows = max(len(curve) // 20, 1)
-    at_best = curve.until(first_step) or curve.take(slice(rows))
-    return say(
-        "while the {name} went from {start:.4g} to {end:.4g}",
-        name=say("reward") if run.convergence_key == metrics.REWARD else say("training loss"),
-        start=robust.median(at_best.values[-rows:]),
-        end=robust.median(curve.values[-rows:]),
-    )

@@ -64,14 +64,18 @@ def _slow_in(run: Run, timer: str) -> Finding | None:
     ranks = run.get(f"{timer}/max_rank")
     if len(ranks) < _FEWEST_REPORTS:
         return None
-    others = _what_to_compare_with(run, timer)
     slow_at = "data" if timer in _DATA_TIMERS else "compute"
-    if others is None or (slow_at == "compute" and run.fact("forward_waits")):
+    loads, stages = run.get(f"{timer}/max_load"), run.fact("pipeline_parallel")
+    # Pipeline stages do unequal work by design. A slow rank must then stand out from the others of its stage.
+    is_alone_in_stage = not loads and stages and stages > 1 and run.fact("devices") == stages
+    if is_alone_in_stage or (slow_at == "compute" and run.fact("forward_waits")):
         return None
+    others = "min"  # in a stage of several ranks, chance would pick a different slowest one each time
+    if loads or f"{timer}/median" in run.series:  # a callback logs loads, and times only ranks that do the same work
+        others = "median" if loads or stages == 1 else "second_max"
     slowest = run.get(f"{timer}/max").at(ranks.steps)
     usual = run.get(f"{timer}/{others}").at(ranks.steps)
     step_ms = 1000 * np.nan_to_num(run.get(metrics.STEP_TIME).at(ranks.steps))
-    loads = run.get(f"{timer}/max_load")
     bar = _FOR_CALLBACKS if len(loads) else _FOR_MEGATRON
     expected = usual * np.fmax(loads.at(ranks.steps), 1)  # more tokens take longer on any rank
     least_delay = np.maximum(bar.share_of_step * step_ms, bar.milliseconds)
@@ -86,7 +90,7 @@ def _slow_in(run: Run, timer: str) -> Finding | None:
         return None
     its = robust.median(slowest[places])
     theirs = robust.median(usual[places])
-    host = _host_of(rank, run.fact("rank_hosts") or [])
+    host = next((host for first_rank, host in reversed(run.fact("rank_hosts") or []) if first_rank <= rank), None)
     evidence = say(
         "{who} is the slowest at {work} in {count:,} of {reports:,} reports {when}: "
         "{its:,.4g} ms, against {theirs:,.4g} ms for {others}",
@@ -101,20 +105,3 @@ def _slow_in(run: Run, timer: str) -> Finding | None:
     )
     size = (its - theirs) / max(robust.median(step_ms), 1)
     return SlowRank.finding(first, last, evidence, size, rank=rank, host=host, slow_at=slow_at)
-
-
-def _host_of(rank: int, hosts: list[tuple[int, str]]) -> str | None:
-    """`hosts` has each host with its first rank, in order."""
-    return next((host for first, host in reversed(hosts) if first <= rank), None)
-
-
-def _what_to_compare_with(run: Run, timer: str) -> str | None:
-    """Pipeline stages do unequal work by design. A slow rank must then stand out from the others of its stage."""
-    stages = run.fact("pipeline_parallel")
-    if f"{timer}/max_load" in run.series:  # a callback's, which times only the ranks that do the same work
-        return "median"
-    if stages and stages > 1 and run.fact("devices") == stages:
-        return None
-    if f"{timer}/median" in run.series:
-        return "median" if stages == 1 else "second_max"
-    return "min"  # in a stage of several ranks, chance would pick a different slowest one each time

@@ -3,9 +3,9 @@
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.timeline import USUAL_ROWS, Timeline
+from swanlab_ext.analysis.figures.timeline import USUAL_ROWS
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Cause, Finding, step_range, without_flood
-from swanlab_ext.analysis.findings.pace import SLOW_STEP, Pace, pace_of
+from swanlab_ext.analysis.findings.pace import SLOW_STEP, pace_of
 from swanlab_ext.analysis.findings.rule import SPEED_PLOTS, Rule, Subject, lack_of_step_times, lack_of_steps
 from swanlab_ext.language import say
 from swanlab_ext.model.series import Series
@@ -25,9 +25,8 @@ class Slowdown(Rule):
 
     def check(self, subject: Subject) -> list[Finding]:
         pace = subject.shared(pace_of)
-        return self._slow_stretches(pace) + self._slow_resumes(pace.timeline) if pace else []
-
-    def _slow_stretches(self, pace: Pace) -> list[Finding]:
+        if pace is None:
+            return []
         times = pace.times
         opening = int(np.clip(len(times) // 10, FEWEST_ROWS, 100))
         is_slow = np.arange(len(times)) >= opening // 2
@@ -45,19 +44,15 @@ class Slowdown(Rule):
                 continue
             ending = say("at the start, to the end") if is_going_on else say("at the start, and then recovered")
             findings.append(self._slower(times.take(slice(first, last + 1)), during, before, ending))
-        return without_flood(findings, say("slow stretches"))
-
-    def _slow_resumes(self, timeline: Timeline) -> list[Finding]:
-        """A resumed launch compiles for a step or two. One that stays slow for longer costs real time."""
-        times = timeline.step_times
-        findings = []
-        for first, last in robust.stretches(timeline.is_warm_up, gap=1):
-            during = robust.median(times.values[first : last + 1])
-            usual = float(timeline.usual[last])
-            if first > 0 and last - first >= _ROWS_OF_COMPILING and during > SLOW_STEP * usual:
+        # A resumed launch compiles for a step or two. One that stays slow for longer costs real time.
+        resumes = []
+        for first, last in robust.stretches(pace.timeline.is_warm_up, gap=1):
+            warm_up, usual = pace.timeline.step_times.take(slice(first, last + 1)), pace.timeline.usual[last]
+            during = robust.median(warm_up.values)
+            if first > 0 and len(warm_up) > _ROWS_OF_COMPILING and during > SLOW_STEP * usual:
                 later = say("once the resumed launch was up to speed")
-                findings.append(self._slower(times.take(slice(first, last + 1)), during, usual, later, "restart"))
-        return without_flood(findings, say("slow restarts"))
+                resumes.append(self._slower(warm_up, during, usual, later, "restart"))
+        return without_flood(findings, say("slow stretches")) + without_flood(resumes, say("slow restarts"))
 
     def _slower(self, stretch: Series, during: float, usual: float, when: str, cause: Cause | None = None) -> Finding:
         first, last = stretch.steps[[0, -1]]

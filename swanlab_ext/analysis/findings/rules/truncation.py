@@ -27,8 +27,15 @@ class Truncation(LevelRule):
     average = "mean"
 
     def series(self, run: Run) -> Series:
-        lengths = run.get(metrics.RESPONSE_LENGTH)
-        return _really_cut(run.get(metrics.TRUNCATED_SHARE) or _steps_at_the_cap(lengths), lengths)
+        share, lengths = run.get(metrics.TRUNCATED_SHARE), run.get(metrics.RESPONSE_LENGTH)
+        if not share:  # the cap shows as a highest mean length that comes again and again
+            cap = float(lengths.values.max(initial=_LEAST_CAP))
+            is_at_cap = lengths.values == cap
+            return lengths.with_values(is_at_cap) if cap.is_integer() and is_at_cap.sum() >= SHORTEST else EMPTY
+        # Some versions count the batch's longest answers as cut, however short. The mean length gives that away.
+        least_cap = np.maximum(np.maximum.accumulate(lengths.values), 1)
+        most_cut = lengths.with_values(lengths.values / least_cap).at(share.steps)
+        return share.with_values(np.where(share.values > 3 * most_cut, 0, share.values))
 
     def judge(self, level: Level, subject: Subject) -> Finding | None:
         lengths = subject.run.get(metrics.RESPONSE_LENGTH)
@@ -49,31 +56,9 @@ class Truncation(LevelRule):
                 cap=lengths.values.max(),
                 when=when,
             )
-        evidence = joined(COMMA, [evidence, _growth(lengths, cut)])
+        before, then = lengths.until(cut.steps[0] - 1), lengths.until(cut.steps[-1]).since(cut.steps[0])
+        if before and then and (end := np.median(then.values[-3:])) >= 1.5 * (start := np.median(before.values)):
+            growth = say("as they grew from {start:,.0f} to {end:,.0f} tokens", start=start, end=end)
+            evidence = joined(COMMA, [evidence, growth])
         severity = "critical" if is_going_on and mean >= _NEARLY_ALL else self.severity
         return self.finding(cut.steps[0], cut.steps[-1], evidence, mean, severity=severity)
-
-
-def _steps_at_the_cap(lengths: Series) -> Series:
-    """Mark with 1 the steps whose mean length is the cap, which shows as a highest mean that comes again and again."""
-    cap = float(lengths.values.max(initial=_LEAST_CAP))
-    is_at_cap = lengths.values == cap
-    return lengths.with_values(is_at_cap) if cap.is_integer() and is_at_cap.sum() >= SHORTEST else EMPTY
-
-
-def _really_cut(share: Series, lengths: Series) -> Series:
-    """Some versions count the batch's longest answers as cut, however short. The mean length gives that away."""
-    if not len(lengths):
-        return share
-    least_cap = np.maximum.accumulate(lengths.values)
-    most_cut = lengths.with_values(lengths.values / np.maximum(least_cap, 1)).at(share.steps)
-    return share.with_values(np.where(share.values > 3 * most_cut, 0, share.values))
-
-
-def _growth(lengths: Series, cut: Series) -> str | None:
-    """Say how the answers grew, if they did."""
-    before = lengths.until(cut.steps[0] - 1).values
-    then = lengths.until(cut.steps[-1]).since(cut.steps[0]).values[-3:]
-    if not len(before) or not len(then) or np.median(then) < 1.5 * np.median(before):
-        return None
-    return say("as they grew from {start:,.0f} to {end:,.0f} tokens", start=np.median(before), end=np.median(then))

@@ -35,12 +35,11 @@ class ZeroAdvantage(LevelRule):
     def judge(self, level: Level, subject: Subject) -> Finding | None:
         share = level.points
         has_learned = reward_change(subject.run, share.steps[0], share.steps[-1]) > 0
-        tied = _tied_stretch(level, _MOST)
-        if tied is None and not has_learned and len(share) >= FEWEST_ROWS:
-            tied = _tied_stretch(level, _MANY)
-            tied = tied if tied and len(tied) >= len(share) / 3 else None
-        if tied is None:
-            return None
+        tied = level.stretch_above(_MOST)
+        if not tied or tied.values.mean() < _MOST:
+            tied = None if has_learned or len(share) < FEWEST_ROWS else level.stretch_above(_MANY)
+            if not tied or tied.values.mean() < _MANY or len(tied) < len(share) / 3:
+                return None
         is_going_on = level.reaches_the_end(tied)
         mean = float(tied.values.mean())
         when = during(tied, is_going_on)
@@ -52,8 +51,3 @@ class ZeroAdvantage(LevelRule):
             )
         severity = "critical" if is_going_on and mean >= _NEARLY_ALL and not has_learned else self.severity
         return self.finding(tied.steps[0], tied.steps[-1], evidence, mean, severity=severity)
-
-
-def _tied_stretch(level: Level, least: float) -> Series | None:
-    stretch = level.stretch_above(least)
-    return stretch if stretch and stretch.values.mean() >= least else None
