@@ -422,7 +422,7 @@ def test_of_two_known_causes_the_first_is_certain_only_by_the_clocks():
 
 
 def test_a_known_error_after_unread_steps_is_not_called_unknown():
-    rows = [f"Epoch 1 step {step} Loss: 0.5" for step in range(9)]
+    rows = [f"Epoch 1 step {step} Loss: 0.5" for step in range(2)]  # too few to guess their pattern
     said = cli("report", write(Path("a.log"), rows, traceback("RuntimeError: CUDA error: x")), status=1).output
     assert "a device error" in said and "no known error" not in " ".join(said.split())
 
