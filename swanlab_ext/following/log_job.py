@@ -33,7 +33,7 @@ _BYTES_THAT_TELL = 2**20
 
 
 @dataclass(eq=False)
-class _Trained(Snapshot):
+class _TrainedSnapshot(Snapshot):
     """A run that has steps, and how far storing it has come. That passes from one reading's snapshot to the next."""
 
     identified_at: float = 0
@@ -81,10 +81,10 @@ class LogJob(FollowedJob):
         self._reader: ConfiguredReader | None = None
         self._next_reader: ConfiguredReader | None = None  # of the logs as they are, once one was written over
         self._reading = Reading()
-        self._trained: list[_Trained] = []
+        self._trained: list[_TrainedSnapshot] = []
         self._stepless: list[Snapshot] = []
         self._bars: dict[Path, ProgressBar] = defaultdict(ProgressBar)  # by log
-        self._by_launch: dict[tuple[str, str], _Trained] = {}  # by a launch's id and one of its sources
+        self._by_launch: dict[tuple[str, str], _TrainedSnapshot] = {}  # by a launch's id and one of its sources
 
     @property
     def _logs(self) -> list[Path]:
@@ -149,9 +149,9 @@ class LogJob(FollowedJob):
         self._trained = self._snapshots_of(reading.trained, now, is_over)
         self._stepless = self._stepless_snapshots(is_over)
 
-    def _snapshots_of(self, runs: list[Run], now: float, is_over: bool) -> list[_Trained]:
+    def _snapshots_of(self, runs: list[Run], now: float, is_over: bool) -> list[_TrainedSnapshot]:
         """A run keeps the id that it had at the last reading. Of several that are one experiment, the latest counts."""
-        by_id: dict[str, _Trained] = {}
+        by_id: dict[str, _TrainedSnapshot] = {}
         launch_of = {file: source.launch for source in self.listed.sources for file in source.parts}
         for run in runs:
             files = self._logs if self.is_archived else [file for file in run.files if file not in self._hardware_files]
@@ -168,7 +168,7 @@ class LogJob(FollowedJob):
             if earlier:
                 snapshot = replace(earlier, run=run, seen=seen, is_settled=False)
             else:
-                snapshot = _Trained(self._id_of(run), run, seen, run.name, identified_at=now)
+                snapshot = _TrainedSnapshot(self._id_of(run), run, seen, run.name, identified_at=now)
             snapshot.stepped_at, snapshot.timed_step_s = stepped_at, timed_step_s
             snapshot.name = snapshot.stored.outcome.name if snapshot.stored else run.name
             snapshot.files = files
@@ -181,7 +181,7 @@ class LogJob(FollowedJob):
         """Return the progress of one run that writes these logs."""
         bars = [self._bars[file].progress for file in files if file in self._bars]
         step_s = max((bar.step_s for bar in bars), default=0)
-        return Progress(sum(bar.count for bar in bars), step_s, any(bar.is_prompt for bar in bars))
+        return Progress(sum(bar.count for bar in bars), step_s, any(bar.is_immediate for bar in bars))
 
     def _id_of(self, run: Run) -> str:
         if self._store.plan.dry_run:  # nothing is stored, so nothing tells two runs with one first row apart
@@ -212,7 +212,7 @@ class LogJob(FollowedJob):
             by_launch[launch] = Snapshot(encodable(job.shown(launch)), run, seen, name, files=files)
         return list(by_launch.values())
 
-    def _has_bar_after_end(self, snapshot: _Trained) -> bool:
+    def _has_bar_after_end(self, snapshot: _TrainedSnapshot) -> bool:
         """A launch that appends to a log, as under nohup, may show nothing but its bar for a long time."""
         watch = self._watchlist.find(snapshot.id)
         if watch is None or not watch.state.end or watch.state.end_mark != snapshot.seen.end_mark:
@@ -233,7 +233,7 @@ class LogJob(FollowedJob):
         return files
 
     def _watch_of(self, snapshot: Snapshot, now: float) -> Watch:
-        if not isinstance(snapshot, _Trained):
+        if not isinstance(snapshot, _TrainedSnapshot):
             self._follow_move(snapshot, now)
             return super()._watch_of(snapshot, now)
         # What was only a copy of another job's run may have become a run of its own.
@@ -263,7 +263,7 @@ class LogJob(FollowedJob):
             watchlist.state.set_note(note, [snapshot.id, str(log)])
 
     def _put(self, snapshot: Snapshot, watch: Watch, now: float, is_over: bool) -> None:
-        if not isinstance(snapshot, _Trained):
+        if not isinstance(snapshot, _TrainedSnapshot):
             return
         state, _ = advance(watch.state, snapshot.seen, now, self._watchlist.limits)
         extent = _extent(snapshot.run) if state.end else None
@@ -283,14 +283,14 @@ class LogJob(FollowedJob):
         if self._uploader and snapshot.stored and snapshot.stored.run_file:
             watch.link = self._uploader.link_of(snapshot.stored.run_file) or watch.link
 
-    def _waits_for_callback(self, snapshot: _Trained, now: float) -> bool:
+    def _waits_for_callback(self, snapshot: _TrainedSnapshot, now: float) -> bool:
         """Tell whether to hold a new run back until its rows show whether a callback stores this training."""
         has_waited = now - snapshot.identified_at > _WAIT_FOR_CALLBACK_S
         if snapshot.stored or (has_waited and len(snapshot.run.training_steps) > TELLING_ROWS):
             return False
         return self._store.may_be_tracked(snapshot.run, self._reading.trained)
 
-    def _put_now(self, snapshot: _Trained, watch: Watch, extent: object, now: float) -> None:
+    def _put_now(self, snapshot: _TrainedSnapshot, watch: Watch, extent: object, now: float) -> None:
         """Store the run, as running if it has no `extent`. Pass on what that gives: warnings, a name and an id."""
         run = snapshot.run if extent else replace(snapshot.run, state="running")
         beside = [run if other is snapshot.run else other for other in self._reading.trained]

@@ -23,7 +23,7 @@ class Progress:
 
     count: int = 0  # changes with each of them. 0 until there is one.
     step_s: float = 0  # how long the slowest took, if that is shown
-    is_prompt: bool = False  # each is shown at once, and not only together with the next row
+    is_immediate: bool = False  # each is shown at once, and not only together with the next row
     is_under_way: bool = False  # a loop has begun, and has not reached its end
 
 
@@ -50,14 +50,16 @@ class ProgressBar:
                 self._total, self._elapsed_s = total, elapsed_s
                 is_under_way = count < total
             step_s = 1 / rate if rate and bar["unit"] != "s/" else rate
-            is_prompt = self.progress.is_prompt or bar.end() > text.rfind("\n")  # nothing waits for the line's end
-            self.progress = Progress(count, max(step_s, self.progress.step_s), is_prompt, is_under_way)
+            is_immediate = self.progress.is_immediate or bar.end() > text.rfind(
+                "\n"
+            )  # nothing waits for the line's end
+            self.progress = Progress(count, max(step_s, self.progress.step_s), is_immediate, is_under_way)
 
 
 def progress_of_callback(run_folder: Path) -> Progress:
     """Its count is the time of the last step, in Unix milliseconds."""
     try:
         count, step_s = (run_folder / PROGRESS_FILE).read_text().split()
-        return Progress(int(count), float(step_s), is_prompt=True)
+        return Progress(int(count), float(step_s), is_immediate=True)
     except (OSError, ValueError):  # no step so far, or an older callback
         return Progress()

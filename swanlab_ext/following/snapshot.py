@@ -78,7 +78,7 @@ def observe(run: Run, size: int, written_at: float, is_over: bool, progress: Pro
     if not step_s and has_clock and has_interval:
         step_s = float(np.median(np.diff(curve.times[-_RECENT_ROWS:]))) / steps_per_line
     step_s = step_s or progress.step_s
-    if progress.count and progress.is_prompt:
+    if progress.count and progress.is_immediate:
         steps_per_line = min(steps_per_line, _BUFFERED_STEPS)
 
     # A reader calls a run `aborted` also when its log merely stops.

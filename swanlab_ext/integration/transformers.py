@@ -91,9 +91,6 @@ class _Transformers(Framework):
     def integers(self, tensor: Any) -> Any:
         return tensor.long()
 
-    def count_nonzero(self, tensor: Any) -> Any:
-        return tensor.bool().sum()  # every back end has these two
-
     def timing_event(self, args: Any) -> Any:
         return None if args.device.type == "cpu" else getattr(torch, args.device.type).Event(enable_timing=True)
 

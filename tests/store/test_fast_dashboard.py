@@ -8,7 +8,7 @@ import pytest
 import swanlab
 
 from swanlab_ext.store.dashboard.live_charts import dashboard_writer
-from swanlab_ext.store.live import fast_dashboard, prompt_writing, repairs
+from swanlab_ext.store.live import fast_dashboard, flushing, repairs
 from swanlab_ext.store.live.run import LiveRun
 
 pytestmark = [
@@ -26,7 +26,7 @@ def test_a_value_that_may_change_does_not_wait_for_the_next_burst(monkeypatch):
             read.set()
             return 1.0
 
-    monkeypatch.setattr(prompt_writing, "_FLUSH_S", 1000)
+    monkeypatch.setattr(flushing, "_FLUSH_S", 1000)
     run, read = swanlab.init(), threading.Event()
     repairs.Repairs(LiveRun(run), pytest.fail).flush()
     run.log({"a": Tensor()})

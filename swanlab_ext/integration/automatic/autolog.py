@@ -35,18 +35,11 @@ def autolog(*, disable: bool = False, predictions: int | None = None, **argument
         PROCESS.autolog_arguments = None
         os.environ.pop(VARIABLE, None)
         return
-    from swanlab_ext.integration.core.arguments import (
-        CALLBACK_ARGUMENTS,
-        check_count,
-        check_dashboard,
-        check_peak,
-        init_arguments,
-    )
+    from swanlab_ext.integration.core.arguments import CALLBACK_ARGUMENTS, check_count, check_peak, init_arguments
 
     check_peak(arguments.get("peak_tflops"))
     check_count(predictions=predictions)
-    for_init = {name: value for name, value in arguments.items() if name not in CALLBACK_ARGUMENTS}
-    check_dashboard(init_arguments(for_init))
+    init_arguments({name: value for name, value in arguments.items() if name not in CALLBACK_ARGUMENTS})
     if predictions:
         arguments["predictions"] = predictions
     os.environ.update(variables_for_children(arguments))
@@ -110,7 +103,7 @@ def _keep_one_callback(handler: Any, framework: str) -> None:
     is_new = not getattr(handler, "_swanlab_ext_has_seen", False)
     handler._swanlab_ext_has_seen = True
     ours = [callback for callback in handler.callbacks if isinstance(callback, TrackingCallback)]
-    if users := [callback for callback in ours if not callback._is_automatic]:
+    if users := [callback for callback in ours if not callback._tracker.is_automatic]:
         handler.callbacks = [callback for callback in handler.callbacks if callback not in ours or callback in users]
         kept = users[0]
     elif ours:
@@ -132,9 +125,9 @@ def _add_callback(handler: Any, framework: str) -> Any:
     adapter = import_module(f"swanlab_ext.integration.{framework}")
     arguments = dict(PROCESS.autolog_arguments or {})
     if examples := arguments.pop("predictions", None):
-        callback = adapter.PredictionCallback._automatic(arguments | {"examples": examples})
+        callback = adapter.PredictionCallback(**arguments, examples=examples, _is_automatic=True)
     else:
-        callback = adapter.SwanLabCallback._automatic(arguments)
+        callback = adapter.SwanLabCallback(**arguments, _is_automatic=True)
     places = (place for place, other in enumerate(handler.callbacks) if comes_after_ours(other))
     handler.callbacks.insert(next(places, len(handler.callbacks)), callback)
     return callback

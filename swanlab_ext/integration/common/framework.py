@@ -80,10 +80,6 @@ class Framework(ABC):
         """Return the tensor as 64-bit integers."""
 
     @abstractmethod
-    def count_nonzero(self, tensor: Any) -> Any:
-        """Return the count as a tensor on the device."""
-
-    @abstractmethod
     def timing_event(self, args: Any) -> Any:
         """Return a new event of the device, or None on the CPU."""
 

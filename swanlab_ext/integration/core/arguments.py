@@ -33,14 +33,11 @@ def check_count(**counts: Any) -> None:
             raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
 
 
-def check_dashboard(arguments: dict[str, Any]) -> None:
-    """Refuse local mode where it cannot work. `arguments` are from `init_arguments`."""
-    if stated_settings(arguments).mode == "local" and not has_dashboard():
-        raise ImportError("Mode local needs the dashboard: pip install 'swanlab-ext[dashboard]'")
+def init_arguments(given: dict[str, Any], may_fall_back: bool = False) -> dict[str, Any]:
+    """Return the arguments for `swanlab.init`, under its current names. Raises for a wrong name or value.
 
-
-def init_arguments(given: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments for `swanlab.init`, under its current names. Raises for a wrong name or value."""
+    Mode local without the dashboard is wrong too, unless the run `may_fall_back` to mode offline.
+    """
     accepted = [*init_parameters(), *_ON_EVERY_RELEASE, *_OLD_NAMES]
     arguments: dict[str, Any] = {}
     for name, value in given.items():
@@ -63,7 +60,9 @@ def init_arguments(given: dict[str, Any]) -> dict[str, Any]:
         arguments["config"] = config_data(arguments["config"])
     if arguments.get("mode") == "cloud":
         arguments["mode"] = "online"
-    stated_settings(arguments)  # raises for a value that SwanLab would refuse
+    stated = stated_settings(arguments)  # raises for a value that SwanLab would refuse
+    if stated.mode == "local" and not may_fall_back and not has_dashboard():
+        raise ImportError("Mode local needs the dashboard: pip install 'swanlab-ext[dashboard]'")
     return arguments
 
 

@@ -12,9 +12,9 @@ from swanlab_ext.integration.common.framework import Framework
 from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import python_random_kept
 from swanlab_ext.integration.core import stock
-from swanlab_ext.integration.core.arguments import check_dashboard, check_peak, config_data, init_arguments
+from swanlab_ext.integration.core.arguments import check_peak, config_data, init_arguments
 from swanlab_ext.integration.core.opening import RaiseToUser
-from swanlab_ext.integration.core.tracker import Options, Tracker
+from swanlab_ext.integration.core.tracker import Tracker
 from swanlab_ext.integration.measuring.meter import UNDECIDED
 from swanlab_ext.model import metrics
 from swanlab_ext.store.live import masking
@@ -44,28 +44,17 @@ class TrackingCallback(_SdkHooks):
     """
 
     _framework: ClassVar[Framework]
-    _is_automatic = False
 
     def __init__(
         self, *, log_config: bool = True, peak_tflops: float | None = None, summary: bool = True, **init_kwargs: Any
     ) -> None:
         check_peak(peak_tflops)
-        arguments = init_arguments(init_kwargs)
-        if not self._is_automatic:
-            check_dashboard(arguments)
-        self._tracker = Tracker(
-            self._framework, arguments, Options(log_config, peak_tflops, summary, self._is_automatic)
-        )
+        # Under `autolog`, no user is there to mend the mode or to log in, so the run falls back instead.
+        is_automatic = init_kwargs.pop("_is_automatic", False)
+        arguments = init_arguments(init_kwargs, may_fall_back=is_automatic)
+        self._tracker = Tracker(self._framework, arguments, log_config, peak_tflops, summary, is_automatic)
         self._is_evaluating = False
         self._start_listening()
-
-    @classmethod
-    def _automatic(cls, arguments: dict[str, Any]) -> "TrackingCallback":
-        """Make the callback for `autolog`. No user is there to mend its mode or to log in, so it falls back instead."""
-        callback = cls.__new__(cls)
-        callback._is_automatic = True
-        cls.__init__(callback, **arguments)
-        return callback
 
     def _start_listening(self) -> None:
         masking.mask_console(PROCESS.mask)
@@ -111,7 +100,7 @@ class TrackingCallback(_SdkHooks):
 
     def log_prediction(self, trainer: Any, output: Any) -> None:
         """Log the metrics in the `output` of `trainer.predict(...)`, for PaddleNLP, which has no hook for it."""
-        self._tracker.trainer_mark = trainer.control
+        self._tracker.trainer_control = trainer.control
         self.setup(trainer.args, trainer.state, trainer.model)
         self._log_evaluation(getattr(output, "metrics", output), trainer.state)
 
@@ -144,12 +133,14 @@ class TrackingCallback(_SdkHooks):
 
     def _before_hook(self, event: str, args: Any, state: Any, control: Any, kwargs: dict[str, Any]) -> None:
         tracker = self._tracker
-        tracker.trainer_mark = control  # the one object that a Trainer keeps for life and shows to hooks
+        tracker.trainer_control = control  # the one object that a Trainer keeps for life and shows to hooks
+        if event in ("on_init_end", "on_train_begin"):
+            handler = getattr(self._framework.calling_trainer(), "callback_handler", None)
+            if handler is not None:
+                self._take_over(handler, quietly=not state.is_world_process_zero)
         if event == "on_init_end":
-            self._look_for_stock_callbacks(state)
             tracker.meet_trainer(args, kwargs.get("model"))
         elif event == "on_train_begin":
-            self._look_for_stock_callbacks(state)
             tracker.training_begins = True
             tracker.tokenizer = kwargs.get("processing_class") or kwargs.get("tokenizer")
         elif (training := tracker.training) and tracker.leads:
@@ -160,15 +151,11 @@ class TrackingCallback(_SdkHooks):
     def _after_train_begin(self, args: Any, state: Any, model: Any) -> None:
         """Runs once the run is open, even if a subclass's `on_train_begin` does not call `super()`."""
 
-    def _look_for_stock_callbacks(self, state: Any) -> None:
-        if handler := getattr(self._framework.calling_trainer(), "callback_handler", None):
-            self._take_over(handler, quietly=not state.is_world_process_zero)
-
     def _take_over(self, handler: Any, quietly: bool) -> None:
         """Replace SwanLab's own callback. It would log everything twice, and with some versions it cannot start."""
         for other in stock.take_over(handler, self):
             with self._tracker.warnings.guard("use the options of SwanLab's own callback"):
-                self._tracker.fill_arguments(init_arguments(stock.options_of(other)))
+                self._tracker.fill_arguments(init_arguments(stock.options_of(other), may_fall_back=True))
             if not quietly:
                 message = "SwanLab's own callback would log everything a second time, so this one takes its place"
                 self._tracker.warnings.once("twice", f"{message}. Set report_to='none' to avoid this warning")
@@ -205,11 +192,7 @@ class TrackingCallback(_SdkHooks):
         self.setup(args, state, kwargs.get("model"))
         self._log_evaluation(metrics, state)
 
-    def on_predict(
-        self, args: Any, state: Any, control: Any, metrics: Mapping[str, Any] | None = None, **kwargs: Any
-    ) -> None:
-        self.setup(args, state, kwargs.get("model"))
-        self._log_evaluation(metrics, state)
+    on_predict = on_evaluate
 
     def _is_evaluation(self, logs: Mapping[str, Any]) -> bool:
         """Tell an evaluation's log from the summary that ends a training, which may have the very same keys."""

@@ -52,7 +52,7 @@ class Experiment:
     """Logs to one run, keeps it safe from losses and leaks, and gives it the right final state."""
 
     _latest: ClassVar["Experiment | None"] = None
-    finished_runs: ClassVar[dict[int, FinishedRun]] = {}  # by the id of a Trainer's mark, for as long as that lives
+    finished_runs: ClassVar[dict[int, FinishedRun]] = {}  # by the id of a Trainer's control, while that lives
 
     def __init__(self, run: LiveRun, opened_by_callback: bool, is_main: bool, warnings: Warnings) -> None:
         """`is_main` is whether this is the job's rank 0."""
@@ -60,14 +60,14 @@ class Experiment:
         self.opened_by_callback = opened_by_callback
         self.warnings = warnings
         self.stores = is_main and run.mode != "disabled"  # whether anything is logged here
-        self.trainer_mark: Any = None  # the `control` of the Trainer that it belongs to
+        self.trainer_control: Any = None  # of the Trainer that it belongs to
         self.training: Any = None  # the latest `Training`
         self.trainings = 0
         self.leader: object = None  # the tracker that logs to it
         self.is_described = False
         self.was_terminated = False
         self.prefix = ""  # of the keys of a second training
-        self.prefixes: list[tuple[Any, str]] = []  # of each training, with its Trainer's mark
+        self.prefixes: list[tuple[Any, str]] = []  # of each training, with its Trainer's control
         self.history = History()
         self.values_at_step: dict[str, float] = {}
         self._step = -1
@@ -92,12 +92,16 @@ class Experiment:
         return self.training is not None and self.training.running and self.training.state is state
 
     @property
+    def is_recording(self) -> bool:
+        return self.stores and self.run.alive
+
+    @property
     def has_ended_training(self) -> bool:
         return self.trainings > 0 and (self.training is None or self.training.is_over)
 
-    def turn_to(self, mark: Any, leader: object) -> None:
+    def turn_to(self, control: Any, leader: object) -> None:
         """Log for another of the Trainers that share the user's run, under the prefix of its training."""
-        prefix = next((prefix for other, prefix in reversed(self.prefixes) if other is mark), self.prefix)
+        prefix = next((prefix for other, prefix in reversed(self.prefixes) if other is control), self.prefix)
         if prefix != self.prefix:
             self.prefix = prefix
             self.history = History()
@@ -196,7 +200,7 @@ class Experiment:
         elif bad_ending and state == "success":
             state, error = bad_ending
         conclusion = self.store_summary(state, error) if self.training else None  # with the final evaluation
-        if self.stores and self.trainer_mark is not None:
+        if self.stores and self.trainer_control is not None:
             with self.warnings.guard("keep the run's id for later scores"):
                 self._remember((state, error), is_final or self.was_terminated)
         try:
@@ -221,8 +225,8 @@ class Experiment:
         arguments = {name: value for name, value in self.run.identity().items() if value} | place
         config = dict(self.run.config)
         finished = FinishedRun(arguments, config, self._step, self.values_at_step, self.trainings, ending, is_final)
-        self.finished_runs[id(self.trainer_mark)] = finished
-        weakref.finalize(self.trainer_mark, self.finished_runs.pop, id(self.trainer_mark), None)
+        self.finished_runs[id(self.trainer_control)] = finished
+        weakref.finalize(self.trainer_control, self.finished_runs.pop, id(self.trainer_control), None)
 
     def as_run(self) -> Run:
         """Return the latest training as the report's code takes it."""
@@ -235,7 +239,7 @@ class Experiment:
 
     def store_summary(self, state: str = "running", error: str | None = None) -> str | None:
         """Store the `summary/` columns, as for a backfilled run. Given its final state, return its conclusion."""
-        if not self.stores or not self.run.alive:
+        if not self.is_recording:
             return None
         with self.warnings.guard("store the summary"):
             run = self.as_run()
@@ -272,7 +276,7 @@ class Experiment:
 
     def log(self, values: Mapping[str, Any], step: int) -> None:
         """Log a row. Numbers that would blank a chart, or that SwanLab would drop as repeats, are dealt with here."""
-        if not self.stores or not self.run.alive:
+        if not self.is_recording:
             return
         if step != self._step:
             self._step = step

@@ -10,7 +10,7 @@ from swanlab_ext import limits
 from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings
 from swanlab_ext.reading.sources.folder_names import name_of_folder
-from swanlab_ext.store.live.settings import Stated
+from swanlab_ext.store.live.settings import StatedSettings
 from swanlab_ext.store.sdk import without_project_variable
 
 _INHERITED = ("project", "workspace", "name", "group")  # from the checkpoint's run
@@ -44,7 +44,7 @@ class Trial(NamedTuple):
 def run_to_continue(
     identity: dict[str, Any] | None,
     arguments: dict[str, Any],
-    stated: Stated,
+    stated: StatedSettings,
     trainer_name: TrainerName,
     warnings: Warnings,
 ) -> dict[str, Any] | None:
@@ -70,7 +70,7 @@ def run_to_continue(
 
 def name_the_run(
     arguments: dict[str, Any],
-    stated: Stated,
+    stated: StatedSettings,
     trainer_name: str,
     trial: Trial | None,
     identity: dict[str, Any] | None,

@@ -12,7 +12,7 @@ from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings, python_random_kept
 from swanlab_ext.store.live import masking, repairs
 from swanlab_ext.store.live.run import LiveRun
-from swanlab_ext.store.live.settings import Stated
+from swanlab_ext.store.live.settings import StatedSettings
 from swanlab_ext.store.sdk import has_dashboard, without_project_variable
 
 
@@ -20,7 +20,7 @@ class RaiseToUser(BaseException):
     """Carries a failure that the user asked to have raised past the guard that would make it a warning."""
 
 
-def open_run(arguments: dict[str, Any], stated: Stated, warnings: Warnings, may_prompt: bool) -> LiveRun:
+def open_run(arguments: dict[str, Any], stated: StatedSettings, warnings: Warnings, may_prompt: bool) -> LiveRun:
     """Open the run as stated, else offline, else disabled: the user's own `swanlab.log` calls must not fail either."""
     repairs.name_our_upload_command()
     run = None

@@ -11,7 +11,7 @@ from typing import Any
 
 import swanlab
 
-from swanlab_ext.integration.core.watch import in_main_thread
+from swanlab_ext.integration.core.wrapping import in_main_thread
 
 _DEADLINE_S = 20.0  # schedulers follow up with SIGKILL after about 30
 _STUCK_S = 3.0  # a main thread that has not handled the signal by then never will

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from swanlab_ext import limits
@@ -11,7 +11,7 @@ from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings, python_random_kept
 from swanlab_ext.integration.core import checkpoints, hyperparameters, naming, opening
 from swanlab_ext.integration.core.decision import Action, Situation, decide
-from swanlab_ext.integration.core.experiment import Experiment, FinishedRun
+from swanlab_ext.integration.core.experiment import Experiment
 from swanlab_ext.integration.core.history import History, print_closing_lines
 from swanlab_ext.integration.core.training import Training
 from swanlab_ext.integration.measuring.model_size import ModelSize
@@ -24,31 +24,25 @@ from swanlab_ext.store.live.settings import stated_settings
 _FOR_A_NEW_RUN = ("project", "workspace", "name", "description", "tags", "group", "job_type", "id")
 
 
-@dataclass(frozen=True)
-class Options:
-    """A callback's arguments that do not go to `swanlab.init`."""
+@dataclass(eq=False, repr=False)
+class Tracker:
+    """Finds or opens the experiment for each event of its callback, and describes the training in it."""
 
+    framework: Framework
+    arguments: dict[str, Any]  # for `swanlab.init`
     log_config: bool
     peak_tflops: float | None
     summary: bool
     is_automatic: bool  # `autolog` has made the callback
 
-
-class Tracker:
-    """Finds or opens the experiment for each event of its callback, and describes the training in it."""
-
-    def __init__(self, framework: Framework, arguments: dict[str, Any], options: Options) -> None:
-        """`arguments` are for `swanlab.init`."""
-        self.framework = framework
+    def __post_init__(self) -> None:
         self.warnings = Warnings()
         self.experiment: Experiment | None = None
-        self.trainer_mark: Any = None  # the `control` of the Trainer that sent the latest event
+        self.trainer_control: Any = None  # of the Trainer that sent the latest event
         self.tokenizer: Any = None
         self.training_begins = False
         self._drops_event = False  # the latest one does not belong to `experiment`
-        self._user_config = PROCESS.mask_config(arguments.pop("config", {}))
-        self._arguments = arguments
-        self._options = options
+        self._user_config = PROCESS.mask_config(self.arguments.pop("config", {}))
         self._pending_config: dict[str, Any] = {}  # from `update_config`, while no run is open
         self._search_id = ""
         self._trials = 0
@@ -56,7 +50,7 @@ class Tracker:
 
     def unused_copy(self) -> "Tracker":
         """Return a tracker with the same arguments that has seen no Trainer."""
-        copy = Tracker(self.framework, self._arguments | {"config": self._user_config}, self._options)
+        copy = replace(self, arguments=self.arguments | {"config": self._user_config})
         copy._pending_config = PROCESS.mask_config(self._pending_config)
         return copy
 
@@ -80,7 +74,7 @@ class Tracker:
     def fill_arguments(self, defaults: dict[str, Any]) -> None:
         """Take the arguments of another callback, where ours do not say otherwise."""
         self._user_config = PROCESS.mask_config(defaults.pop("config", {})) | self._user_config
-        self._arguments = defaults | self._arguments
+        self.arguments = defaults | self.arguments
 
     def meet_trainer(self, args: Any, model: Any) -> None:
         """Learn a new Trainer's secrets, and measure its model before FSDP flattens and shards the parameters."""
@@ -113,9 +107,9 @@ class Tracker:
         experiment = self.experiment
         training = self.training
         if experiment and training:
-            experiment.trainer_mark = self.trainer_mark
+            experiment.trainer_control = self.trainer_control
             training.end()
-            if self._options.summary and experiment.stores and experiment.run.alive and not experiment.was_terminated:
+            if self.summary and experiment.is_recording and not experiment.was_terminated:
                 print_closing_lines(experiment.as_run(), checkpoints.on_disk(args))
 
     def ensure_experiment(self, args: Any, state: Any, model: Any, callback: Any) -> None:
@@ -130,55 +124,55 @@ class Tracker:
             trainer = self.framework.calling_trainer() if begins else None
             identity = self._load_identity(args, state) if begins and state.global_step > 0 else None
             action = decide(self._situation(current, state, trainer, begins, resumes=bool(identity)))
-            finished = None if begins else Experiment.finished_runs.get(id(self.trainer_mark))
+            finished = None if begins else Experiment.finished_runs.get(id(self.trainer_control))
             if finished and action in (Action.DROP, Action.OPEN, Action.REPLACE):
                 # A Trainer's scores go to its own run, or to none.
                 action = Action.DROP if finished.is_final else Action.REPLACE
             else:
                 finished = None
-            if not self._prepare_for(action, current, state, begins):
+
+            self._drops_event = action in (Action.DROP, Action.IGNORE)
+            if self._drops_event and state.is_world_process_zero:
+                why = "its run is already finished" if action is Action.DROP else "another Trainer's run is open"
+                self.warnings.once(why, f"this evaluation is not logged, because {why}")
+            if current and action is Action.SHARE:
+                self._join(current, opener="another SwanLabCallback of this Trainer", lead=False)
+            if self._drops_event or action in (Action.STAY, Action.SHARE):
                 return
-            experiment = current if action in (Action.USE, Action.RETRY) else None
+            if current and current.training and begins:
+                current.training.abandon()
+            if current and action is Action.RETRY:
+                current.training = None
+                current.trainings -= 1
+            if current and action is Action.REPLACE:
+                with self.warnings.guard("finish the run before"):
+                    current.finish("success", None, makes_room=True)
+
             if finished:
-                experiment = self._open_again(finished, callback)
-            experiment = experiment or self._open(args, state, callback, identity)
+                experiment = self._open_with(self.arguments | finished.arguments, callback)
+                experiment.continue_finished(finished)
+            elif current and action in (Action.USE, Action.RETRY):
+                experiment = current
+            else:
+                experiment = self._open(args, state, callback, identity)
             is_users = not experiment.opened_by_callback
             if experiment is not self.experiment:
                 lead = begins or is_users or experiment is not current
                 self._join(experiment, opener="your swanlab.init" if is_users else None, lead=lead)
-            if is_users and experiment.has_ended_training and experiment.trainer_mark is not self.trainer_mark:
-                experiment.turn_to(self.trainer_mark, leader=self)
-            if begins or is_users or experiment.trainer_mark is None:
-                experiment.trainer_mark = self.trainer_mark
+            if is_users and experiment.has_ended_training and experiment.trainer_control is not self.trainer_control:
+                experiment.turn_to(self.trainer_control, leader=self)
+            if begins or is_users or experiment.trainer_control is None:
+                experiment.trainer_control = self.trainer_control
+
             if begins or not experiment.is_described:
-                setup = self._setup(trainer, args, state, model)
+                layout = self.framework.layout(args, model, trainer)
+                size = self._measure(args, model)
+                setup = Setup(
+                    self.framework, trainer, args, state, model, self.tokenizer, layout, size, self.peak_tflops
+                )
                 if begins:
                     self._begin_training(experiment, setup, identity)
                 self._describe(experiment, setup, identity, begins)
-
-    def _prepare_for(self, action: Action, current: Experiment | None, state: Any, begins: bool) -> bool:
-        """Do what the action needs done to the open experiment. Returns False if nothing else is left to do."""
-        if action is Action.DROP and state.is_world_process_zero:
-            self.warnings.once("finished", "this evaluation is not logged, because its run is already finished")
-        if action is Action.IGNORE and state.is_world_process_zero:
-            self.warnings.once("inside", "this evaluation is not logged, because another Trainer's run is open")
-        self._drops_event = action in (Action.DROP, Action.IGNORE)
-        if self._drops_event or action is Action.STAY:
-            return False
-        if current is None:
-            return True
-        if action is Action.SHARE:
-            self._join(current, opener="another SwanLabCallback of this Trainer", lead=False)
-            return False
-        if current.training and begins:
-            current.training.abandon()
-        if action is Action.RETRY:
-            current.training = None
-            current.trainings -= 1
-        if action is Action.REPLACE:
-            with self.warnings.guard("finish the run before"):
-                current.finish("success", None, makes_room=True)
-        return True
 
     def _situation(
         self, current: Experiment | None, state: Any, trainer: Any, begins: bool, resumes: bool
@@ -202,8 +196,8 @@ class Tracker:
         )
 
     def _is_of_this_trainer(self, experiment: Experiment) -> bool:
-        mark = experiment.trainer_mark
-        return mark is None or self.trainer_mark is None or mark is self.trainer_mark
+        control = experiment.trainer_control
+        return control is None or self.trainer_control is None or control is self.trainer_control
 
     def _load_identity(self, args: Any, state: Any) -> dict[str, Any] | None:
         """Return the run that the resumed checkpoint names."""
@@ -221,7 +215,7 @@ class Tracker:
         users_run = LiveRun.current()
         if self.experiment:
             self.warnings = Warnings()
-        if users_run and not self._arguments.get("reinit"):
+        if users_run and not self.arguments.get("reinit"):
             if not is_main and users_run.mode != "disabled":
                 self.warnings.once("rank", "swanlab.init was called on a rank other than 0. Call it on rank 0 only")
             return Experiment(users_run, opened_by_callback=False, is_main=is_main, warnings=self.warnings)
@@ -229,20 +223,15 @@ class Tracker:
             run = users_run or opening.open_disabled_run()
             return Experiment(run, opened_by_callback=True, is_main=False, warnings=self.warnings)
 
-        stated = stated_settings(self._arguments)
+        stated = stated_settings(self.arguments)
         trainer_name = naming.TrainerName.of(args)
-        continued = naming.run_to_continue(identity, self._arguments, stated, trainer_name, self.warnings)
+        continued = naming.run_to_continue(identity, self.arguments, stated, trainer_name, self.warnings)
         arguments = naming.name_the_run(
-            self._arguments, stated, trainer_name.text, self._next_trial(state), continued, self.experiment is not None
+            self.arguments, stated, trainer_name.text, self._next_trial(state), continued, self.experiment is not None
         )
         experiment = self._open_with(arguments, callback)
         if identity and experiment.stores and identity["id"] == experiment.run.id:
             experiment.continue_from(state.global_step, checkpoints.values_at_step(identity))
-        return experiment
-
-    def _open_again(self, finished: FinishedRun, callback: Any) -> Experiment:
-        experiment = self._open_with(self._arguments | finished.arguments, callback)
-        experiment.continue_finished(finished)
         return experiment
 
     def _open_with(self, arguments: dict[str, Any], callback: Any) -> Experiment:
@@ -252,7 +241,7 @@ class Tracker:
         if self.framework.default_tags:
             tags = dict.fromkeys([*arguments.get("tags", ()), *self.framework.default_tags])
             arguments["tags"] = list(tags)[: limits.TAGS]
-        run = opening.open_run(arguments, stated, self.warnings, may_prompt=not self._options.is_automatic)
+        run = opening.open_run(arguments, stated, self.warnings, may_prompt=not self.is_automatic)
         return Experiment(run, opened_by_callback=True, is_main=True, warnings=self.warnings)
 
     def _next_trial(self, state: Any) -> naming.Trial | None:
@@ -269,7 +258,7 @@ class Tracker:
         self.warnings = experiment.warnings
         if lead:
             experiment.leader = self
-        unused = [name for name in _FOR_A_NEW_RUN if name in self._arguments]
+        unused = [name for name in _FOR_A_NEW_RUN if name in self.arguments]
         if opener and unused and experiment.stores:
             self.warnings.once(
                 "unused", f"{opener} opened the run, which does not use the callback's {', '.join(unused)}"
@@ -280,13 +269,6 @@ class Tracker:
             experiment.set_config(new | self._pending_config, overrule=True)
             self._pending_config = {}
 
-    def _setup(self, trainer: Any, args: Any, state: Any, model: Any) -> Setup:
-        layout = self.framework.layout(args, model, trainer)
-        size = self._measure(args, model)
-        return Setup(
-            self.framework, trainer, args, state, model, self.tokenizer, layout, size, self._options.peak_tflops
-        )
-
     def _begin_training(self, experiment: Experiment, setup: Setup, identity: dict[str, Any] | None) -> None:
         is_resumed = setup.state.global_step > 0
         if experiment.trainings and not is_resumed:
@@ -294,8 +276,8 @@ class Tracker:
             message = f"your run holds a training already, so the keys of this one begin with {experiment.prefix}"
             self.warnings.once("second training", message)
         tokens_before = (identity or {}).get("tokens") if is_resumed else 0
-        Experiment.finished_runs.pop(id(self.trainer_mark), None)
-        experiment.prefixes.append((self.trainer_mark, experiment.prefix))
+        Experiment.finished_runs.pop(id(self.trainer_control), None)
+        experiment.prefixes.append((self.trainer_control, experiment.prefix))
         experiment.history = History()
         experiment.training = Training(experiment, setup, tokens_before)
         experiment.trainings += 1
@@ -316,7 +298,7 @@ class Tracker:
             facts |= {"parent_id": identity["id"], "parent_name": identity.get("name")}
         experiment.store_summary()
         config: dict[str, Any] = {}
-        if self._options.log_config:
+        if self.log_config:
             with self.warnings.guard("collect the config"):
                 config |= hyperparameters.collect(setup)
             if begins and setup.state.global_step:

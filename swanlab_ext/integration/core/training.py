@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from swanlab_ext.analysis.findings.rule import Subject
@@ -10,7 +11,7 @@ from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.integration.core import checkpoints, texts
 from swanlab_ext.integration.core.experiment import Experiment
 from swanlab_ext.integration.core.naming import TrainerName
-from swanlab_ext.integration.core.watch import Watch
+from swanlab_ext.integration.core.wrapping import Wrappers
 from swanlab_ext.integration.measuring import stragglers
 from swanlab_ext.integration.measuring.first_batches import data_sizes
 from swanlab_ext.integration.measuring.meter import Meter
@@ -40,11 +41,7 @@ class Training:
         self.state = setup.state
         self.running = True
         self._experiment = experiment
-        self._framework = setup.framework
-        self._args = setup.args
-        self._layout = setup.layout
-        self._peak_tflops = setup.peak_tflops
-        self._peak_is_given = setup.given_peak_tflops is not None
+        self._setup = replace(setup, trainer=None, model=None)
         self._batch_size = setup.batch_size
         self._trainer: Callable[[], Any] = weakref.ref(setup.trainer) if setup.trainer else lambda: None
         self._trainer_id = id(setup.trainer)
@@ -54,23 +51,19 @@ class Training:
         self._data_sizes: dict[str, int] = {}
         self._logged_loss: float | None = None  # the Trainer's sum of all losses that it has logged
         self._was_abandoned = False
-        self._reports_memory = True  # until the device turns out not to
         self._slow_ranks: stragglers.SlowRankWatch | None = None
 
         self._completions_due_at = 0.0 if getattr(setup.args, "log_completions", False) else math.inf
 
-        self.meter = Meter(setup, experiment.warnings, self._store_data_facts)
-        self.meter.tokens_before = tokens_before
-        self.meter.trainers_tokens = getattr(self.state, "num_input_tokens_seen", 0)
+        self.meter = Meter(setup, experiment.warnings, self._store_data_facts, tokens_before)
 
         rank_time = self.meter.rank_time
-        self._watch = Watch()
-        self._watch.notice_interrupts()
-        self._watch.wrap(setup.trainer, "training_step", self.meter.training_step)
-        self._watch.wrap(setup.trainer, "get_batch_samples", rank_time.fetch_batches)
-        self._watch.wrap(getattr(setup.trainer, "callback_handler", None), "call_event", rank_time.call_hooks)
+        self._wrappers = Wrappers()
+        self._wrappers.wrap(setup.trainer, "training_step", self.meter.training_step)
+        self._wrappers.wrap(setup.trainer, "get_batch_samples", rank_time.fetch_batches)
+        self._wrappers.wrap(getattr(setup.trainer, "callback_handler", None), "call_event", rank_time.call_hooks)
         # `on_save` is not called for the checkpoint that a preempted job saves.
-        self._watch.wrap(setup.trainer, "_save_checkpoint", self._save)
+        self._wrappers.wrap(setup.trainer, "_save_checkpoint", self._save)
         self._recorded_checkpoint: int | None = None
         self._progress = ProgressFile(experiment.run.folder) if experiment.stores else None
         with experiment.warnings.guard("look at the training's size"):
@@ -80,12 +73,13 @@ class Training:
     @property
     def is_over(self) -> bool:
         """Whether it has ended, or was interrupted."""
-        return not self.running or self._watch.was_interrupted
+        return not self.running or self._wrappers.was_interrupted
 
     def _warn_of_few_logs(self) -> None:
         steps = self.state.max_steps
-        interval = getattr(self.state, "logging_steps", self._args.logging_steps)  # the state's is never a fraction
-        strategy = self._args.logging_strategy
+        args = self._setup.args
+        interval = getattr(self.state, "logging_steps", args.logging_steps)  # the state's is never a fraction
+        strategy = args.logging_strategy
         by_strategy = {"steps": steps // max(interval, 1), "epoch": self.state.num_train_epochs}
         logs = by_strategy.get(getattr(strategy, "value", strategy), 0)
         if logs < _FEWEST_LOGS and steps >= 2 * _FEWEST_LOGS and self._experiment.stores:
@@ -95,7 +89,7 @@ class Training:
 
     def _store_data_facts(self, facts: dict[str, Any]) -> None:
         experiment = self._experiment
-        if experiment.stores and experiment.run.alive:
+        if experiment.is_recording:
             experiment.describe_training(self._data_sizes | facts)
             for finding in RULES["bad_labels"].check(Subject(Run("", "", config=facts), None)):
                 experiment.warnings.once("labels", f"{finding.evidence}. {finding.advice.rstrip('.')}")
@@ -109,7 +103,9 @@ class Training:
             self.meter.end_step()
             self._just_stepped = True
             if self.state.global_step == self._first_step + 1:
-                self._after_first_step()
+                self._experiment.mask_config()  # other callbacks have added theirs by now
+                if self._first_step > 0:
+                    self._experiment.log({metrics.RESTART: 1}, self.state.global_step)
             if control.should_log or control.should_save or control.should_evaluate:
                 self.meter.report()
         elif event == "on_step_begin" and self._is_skipping_batches:
@@ -142,11 +138,6 @@ class Training:
             pauses = {key: seconds.pop(key) for key in keys if key in seconds}
             self._experiment.log(pauses, self.state.global_step)
 
-    def _after_first_step(self) -> None:
-        self._experiment.mask_config()  # other callbacks have added theirs by now
-        if self._first_step > 0:
-            self._experiment.log({metrics.RESTART: 1}, self.state.global_step)
-
     def _save(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Go around `_save_checkpoint`. A resume logs no step before its checkpoint, so those are stored first."""
         warnings = self._experiment.warnings
@@ -165,16 +156,16 @@ class Training:
         experiment = self._experiment
         step = self.state.global_step
         self._recorded_checkpoint = step
-        if not experiment.stores or not experiment.run.alive:
+        if not experiment.is_recording:
             return
         experiment.log({metrics.CHECKPOINT: 1}, step)
-        if folder := checkpoints.just_saved(self._args, step):
+        if folder := checkpoints.just_saved(self._setup.args, step):
             identity = experiment.run.identity()
             identity["step"] = step
             identity["tokens"] = self.meter.total_tokens()
-            identity["trainer_name"] = TrainerName.of(self._args).text
+            identity["trainer_name"] = TrainerName.of(self._setup.args).text
             checkpoints.save_identity(folder, identity, experiment.values_at_step)
-            experiment.set_config({f"{self._framework.name}_last_checkpoint": str(folder)}, overrule=False)
+            experiment.set_config({f"{self._setup.framework.name}_last_checkpoint": str(folder)}, overrule=False)
         experiment.store_summary()  # a job that is killed later has that much
         experiment.flush(to_server=True)
 
@@ -198,39 +189,29 @@ class Training:
         values = self.meter.close_window(trainers_tokens)
         if not values:
             return values
-        if self._peak_tflops and metrics.TFLOPS in values:
-            values[metrics.MFU] = values[metrics.TFLOPS] / self._peak_tflops
-        elif self._peak_is_given:  # unless the meter has given its reason, under the same topic
+        if self._setup.peak_tflops and metrics.TFLOPS in values:
+            values[metrics.MFU] = values[metrics.TFLOPS] / self._setup.peak_tflops
+        elif self._setup.given_peak_tflops:  # unless the meter has given its reason, under the same topic
             message = "peak_tflops has no effect, because the Trainer's batches hold no tokens to count FLOPs by"
             self._experiment.warnings.once("flops", message)
         if self.meter.totals.by_rank is not None:
-            self._look_for_a_slow_rank(values)
-        if self._reports_memory:
-            self._add_memory(values)
-        return values
-
-    def _add_memory(self, values: dict[str, float]) -> None:
+            if self._slow_ranks is None:
+                facts = stragglers.rank_facts(self.meter.totals.hosts, self._setup.layout)
+                self._experiment.set_config(facts, overrule=False)
+                self._slow_ranks = stragglers.SlowRankWatch(facts)
+            if finding := self._slow_ranks.add(self.state.global_step, values):
+                self._experiment.warnings.once("slow rank", f"{finding.evidence}. {finding.advice.rstrip('.')}")
         try:
-            peak = self._framework.peak_memory_bytes(self._args)
+            if peak := self._setup.framework.peak_memory_bytes(self._setup.args):
+                values[metrics.PEAK_MEMORY] = peak / _GIB
         except Exception as error:
             self._experiment.warnings.failed("read the device's memory", error)
-            return
-        self._reports_memory = peak is not None
-        if peak:
-            values[metrics.PEAK_MEMORY] = peak / _GIB
-
-    def _look_for_a_slow_rank(self, values: dict[str, float]) -> None:
-        if self._slow_ranks is None:
-            facts = stragglers.rank_facts(self.meter.totals.hosts, self._layout)
-            self._experiment.set_config(facts, overrule=False)
-            self._slow_ranks = stragglers.SlowRankWatch(facts)
-        if finding := self._slow_ranks.add(self.state.global_step, values):
-            self._experiment.warnings.once("slow rank", f"{finding.evidence}. {finding.advice.rstrip('.')}")
+        return values
 
     def _stop_following(self) -> None:
         if self.running:
             self.running = False
-            self._watch.remove()
+            self._wrappers.remove()
             self.meter.rank_time.let_go_of_the_model()
             with self._experiment.warnings.guard("look at the first batches"):
                 self.meter.first_batches.close()
@@ -239,7 +220,7 @@ class Training:
     def end(self) -> None:
         """Take the end of a training that went well."""
         experiment = self._experiment
-        is_stored = experiment.stores and experiment.run.alive
+        is_stored = experiment.is_recording
         try:
             if is_stored:
                 self._log_last_row()
@@ -249,7 +230,7 @@ class Training:
             self._stop_following()
         if is_stored and not experiment.was_terminated:
             experiment.store_summary("success")
-            checkpoints.mark_finished(self._args, experiment.run.id)
+            checkpoints.mark_finished(self._setup.args, experiment.run.id)
 
     def _log_last_row(self) -> None:
         """Log the steps since the Trainer's last log. It has added up their losses, but only those of this rank."""
@@ -278,11 +259,11 @@ class Training:
 
     def is_on_the_stack(self) -> bool:
         """Tell whether this training's Trainer has led to the present call."""
-        return self._trainer_id in map(id, self._framework.calling_trainers() or [None])
+        return self._trainer_id in map(id, self._setup.framework.calling_trainers() or [None])
 
     def is_retried_by(self, trainer: Any) -> bool:
         """Tell whether `auto_find_batch_size` is starting over, before this attempt made a step."""
-        is_same = trainer is self._trainer() and getattr(self._args, "auto_find_batch_size", False)
+        is_same = trainer is self._trainer() and getattr(self._setup.args, "auto_find_batch_size", False)
         is_smaller = getattr(trainer, "_train_batch_size", self._batch_size) < self._batch_size
         return is_same and is_smaller and self.running and self.state.global_step == self._first_step
 
@@ -299,9 +280,9 @@ class Training:
         if not has_failed:
             return None
         step = self.state.global_step
-        if self._watch.was_interrupted:
+        if self._wrappers.was_interrupted:
             return "aborted", f"KeyboardInterrupt: training was interrupted after step {step}."
         if not math.isfinite(self.meter.unreported_loss()):  # PaddleNLP raises at a NaN loss, before it logs
             self._experiment.log({metrics.NONFINITE: 1}, step + 1)
         stopped = f"train() did not return: it stopped after step {step}, with an exception."
-        return "crashed", f"{stopped}\n{self._watch.exception}" if self._watch.exception else stopped
+        return "crashed", f"{stopped}\n{self._wrappers.exception}" if self._wrappers.exception else stopped

@@ -114,10 +114,10 @@ class BatchCounter:
             if is_real is not None:
                 is_second = is_second & is_real[:, 1:]
             is_later_sequence = is_second & (framework.integers(is_second).cumsum(-1) > 1)
-            return shape[0] + framework.count_nonzero(is_later_sequence), 2 * self._sum(positions, is_real) + tokens
+            return shape[0] + is_later_sequence.sum(), 2 * self._sum(positions, is_real) + tokens
         if (bounds := batch.get("cu_seq_lens_q")) is not None:
             lengths = framework.integers(bounds[1:] - bounds[:-1])
-            return framework.count_nonzero(lengths), (lengths * lengths).sum()
+            return (lengths != 0).sum(), (lengths * lengths).sum()
         ends = batch.get("attn_mask_startend_row_indices")  # for each token, where its sequence ends
         if ends is not None and len(shape) == 2 and math.prod(ends.shape) == math.prod(shape):
             ends = framework.integers(ends.reshape(list(shape)))
@@ -125,7 +125,7 @@ class BatchCounter:
             if is_real is not None:
                 is_later_sequence = is_later_sequence & is_real[:, 1:]
             from_the_end = ends - framework.integers(ends >= 0).cumsum(-1)  # the positions, counted backwards
-            return shape[0] + framework.count_nonzero(is_later_sequence), 2 * self._sum(from_the_end, is_real) + tokens
+            return shape[0] + is_later_sequence.sum(), 2 * self._sum(from_the_end, is_real) + tokens
         return None
 
     def _sum(self, numbers: Any, is_real: Any) -> Any:

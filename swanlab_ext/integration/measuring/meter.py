@@ -58,7 +58,9 @@ def _read(number: Any) -> float:
 class Meter:
     """Counts each batch and times each step, and gives the `perf/` metrics of a window."""
 
-    def __init__(self, setup: Setup, warnings: Warnings, store_data_facts: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(
+        self, setup: Setup, warnings: Warnings, store_data_facts: Callable[..., None], tokens_before: float | None
+    ) -> None:
         framework = setup.framework
         store = None
         if setup.layout.ranks > 1:
@@ -71,8 +73,8 @@ class Meter:
         self.totals = JobTotals(setup.layout, store, setup.size.flops_per_token, partial(warnings.once, "ranks"))
         self._counter = BatchCounter.of(setup)
         self.first_batches = FirstBatches(setup, self._counter, store_data_facts)
-        self.tokens_before: float | None = 0  # in earlier launches; None if unknown
-        self.trainers_tokens = 0.0  # the Trainer's running count, for batches that hold no tokens yet
+        self._tokens_before = tokens_before  # in earlier launches; None if unknown
+        self._trainers_tokens = getattr(setup.state, "num_input_tokens_seen", 0)  # for batches that hold no tokens
         self.mean_loss_over_own = 1.0  # in the last window: the mean of all ranks' losses, divided by this rank's
         self._layout = setup.layout
         self._size = setup.size
@@ -150,7 +152,7 @@ class Meter:
 
     def total_tokens(self) -> float | None:
         """Return the tokens of all launches, or None if those of the earlier ones are unknown."""
-        return None if self.tokens_before is None else self.tokens_before + self.totals.read().tokens
+        return None if self._tokens_before is None else self._tokens_before + self.totals.read().tokens
 
     def close_window(self, trainers_tokens: float | None) -> dict[str, float]:
         """Return the metrics of the steps since the last call."""
@@ -175,8 +177,8 @@ class Meter:
         devices = self._layout.devices
         values[metrics.TOKENS_PER_S] = metrics.tokens_per_second_per_device(window.tokens, seconds, devices)
         values[metrics.PADDING_SHARE] = 1 - window.tokens / window.padded_tokens
-        if self.tokens_before is not None:
-            values[metrics.TOTAL_TOKENS] = self.tokens_before + total.tokens
+        if self._tokens_before is not None:
+            values[metrics.TOTAL_TOKENS] = self._tokens_before + total.tokens
         if flops := self._flops(window):
             values[metrics.TFLOPS] = flops / _TERA / seconds / devices
         return values
@@ -209,10 +211,10 @@ class Meter:
     def _metrics_from_trainers_count(self, total: float | None, seconds: float) -> dict[str, float]:
         """Return the token metrics of online RL, which generates its tokens inside a step, and not in every step."""
         self._seconds_without_tokens += seconds
-        if total is None or total <= self.trainers_tokens:
+        if total is None or total <= self._trainers_tokens:
             return {}
-        tokens = total - self.trainers_tokens
+        tokens = total - self._trainers_tokens
         rate = metrics.tokens_per_second_per_device(tokens, self._seconds_without_tokens, self._layout.devices)
-        self.trainers_tokens = total
+        self._trainers_tokens = total
         self._seconds_without_tokens = 0.0
         return {metrics.TOKENS_PER_S: rate, metrics.TOTAL_TOKENS: total}

@@ -1,6 +1,7 @@
 """All that is known of a training as it begins."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from swanlab_ext.integration.common.framework import Framework, Layout
@@ -32,7 +33,7 @@ class Setup:
         found = getattr(self.args, "auto_find_batch_size", False) and getattr(self.trainer, "_train_batch_size", None)
         return found or self.args.train_batch_size
 
-    @property
+    @cached_property
     def peak_tflops(self) -> float | None:
         """The peak that MFU is a share of: the user's, or else the one that the device's name tells."""
         return self.given_peak_tflops or devices.peak_tflops(self.layout.device_type)

@@ -10,7 +10,7 @@ from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer.hybrid_parallel_
 from paddle.nn import ClipGradByGlobalNorm
 
 
-class _TellingClip(ClipGradByGlobalNorm):
+class _ClipWithNorms(ClipGradByGlobalNorm):
     """A clip that tells its norm. It keeps that in a local variable, and reads this setting right afterwards."""
 
     @property
@@ -39,7 +39,7 @@ class WholeNorm:
         if type(clip) is ClipGradByGlobalNorm and scaler is None and self._clip_agrees is not False:
             self._clip = clip
             clip.norms = self._told
-            clip.__class__ = _TellingClip
+            clip.__class__ = _ClipWithNorms
         self._computed_square = None if self._clip and self._clip_agrees else _squared_norm(self._trained, scaler)
 
     def after_update(self) -> None:

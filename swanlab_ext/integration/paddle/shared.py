@@ -90,9 +90,6 @@ class PaddleFramework(Framework):
     def integers(self, tensor: Any) -> Any:
         return tensor.astype("int64")
 
-    def count_nonzero(self, tensor: Any) -> Any:
-        return tensor.astype("bool").sum()
-
     def timing_event(self, args: Any) -> Any:
         return None if paddle.device.get_device() == "cpu" else paddle.device.Event(enable_timing=True)
 

@@ -1,8 +1,10 @@
 """Keep secrets out of what SwanLab stores by itself: the console, the command line and the git remote."""
 
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from typing import Any
+
+from wrapt import wrap_function_wrapper
 
 from swanlab_ext.errors import show_traceback
 from swanlab_ext.redact import ConsoleMask
@@ -53,20 +55,15 @@ def mask_command_line(mask: Mask) -> bool:
     else:
         folder = f"{internals.PACKAGE}.probe_python.environment"
         homes = {"get_command": "runtime", "get_remote_url": "git"}
+
+    def masked(read: Any, instance: Any, args: Any, kwargs: Any) -> str | None:
+        text = read(*args, **kwargs)
+        return text and mask(text)
+
     try:
-        modules = {name: find(f"{folder}.{home}", name) for name, home in homes.items()}
+        for name, home in homes.items():
+            wrap_function_wrapper(f"{folder}.{home}", name, masked)
     except NOT_FOUND as error:
         show_traceback(error)
         return False
-    for name, module in modules.items():
-        setattr(module, name, _masking(getattr(module, name), mask))
     return True
-
-
-def _masking(read: Callable[[], str | None], mask: Mask) -> Callable[[], str | None]:
-    @wraps(read)
-    def masked() -> str | None:
-        text = read()
-        return text and mask(text)
-
-    return masked

@@ -10,8 +10,8 @@ from typing import Any
 from swanlab_ext.errors import ignoring_errors, show_traceback
 from swanlab_ext.store.live import internals
 from swanlab_ext.store.live.dead_server import BoundedUpload
+from swanlab_ext.store.live.flushing import FlushedFile, FlushedFile07
 from swanlab_ext.store.live.internals import NOT_FOUND, find
-from swanlab_ext.store.live.prompt_writing import PromptFile, PromptFile07
 from swanlab_ext.store.live.run import IS_07, LiveRun, Warn, upload_command
 from swanlab_ext.store.sdk import release
 
@@ -52,11 +52,11 @@ class Repairs:
     """The repairs of one open run."""
 
     def __init__(self, run: LiveRun, warn: Warn) -> None:
-        self._file: PromptFile | PromptFile07 | None = None
+        self._file: FlushedFile | FlushedFile07 | None = None
         self._upload: BoundedUpload | None = None
         self.missing: list[str] = []  # what each repair that could not be made would have done
         with self._tried("saving points promptly, and surviving a full disk"):
-            self._file = PromptFile07(run) if IS_07 else PromptFile(run, warn)
+            self._file = FlushedFile07(run) if IS_07 else FlushedFile(run, warn)
         if run.mode == "online" and not IS_07:
             with self._tried("giving up on a dead server"):
                 self._upload = BoundedUpload(run, warn)
@@ -84,7 +84,7 @@ class Repairs:
     def mark_aborted(self, reason: str) -> None:
         """Store all that was logged, and the final state, but leave the run open: its process may go on."""
         self.flush()
-        if isinstance(self._file, PromptFile):
+        if isinstance(self._file, FlushedFile):
             self._file.end_as_aborted(reason)
 
     def while_finishing(self) -> AbstractContextManager[None]:

@@ -27,7 +27,7 @@ _MODES = ("online", "offline", "local", "disabled")
 
 
 @dataclass(frozen=True)
-class Stated:
+class StatedSettings:
     """What the user has said about a run, by any means."""
 
     mode: str
@@ -40,7 +40,7 @@ class Stated:
     has_api_key: bool
 
 
-def stated_settings(arguments: Mapping[str, Any]) -> Stated:
+def stated_settings(arguments: Mapping[str, Any]) -> StatedSettings:
     """Return the settings that a run with these arguments would have. Raises ValueError for a bad value."""
     if IS_07:
         return _stated_in_07(arguments)
@@ -60,7 +60,7 @@ def stated_settings(arguments: Mapping[str, Any]) -> Stated:
         except ValueError as error:  # pydantic's own message may quote all settings, the API key among them
             problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in getattr(error, "errors", list)()]
             raise ValueError(f"SwanLab refuses an argument of SwanLabCallback. {'; '.join(problems)}") from None
-    return Stated(
+    return StatedSettings(
         mode=settings.mode,
         project=settings.project.name,
         workspace=settings.project.workspace,
@@ -72,12 +72,12 @@ def stated_settings(arguments: Mapping[str, Any]) -> Stated:
     )
 
 
-def _stated_in_07(arguments: Mapping[str, Any]) -> Stated:
+def _stated_in_07(arguments: Mapping[str, Any]) -> StatedSettings:
     values = {name: arguments.get(name, os.environ.get(variable)) for name, variable in _VARIABLES_OF_07.items()}
     mode = values.pop("mode") or "online"
     if mode not in (*_MODES, "cloud"):
         raise ValueError(f"The mode of SwanLabCallback is {mode!r}. Choose one of {', '.join(_MODES)}.")
-    return Stated("online" if mode == "cloud" else mode, **values, has_api_key=_has_api_key_in_07())
+    return StatedSettings("online" if mode == "cloud" else mode, **values, has_api_key=_has_api_key_in_07())
 
 
 def _has_api_key_in_07() -> bool:

@@ -57,7 +57,7 @@ class _Bursts:
             self._idle.wait(_WAIT_S)
 
 
-class PromptFile:
+class FlushedFile:
     """Keeps the run file current, and takes a full disk with one warning."""
 
     def __init__(self, run: LiveRun, warn: Warn) -> None:
@@ -115,7 +115,7 @@ class PromptFile:
         self._flush_file()
 
 
-class PromptFile07:
+class FlushedFile07:
     """Keeps the run file of swanlab 0.7 current."""
 
     def __init__(self, run: LiveRun) -> None:
