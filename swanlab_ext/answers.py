@@ -79,7 +79,7 @@ def report(
     for number in (goals.target, goals.peak_tflops):
         if number is not None and not 0 < number < math.inf:
             raise UsageError(say("{value} is not a positive number.", value=number))
-    loaded = loader.load(paths, with_stepless=True, texts=True)
+    loaded = loader.load(paths, with_stepless=True, texts=True, numbers_rows=True)
     reference = only_run(baseline, loader.load([baseline], with_stepless=False, set=())) if baseline else None
     apply_named_facts([*loaded, *([reference] if reference else [])], loader.named_facts)
     runs = [within_steps(run, steps) for run in chosen_runs(loaded, names)]

@@ -12,7 +12,7 @@ from swanlab_ext.failures.explanation import failure_of_stored_run
 from swanlab_ext.failures.wording import headline
 from swanlab_ext.formats.common.rl_keys import common_rl_keys
 from swanlab_ext.language import has_code, say
-from swanlab_ext.model.facts import FLAGS, as_config
+from swanlab_ext.model.facts import FLAGS, NUMBERED_ROWS, as_config
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP, some
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.all_jobs import check_patterns_match, copy_of, unreadable, why_no_run
@@ -222,7 +222,7 @@ def hold_from_logs(
         known.hold(Known(run))
         return None
     other = match.known.run
-    if match.known.is_tracked:
+    if match.known.is_tracked or run.fact(NUMBERED_ROWS):
         if run.failure and not other.failure and other.state != "finished":  # as when its process was killed
             other.state, other.error, other.failure = run.state, run.error, run.failure
         return None

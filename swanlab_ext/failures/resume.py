@@ -6,6 +6,7 @@ from posixpath import join
 
 from swanlab_ext.failures.advice import setting_in
 from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import NUMBERED_ROWS
 from swanlab_ext.model.run import Run
 
 _CALLBACKS_LAST_CHECKPOINT = "_last_checkpoint"  # ends a key of the config, after the framework's name
@@ -46,7 +47,7 @@ def is_known_to_lack_checkpoint(run: Run) -> bool:
     if metrics.CHECKPOINT in run.series or metrics.SAVE_TIME in run.series or _resumed_steps(run):
         return False
     interval = setting_in(run.config, *STEPS_BETWEEN_SAVES)
-    if type(interval) is not int:
+    if type(interval) is not int or run.fact(NUMBERED_ROWS):
         return False
     # A Trainer may also save by epoch, or whenever its score is the best so far.
     strategy = str(setting_in(run.config, "save_strategy") or "steps").lower().rpartition(".")[2]

@@ -185,6 +185,8 @@ class LogFormat(Generic[L]):
                     self.problem(say("matched a pattern, but had a group that is cut short or is not a number"))
                 if found.values:
                     self.add_found(found, line)
+                if self.launch.steps and self.launch.row_lines[-1] == self._line:
+                    after_step = place
         for number in lines.overlong:
             self.problem(say("had over {count:,} characters, and could not be read", count=limits.LINE_CHARS), number)
         if not self._is_after_foreign_step:

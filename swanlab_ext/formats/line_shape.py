@@ -31,8 +31,8 @@ _MAIN_LOSS = re.compile(r"(?:(?:total|train|training|lm|cur|is)_)?loss")
 _STEP_TIME = re.compile(r"(?:(?:avg|average)_)?(?:(?:per_)?step_(?:time|cost)|time_per_step|batch_(?:cost|time))")
 _USUAL_NAMES = {"learning_rate": "lr", "cur_lr": "lr", "gnorm": "grad_norm", "global_norm": "grad_norm"}
 
-_VALUE = r"[-+.\deE]*\d|(?i:nan|-?inf)"
-_NOT_EVALUATING = r"(?<!(?i:\b(?:eval|val\b|val_|valid|test|predict|infer)).*)"
+_VALUE = r"[-+.\de]*\d|nan|-?inf"
+_NOT_EVALUATING = r"(?<!\b(?:eval|val(?!u)|test|predict|infer).*)"
 
 
 class _Cell(NamedTuple):
@@ -112,7 +112,8 @@ def _pattern_of(cells: list[_Cell], roles: dict[int, str]) -> str:
         label = ("\\b" if label[0].isalpha() else "") + re.sub(r"(?:\\\s)+", " *", re.escape(label))
         if role := roles.get(place):
             value = _VALUE if role == "loss" else r"\d+"
-            total = rf"(?: */ *| of )(?P<last_{role}>\d+)" if number["total"] and role != "loss" else ""
+            slash = " of " if "of" in (number["total"] or "") else " */ *"
+            total = rf"{slash}(?P<last_{role}>\d+)" if number["total"] and role != "loss" else ""
             parts.append(f".*?{_NOT_EVALUATING * (role == 'loss')}{label} *(?P<{role}>{value}){total}")
             continue
         if has_steps and _STEP_TIME.fullmatch(name) and number["unit"]:
@@ -123,7 +124,7 @@ def _pattern_of(cells: list[_Cell], roles: dict[int, str]) -> str:
         if name not in taken and name.isascii():
             taken.add(name)
             parts.append(f"(?:.*?{label} *(?P<{name}>{_VALUE}))?")
-    return "".join(parts).removeprefix(".*?").replace(" * *", " *")
+    return "(?i)" + "".join(parts).removeprefix(".*?").replace(" * *", " *")
 
 
 def _steps_rise(pattern: UserPattern, lines: list[str]) -> bool:

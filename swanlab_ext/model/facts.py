@@ -6,6 +6,7 @@ from typing import Any
 
 PREFIX = "run/"
 REACHED_STEP = "reached_step"  # of a launch without readable steps, whose progress bar shows that it trained
+NUMBERED_ROWS = "numbered_rows"  # true of a run in a report whose steps only count its rows
 EARLY_STOPPING = "early stopping"  # a value of `run/stop_reason`
 # What a callback saw in the first batches. These are whole keys.
 TRAINED_TOKEN_SHARE = "data/trained_token_share"

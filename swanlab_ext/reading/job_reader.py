@@ -24,8 +24,9 @@ from swanlab_ext.reading.names import make_names_unique, name_of
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.run_builder import RunBuilder
 from swanlab_ext.reading.source_reader import SourceLaunch, SourceReader
-from swanlab_ext.reading.sources.attachments import Attachments
+from swanlab_ext.reading.sources.attachments import Attachments, resumed_checkpoint
 from swanlab_ext.reading.sources.jobs import Job, PassedOver
+from swanlab_ext.reading.sources.layouts import VERSION_FOLDER
 from swanlab_ext.reading.sources.scratch import Origin
 from swanlab_ext.reading.sources.source import Source, natural
 from swanlab_ext.reading.sources.source_text import OnRead, Stamp, stamps_of
@@ -147,7 +148,9 @@ class JobReader:
 
     def _reading(self, final: bool | set[Path]) -> Reading:
         readers = [self._readers[path] for path in sorted(self._readers, key=natural)]
-        all_runs, strays = group_into_runs([seen for reader in readers for seen in reader.launches()])
+        all_seen = [seen for reader in readers for seen in reader.launches()]
+        self._link_version_folders(all_seen)
+        all_runs, strays = group_into_runs(all_seen, self._options.numbers_rows)
         waiting = [launches for launches in all_runs if self._should_wait(launches[0], final)]
         runs = [launches for launches in all_runs if launches not in waiting]
         used = {seen.source.path for launches in all_runs for launch in launches for seen in launch.everyone}
@@ -167,6 +170,19 @@ class JobReader:
         make_names_unique(reading.runs)
         self._account_for_the_rest(reading, spare, strays)
         return reading
+
+    def _link_version_folders(self, all_seen: list[SourceLaunch]) -> None:
+        """Give the launch in each of ms-swift's folders that folder's settings, which tell what it resumed."""
+        files = self._attachments.settings_files
+        by_folder = {file.parent: files[file] for file in files if VERSION_FOLDER.fullmatch(file.parent.name)}
+        for seen in all_seen if len(by_folder) > 1 else ():
+            if seen.format.has_companions and (settings := by_folder.get(seen.source.path.parent)):
+                seen.logged.config.update(settings)
+                if resumed := resumed_checkpoint(settings):
+                    seen.logged.resumed_from = resumed[1]
+                    saved_to = by_folder.get(seen.source.path.parents[1] / resumed[0].parent.name, {}).get("output_dir")
+                    # Either path may be relative.
+                    seen.logged.facts["load_dir"] = str(Path(str(saved_to or resumed[0].parent), resumed[0].name))
 
     def _should_wait(self, first: Launch, final: bool | set[Path]) -> bool:
         was_given_out = any(_beginning_of(copy) in self._builders for copy in first.copies)

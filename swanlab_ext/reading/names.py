@@ -15,6 +15,8 @@ def name_of(job: Job, run: Run, source: Source, alone: bool) -> str:
     alone = alone and not job.shares_folder
     if alone and (not source.named or source.is_event_file):
         return job.name
+    if layouts.VERSION_FOLDER.fullmatch(source.job_folder.name) and len({one.job_folder for one in job.sources}) > 1:
+        return job.name.removesuffix(job.folder.name) + source.job_folder.name
     if source.title or alone:
         return _name_after_source(job, source)
     if layouts.TRACKER_RUN.fullmatch(source.job_folder.name) and source.job_folder != job.folder:

@@ -34,6 +34,7 @@ class ReadOptions:
     global_batch_size: int | None = _flag("N", "Samples per optimizer step.")
     tz: str | None = _flag("ZONE", "Zone of the log's clock, like Asia/Shanghai. Default: this machine's.")
     console: bool = True
+    numbers_rows: bool = False  # of a console whose steps can't be told. Such a run must not be stored
     patterns: tuple[str, ...] = _flag("REGEX", "Read its named groups as metrics; may be repeated.", (), "--pattern")
     logging_steps: int | None = _flag("N", "Steps between a Trainer's metric lines, if no line tells.")
     encoding: str | None = _flag("NAME", "The logs' encoding, like gbk, instead of detecting it.")

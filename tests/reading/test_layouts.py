@@ -1,5 +1,6 @@
 """What the names of a platform's files tell, and the runs that follow from it. All logs here are synthetic."""
 
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -13,6 +14,7 @@ from support.logs import all_points
 from synthetic import Job, write
 
 import swanlab_ext
+from swanlab_ext.reading.job_reader import JobReader
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources import walk
 from swanlab_ext.reading.sources.flat_folders import split_job
@@ -191,3 +193,62 @@ def test_a_folder_is_listed_again_when_its_date_changes_or_after_a_while(monkeyp
         later = walk.time.monotonic() + 60
         monkeypatch.setattr(walk.time, "monotonic", lambda: later)
         assert found() == ["a.log", "b.log", "c.log"]
+
+
+def swift_folder(version, steps, resumes=None, total=30, **settings):
+    folder = Path(f"out/v{version}-20261001-1{version}0000")
+    checkpoint = resumes and f"out/v{resumes[0]}-20261001-1{resumes[0]}0000/checkpoint-{resumes[1]}"
+    settings |= {"output_dir": f"/work/{folder}", "resume_from_checkpoint": checkpoint, "seed": version}
+    write(folder / "args.json", [json.dumps(settings)])
+    rows = ({"loss": 3 / step, "global_step/max_steps": f"{step}/{total}"} for step in steps)
+    write(folder / "logging.jsonl", map(json.dumps, rows))
+
+
+def test_ms_swift_resumes_into_new_folders():
+    swift_folder(0, range(1, 14))
+    (first,) = swanlab_ext.read_runs("out")
+    swift_folder(1, range(11, 15), resumes=(0, 10))
+    swift_folder(2, range(11, 31), resumes=(0, 10))
+    swift_folder(3, range(31, 41), resumes=(2, 30), total=40)
+    swift_folder(4, range(1, 5), resumes=(3, 40), resume_only_model=True, ignore_data_skip=True)
+    run, other = swanlab_ext.read_runs("out")
+    assert (run.id, run.name, run.state, run.config["seed"]) == (first.id, first.name, "finished", 3)
+    assert (run.training_steps.tolist(), run.fact("restarts"), other.last_step) == (list(range(1, 41)), 3, 4)
+
+
+def test_a_second_branch_from_one_of_ms_swifts_checkpoints_is_another_run():
+    swift_folder(0, range(1, 14))
+    swift_folder(1, range(11, 31), resumes=(0, 10))
+    swift_folder(2, range(11, 21), resumes=(0, 10))
+    found = [(run.name[-18:], run.last_step, run.config["seed"]) for run in swanlab_ext.read_runs("out")]
+    assert found == [("v0-20261001-100000", 30, 1), ("v2-20261001-120000", 20, 2)]
+
+
+def death_of(rank, local_rank, error, clock="10:00:30"):
+    lines = [f"[rank{rank}]: {line}" for line in log.traceback(error)]
+    return [*lines, f"  time      : 2026-03-01_{clock}", f"  rank      : {rank} (local_rank: {local_rank})"]
+
+
+@pytest.mark.parametrize(
+    ("rank", "local_rank", "clock", "jobs"),
+    [(9, 1, "10:00:35", 1), (0, 0, "10:00:35", 2), (5, 5, "10:00:35", 2), (9, 1, "12:00:00", 2)],
+    ids=["nodes", "an array", "an array with another rank's error", "at another time"],
+)
+def test_numbered_files_are_one_job_if_they_hold_other_ranks_at_one_time(rank, local_rank, clock, jobs):
+    write(Path("logs/sft-4711_0.out"), death_of(0, 0, "KeyError: 'labels'"))
+    write(Path("logs/sft-4711_1.out"), death_of(rank, local_rank, "RuntimeError: Connection closed by peer", clock))
+    failed = cli_json("report", "logs", status=1)["failed_jobs"]
+    assert (len(failed), failed[0]["failure"]["message"]) == (jobs, "KeyError: 'labels'")
+
+
+def test_a_nodes_error_ends_the_run_whose_steps_are_in_another_numbered_file():
+    steps = [f"[rank0]: 2026-03-01 10:00:{step:02} step:{step} - train/loss:{3 / step}" for step in range(1, 9)]
+    write(Path("logs/sft-4711_0.out"), steps)
+    write(Path("logs/sft-4711_1.out"), ["starting"])
+    with Scratch() as scratch:
+        finder = JobFinder([Path("logs")], scratch)
+        finder.find()
+        write(Path("logs/sft-4711_1.out"), death_of(9, 1, "KeyError: 'labels'"))
+        (job,), _ = finder.find()
+        (run,) = JobReader(job, ReadOptions()).read().runs
+    assert (run.last_step, run.state, run.failure.rank) == (8, "crashed", 9)

@@ -46,6 +46,7 @@ class LoggedLaunch:
     utc: bool = False
     training_began: bool = False  # the log says so, whether or not a step followed
     is_data_file: bool = False  # written by a file logger, and so no console
+    has_unknown_keys: bool = False  # none of them is known to be a loss or a reward
     first_rank_has_loss: bool = False  # as a rule, the last rank has
     finished: bool = False
     ending: LogEnding = field(default_factory=LogEnding)  # the errors since its last step
@@ -169,6 +170,10 @@ class LoggedLaunch:
             self._gathered[key] = Series.of(moved(points.steps), points.values, points.times)
         self._extras = dict(zip(moved(np.array(list(self._extras), int)).tolist(), self._extras.values(), strict=True))
         self.steps = array("q", steps.tolist())
+
+    def with_rows_numbered(self) -> "LoggedLaunch":
+        """Return a launch in which the rows that have no steps are counted from 1, if this kind has such rows."""
+        return self
 
     def all_facts(self) -> dict[str, Any]:
         """Return `facts`, and those that the config states."""

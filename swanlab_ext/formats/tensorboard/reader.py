@@ -25,6 +25,7 @@ from swanlab_ext.plain import flatten, plain
 # A step with one of these is a training step.
 _LEADS = {metrics.LOSS, POLICY_LOSS, "critic/score/mean", "grpo/score/mean", "ppo/score/mean", "actor/pg_loss"}
 _ASIDE = (*metrics.EVALUATION_PREFIXES, "single_value/")
+_PROGRESS = (metrics.EPOCH, "train/global_step", "train/num_input_tokens_seen")  # also of a job that only evaluates
 _STEP_TIMES = {metrics.STEP_TIME, MILLISECONDS, "train/interval_runtime", "train/time(s)"}
 _TEXT_ENDING = "/text_summary"
 _WHOLE_SETTINGS = ("args", "model_config")  # the Trainers write these as JSON
@@ -55,6 +56,7 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
         self._timer = StepTimer()
         self._framework = UNKNOWN_WRITER
         self._tags_seen: set[str] = set()
+        self._leads = _LEADS
         self._has_step_times = False
         self._final_evaluations = Counter[str]()
 
@@ -84,6 +86,17 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
                     scalars = {}
                 scalars[tag] = (value, event.wall_time)
         self._add(step, scalars)
+        if self._leads is _LEADS and not self.launches[0].steps and (lead := self._most_logged_key()):
+            self._leads = {lead, *_LEADS}
+            self._file = None
+            self.launch = self.launches[0] = TensorBoardLaunch(self.launch.label, path, has_unknown_keys=True)
+            self.read_file(path)
+
+    def _most_logged_key(self) -> str | None:
+        """Return the key that marks the training steps of a writer whose tags are all unknown, if it trained."""
+        series = self.launch.series if self._framework is UNKNOWN_WRITER else {}
+        keys = [key for key in series if not key.startswith(_ASIDE) and key not in _PROGRESS and len(series[key]) > 2]
+        return max(keys, key=lambda key: len(series[key]), default=None)
 
     def _recognise(self, tags: Collection[str]) -> None:
         if self._framework is UNKNOWN_WRITER and not self._tags_seen.issuperset(tags):
@@ -99,7 +112,7 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
         for tag, (value, time) in scalars.items():
             if key := key_of(tag, self._framework.key_of):
                 (scores if key.startswith(_ASIDE) else values).setdefault(key, value)
-                if lead is None and key in _LEADS:
+                if lead is None and key in self._leads:
                     lead = (key, time)
         if POLICY_LOSS in values:
             values.setdefault(metrics.LOSS, values[POLICY_LOSS])

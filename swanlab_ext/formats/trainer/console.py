@@ -18,6 +18,7 @@ from swanlab_ext.formats.trainer.steps.transcript import UNKNOWN, Epoch, Trainin
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import clock_in, without_launcher
 from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import NUMBERED_ROWS, REACHED_STEP
 
 _ROW = re.compile(
     r"\{'(?:loss|lm loss)': |\{'eps': [^,]{1,20}, 'objective/"  # the last is TRL's PPO
@@ -251,6 +252,10 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
     @staticmethod
     def derive(run: Derivation[ConsoleLaunch]) -> None:
         run.notices += run.launch.step_notices
+        if NUMBERED_ROWS in run.facts:  # true steps can't stand beside the rows' numbers
+            run.series.pop(metrics.CHECKPOINT, None)
+            for fact in ("total_steps", "saved_step", REACHED_STEP):
+                run.facts.pop(fact, None)
         derive_common(run)
         run.elapsed = run.get(ELAPSED)
         run.samples_from_batch()

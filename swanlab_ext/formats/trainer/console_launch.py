@@ -13,7 +13,8 @@ from swanlab_ext.formats.trainer.steps.rows import Basis, Placement, place_rows
 from swanlab_ext.formats.trainer.steps.transcript import UNKNOWN, TrainingBars, Transcript
 from swanlab_ext.language import plural, say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.facts import REACHED_STEP
+from swanlab_ext.model.facts import NUMBERED_ROWS, REACHED_STEP
+from swanlab_ext.model.notices import with_hint
 from swanlab_ext.model.series import EMPTY, Floats, Ints
 
 _OF_STORED_ROWS = ("steps", "times", "row_lines", "first_row", "has_clock")  # and a launch's private tables
@@ -64,6 +65,19 @@ class ConsoleLaunch(LoggedLaunch):
         joined.forget_steps()
         joined.store_steps(final=True)
         return joined
+
+    def with_rows_numbered(self) -> LoggedLaunch:
+        if len(self.loose_rows) < 2:
+            return self
+        numbered = replace(self, facts={**self.facts, NUMBERED_ROWS: True}, resumed_from=None, pattern_keys=set())
+        numbered.forget_steps()
+        rows = np.arange(1, len(self.rows) + 1)
+        scores = np.array([evaluation.rows_before for evaluation in self.transcript.evaluations], np.int64)
+        numbered._store(rows, scores, np.full(len(rows), np.nan), has_bars=True)  # so that no step is timed
+        fact = say("Nothing tells the steps of its metric lines, so this report numbers them from 1 in place of steps")
+        hint = say("For the true steps, give the job's --logging-steps, or add its trainer_state.json")
+        numbered.step_notices = [with_hint(fact, hint)]
+        return numbered
 
     def store_steps(self, final: bool) -> None:
         """Store the lines whose steps are known by now. If earlier ones turn out to be misplaced, store all anew."""

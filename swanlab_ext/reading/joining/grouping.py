@@ -20,8 +20,8 @@ from swanlab_ext.reading.sources.source import natural
 Runs = list[list[Launch]]  # the launches of each
 
 
-def group_into_runs(all_seen: list[SourceLaunch]) -> tuple[Runs, list[SourceLaunch]]:
-    """Return the launches of each run, and what belongs to none."""
+def group_into_runs(all_seen: list[SourceLaunch], numbers_rows: bool) -> tuple[Runs, list[SourceLaunch]]:
+    """Return the launches of each run, and what belongs to none. `numbers_rows` is as in `ReadOptions`."""
     all_seen, other_halves = join_streams(all_seen)
     own_lines = _own_lines_beside_steps(all_seen)
     by_role: dict[Role, list[SourceLaunch]] = defaultdict(list)
@@ -40,6 +40,9 @@ def group_into_runs(all_seen: list[SourceLaunch]) -> tuple[Runs, list[SourceLaun
     other_consoles = _add_consoles(trainer_runs, by_role[Role.CONSOLE])
     runs += trainer_runs + _runs_of_consoles(other_consoles)
     _add_copies(runs, by_role[Role.COPY], other_consoles)
+    if numbers_rows:
+        in_runs = {seen.source for run in runs for launch in run for seen in launch.everyone}
+        runs += _runs_of_numbered_rows([seen for seen in other_consoles if seen.source not in in_runs])
 
     launches = [launch for run in runs for launch in run]
     by_name = {launch.main.source.launch_name: launch for launch in launches}
@@ -139,6 +142,12 @@ def _runs_of_consoles(consoles: list[SourceLaunch]) -> Runs:
     return join_restarts(join_ranks(_with_steps(consoles)))
 
 
+def _runs_of_numbered_rows(consoles: list[SourceLaunch]) -> Runs:
+    for seen in consoles:
+        seen.logged = seen.logged.with_rows_numbered()
+    return [[launch] for launch in join_ranks(_with_steps(consoles))]
+
+
 def _add_copies(runs: Runs, copies: list[SourceLaunch], consoles: list[SourceLaunch]) -> None:
     """Join event files and the like to their runs. Those of no run become runs, and may give a console its steps."""
     launches = join_ranks(_with_steps(copies))
@@ -147,6 +156,8 @@ def _add_copies(runs: Runs, copies: list[SourceLaunch], consoles: list[SourceLau
         if seen.source.is_event_file and not seen.logged.steps:
             _add_late_evaluation(launches, seen)
     new_runs = [record for record in join_restarts(launches) if not join_second_record(runs, record)]
+    if runs:  # scalars without a loss or a reward are most likely some more of those runs'
+        new_runs = [run for run in new_runs if not run[0].logged.has_unknown_keys]
     runs += new_runs
     for console in consoles:
         if console.logged.loose_rows and not console.logged.steps:

@@ -12,6 +12,7 @@ from swanlab_ext.model.facts import contradict
 from swanlab_ext.model.series import Floats, Ints, Series
 from swanlab_ext.reading.joining.launch import Launch, lead_key
 from swanlab_ext.reading.source_reader import SourceLaunch
+from swanlab_ext.reading.sources.layouts import VERSION_FOLDER
 from swanlab_ext.reading.sources.source import Source
 
 CLOCK_SKEW_S = 120  # between the nodes of one job
@@ -82,6 +83,9 @@ def shared_name(source: Source) -> str:
 
 def named_as_two_launches(one: Source, other: Source) -> bool:
     """Tell whether a platform has named both logs, and as those of different launches."""
+    folders = {one.job_folder.name, other.job_folder.name}
+    if len(folders) == 2 and all(map(VERSION_FOLDER.fullmatch, folders)):
+        return True
     return one.launch_is_certain and other.launch_is_certain and one.launch != other.launch
 
 

@@ -38,7 +38,7 @@ class Attachments:
 
     def __init__(self, files: list[Path]) -> None:
         self.settings: dict[str, Any] = {}
-        self.settings_files: list[Path] = []
+        self.settings_files: dict[Path, dict[str, Any]] = {}  # each with its own settings
         self.problems: list[PassedOver] = []
         self._images: dict[Path, bytes] = {}
         self._stamps = stamps_of(files)
@@ -75,8 +75,8 @@ class Attachments:
             show_traceback(error)
             self.problems.append(PassedOver(path, reason, serious=True))
         else:
-            self.settings.update(flatten(loaded))
-            self.settings_files.append(path)
+            self.settings_files[path] = flatten(loaded)
+            self.settings.update(self.settings_files[path])
 
     def _read_image(self, path: Path) -> None:
         with path.open("rb") as file:
@@ -91,6 +91,14 @@ class Attachments:
         """Give the plots to a run."""
         run.images = {f"plots/{path.stem}": data for path, data in self._images.items()}
         run.files += self._images
+
+
+def resumed_checkpoint(settings: dict[str, Any]) -> tuple[Path, int] | None:
+    """Return the checkpoint that ms-swift's settings resume from, and its step. None if they load only its weights."""
+    path = Path(str(settings.get("resume_from_checkpoint")))
+    found = _CHECKPOINT.fullmatch(path.name)
+    starts_afresh = settings.get("resume_only_model") and settings.get("ignore_data_skip", True)
+    return (path, int(found[1])) if found and not starts_afresh else None
 
 
 def _check_size(text: str) -> None:

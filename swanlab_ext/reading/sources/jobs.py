@@ -9,7 +9,9 @@ from pathlib import Path
 
 from swanlab_ext.failures import plog
 from swanlab_ext.reading.sources import layouts
+from swanlab_ext.reading.sources.attachments import Attachments, resumed_checkpoint
 from swanlab_ext.reading.sources.folder_names import names_of_folders, without_pod_number
+from swanlab_ext.reading.sources.nodes import files_of_nodes, numbered_files
 from swanlab_ext.reading.sources.related import event_files_of_wandb_runs, with_streams_paired, with_trees_grouped
 from swanlab_ext.reading.sources.scratch import STDIN, Origin, Scratch
 from swanlab_ext.reading.sources.source import PassedOver, Source, natural, rotation
@@ -81,6 +83,8 @@ class JobFinder:
         self._scratch = scratch
         self._folders = FolderCache()
         self._files: list[Path] = []
+        self._numbered: list[dict[int, list[Path]]] = []
+        self._of_nodes: set[Path] = set()
         self._jobs: list[Job] = []
         self._passed_over: list[PassedOver] = []
         self._sources: dict[Path, Source] = {}  # by file. They remember what their names mean.
@@ -98,6 +102,10 @@ class JobFinder:
         if walk.passed_over != self._passed_over:
             self._passed_over = walk.passed_over
         if walk.files != self._files:
+            self._numbered = numbered_files(walk.files)
+        of_nodes = files_of_nodes(self._numbered)
+        if (walk.files, of_nodes) != (self._files, self._of_nodes):
+            self._of_nodes = of_nodes
             self._jobs = self._jobs_of(walk)
             self._files = walk.files
         return self._jobs, self._passed_over
@@ -106,6 +114,7 @@ class JobFinder:
         by_folder = self._sorted_into_folders(walk)
         _put_events_with_their_logs(by_folder)
         _put_wandb_consoles_with_their_events(by_folder)
+        _put_resumes_with_their_first_launches(by_folder)
         jobs = [job for job in by_folder.values() if job.sources or job.device_logs]
         for job in jobs:
             job.sources = _with_numbering_checked(with_streams_paired(with_trees_grouped(job.sources)))
@@ -138,7 +147,7 @@ class JobFinder:
         for log, parts in parts_by_log.items():
             if len(parts) > 1:
                 parts.sort(key=lambda file: (-rotation(file)[1], file.suffix != ".gz"))
-            source = Source(log, tuple(parts), named=not walk.named.isdisjoint(parts))
+            source = Source(log, tuple(parts), not walk.named.isdisjoint(parts), is_numbered_node=log in self._of_nodes)
             if known.get(parts[0]) == source:
                 source = known[parts[0]]
             job_of(source).sources.append(source)
@@ -177,6 +186,21 @@ def _put_wandb_consoles_with_their_events(jobs: dict[Path, Job]) -> None:
             if not others and owner != run_folder:
                 jobs[owner].sources += jobs[run_folder].sources
                 jobs[run_folder].sources = []
+
+
+def _put_resumes_with_their_first_launches(jobs: dict[Path, Job]) -> None:
+    """Move the files of each of ms-swift's folders to the job of the one beside it whose checkpoint it resumed."""
+    owners: dict[Path, Job] = {}
+    for folder in sorted((folder for folder in jobs if layouts.VERSION_FOLDER.fullmatch(folder.name)), key=natural):
+        job = jobs[folder]
+        resumed = owners and resumed_checkpoint(Attachments(job.attachments).settings)
+        if resumed and (owner := owners.get(folder.parent / resumed[0].parent.name)):
+            owners[folder] = owner
+            owner.sources += job.sources
+            owner.attachments += job.attachments
+            job.sources = []
+        elif job.sources:
+            owners[folder] = job
 
 
 def _home(job: Job) -> Path:

@@ -112,6 +112,11 @@ LAYOUTS = (
         is_guess=True,
     ),
 )
+NUMBERED_NODE = Layout(
+    "SLURM's `%j_%n`, once the logs have shown that they are no tasks of an array",
+    re.compile(r"\d_(?P<node>\d{1,4})\.(?:out|err|log)$"),
+    is_guess=True,
+)
 PLAIN = Layout("Any other name, which tells nothing", re.compile(""), is_guess=True)
 POD_FOLDER = re.compile(r"(?P<job>.+)-(?:master|worker)-\d{1,4}")
 # Above a rank's log, a folder's name may have the node's number too.
@@ -153,6 +158,8 @@ EVENT_FOLDER = re.compile(
     r"(?:tensorboard|tb|tf)(?:[-_]?(?:logs?|dir|events))?|runs|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d.*"
 )
 LOG_FILE = re.compile(r".*\.(?:log|out)|.*log\.txt")  # if one of these gives nothing, its owner should hear of it
+# ms-swift makes such a folder at each launch, also to resume.
+VERSION_FOLDER = re.compile(r"v\d+-\d{8}-\d{6}")
 # Folders inside a job's own.
 INNER_FOLDER = re.compile(
     r"(?:run_|train_)?logs?|logging|output|scripts|.*msrun_log.*|(?:rank|node|worker|train_parallel)[-_]?\d+"

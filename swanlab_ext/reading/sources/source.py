@@ -16,7 +16,7 @@ from swanlab_ext.reading.sources.layouts import Layout
 
 _NUMBER_GROUPS = ("rank", "local_rank", "node")
 _GROUPS_THAT_DIFFER_IN_A_LAUNCH = (*_NUMBER_GROUPS, "role", "tree", "varies")
-_TIME_STAMP = re.compile(r"\d{4}[\d_:T-]*\d")
+_TIME_STAMP = re.compile(r"(?:(?<=/)v\d+-)?\d{4}[\d_:T-]*\d")
 _DIGITS = re.compile(r"([0-9]+)")
 _END_OF_TIME = 99991231_235959
 
@@ -46,6 +46,7 @@ class Source:
     # What only the names of other files can tell:
     numbered_like_ranks: bool = True  # together with the sources of the same `launch_name`
     other_stream: Path | None = None  # the path of the source that is the other half of its console
+    is_numbered_node: bool = False  # and no task of an array, which has the same kind of name
     first_tree: str = ""  # of the trees that torchrun's nodes made at one launch
 
     def __getstate__(self) -> dict[str, object]:
@@ -71,6 +72,8 @@ class Source:
     def _layout(self) -> Layout:
         if self.is_event_file:  # its name has a host's in it, such as node3
             return layouts.PLAIN
+        if self.is_numbered_node:
+            return layouts.NUMBERED_NODE
         text = self.path.as_posix()
         return next((layout for layout in layouts.LAYOUTS if layout.pattern.search(text)), layouts.PLAIN)
 
@@ -144,7 +147,7 @@ class Source:
         if self.launch_is_certain:
             return self._filled(self._layout.launch) + self._launch_mark
         if self.other_stream and self.stream == "err":
-            return Source(self.other_stream, ()).launch
+            return Source(self.other_stream, (), is_numbered_node=self.is_numbered_node).launch
         return layouts.STREAM_ENDING.sub("", self.launch_name)
 
     @cached_property
