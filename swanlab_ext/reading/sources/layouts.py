@@ -115,7 +115,6 @@ LAYOUTS = (
 NUMBERED_NODE = Layout(
     "SLURM's `%j_%n`, once the logs have shown that they are no tasks of an array",
     re.compile(r"\d_(?P<node>\d{1,4})\.(?:out|err|log)$"),
-    is_guess=True,
 )
 PLAIN = Layout("Any other name, which tells nothing", re.compile(""), is_guess=True)
 POD_FOLDER = re.compile(r"(?P<job>.+)-(?:master|worker)-\d{1,4}")
