@@ -48,6 +48,7 @@ FORMATS: tuple[Format, ...] = (
 )
 FOR_EVENT_FILES: Format = TensorBoard
 FOR_PATTERNS: Format = OwnLines  # reads a log of which only the user's patterns know the steps
+FOR_BARS: Format = TrainerConsole  # reads the errors of a console whose output lacks its steps
 TRAINER_ROW = TrainerConsole.row_mark
 _MAY_PRINT_TRAINER_ROWS = (PaddleNLP, TrainerState, LlamaFactory, Swift, OwnLines)
 BY_NAME = {name: format for format in FORMATS for name in format.names}

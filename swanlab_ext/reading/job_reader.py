@@ -125,6 +125,8 @@ class JobReader:
         # Beside a framework's steps, other lines with a loss are more likely a second record than another job.
         has_known_rows = self.job.shares_folder or any(reader.has_known_rows for reader in self._readers.values())
         for reader in self._readers.values():
+            if reader.source.other_stream in self._readers:
+                reader.read_bars_for(self._readers[reader.source.other_stream], _is_final(reader.source, final))
             if not has_known_rows or (reader.source.named and not reader.formats):
                 reader.read_by_guess(_is_final(reader.source, final))
         if not self._attachments.is_current(self.job.attachments):

@@ -10,6 +10,7 @@ from swanlab_ext.errors import LimitError, SwanLabExtError, show_traceback, text
 from swanlab_ext.failures.evidence import ErrorReader
 from swanlab_ext.formats import (
     BY_NAME,
+    FOR_BARS,
     FOR_EVENT_FILES,
     FOR_PATTERNS,
     FORMATS,
@@ -146,10 +147,20 @@ class SourceReader:
         self._lines_guessed_from = len(self._lines_with_loss)
         self._guess = guess_pattern(self._lines_with_loss) if FOR_PATTERNS in self._among else None
         if self._guess:
-            self.text = SourceText(self.source, None, self._options.encoding)
-            self._is_refused = False
-            self._start_parsers()
-            self.read(final)
+            self._read_again(final)
+
+    def read_bars_for(self, output: "SourceReader", final: bool) -> None:
+        """Read this log again for its progress bars, if it has no format and its other stream needs them."""
+        needs_bars = any(launch.loose_rows and not launch.steps for launch in output.logged)
+        if needs_bars and FOR_BARS in output.formats and not (self._parsers or self.hardware or self._is_refused):
+            self._suggested = FOR_BARS
+            self._read_again(final)
+
+    def _read_again(self, final: bool) -> None:
+        self.text = SourceText(self.source, None, self._options.encoding)
+        self._is_refused = False
+        self._start_parsers()
+        self.read(final)
 
     def _parse_blocks(self, final: bool) -> Iterator[None]:
         """Yield once for each block that was parsed."""

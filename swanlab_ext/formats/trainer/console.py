@@ -55,7 +55,6 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
         r"\[(?:INFO|WARNING)\|(?:\w{1,60}\.py:\d+\]|\d{4}-\d\d-\d\d )|\{'(?:loss|lm loss)': |, 'loss/policy_avg': "
         r"|, 'loss': [^{}\n]{0,4000}'epoch': |Total optimization steps = "
         r"|(?:it/s|s/it)\] {0,40}\n {3,400}\n {0,2}\d{1,3}%\|"  # standard error alone, with a bar that is redrawn
-        r"|(?m:^) {0,2}\d{1,3}%\|[^\n]{1,400}(?:it/s|s/it)\]\n {0,2}\d{1,3}%\|"  # or with one in each line
     )
 
     def __init__(self, *arguments: Any) -> None:
