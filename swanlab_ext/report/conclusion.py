@@ -156,13 +156,15 @@ def described(finding: Finding) -> str:
 
 def _when(report: RunReport, run: Run) -> str:
     seconds = report.time_budget.wall_s or 0
-    if run.clock == "file" and seconds <= 0:
-        return say("The log does not say when it ran, or for how long.")
+    start = shown_time(report.started_at, report.time_zone, with_seconds=False)
+    started = None if run.clock == "file" else say("It started at {start}.", start=start)
+    if seconds <= 0:
+        return started or say("The log does not say when it ran, or for how long.")
+    if run.clock != "logged" and metrics.RESTART in run.series:
+        trained = say("It trained for about {duration}, not counting restarts.", duration=duration(seconds))
+        return joined(SPACE, [started, trained])
     if run.clock == "file":
         return say("It ran for about {duration}. The log does not say when.", duration=duration(seconds))
-    start = shown_time(report.started_at, report.time_zone, with_seconds=False)
-    if seconds <= 0:
-        return say("It started at {start}.", start=start)
     if (dying := seconds_until_death(run)) > max(seconds / 10, _LONG_WAIT_S):
         return say(
             "It started at {start}, trained for {duration}, and died {wait} after its last step.",

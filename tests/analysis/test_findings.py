@@ -274,6 +274,14 @@ def test_an_evaluation_that_is_back_at_its_best_has_not_declined():
     assert evaluations_of(run).decline == 0 and find_all(run) == []
 
 
+def test_one_of_two_sets_that_gets_worse_is_named():
+    sets = {"eval/a_loss": np.linspace(2.45, 2.0, 6), "eval/b_loss": np.linspace(4.1, 4.6, 6)}
+    run = as_run(np.arange(1, 7), {TIME: np.ones(6), LOSS: np.linspace(3, 2, 6), **sets})
+    (finding,) = find_all(run)
+    assert (finding.kind, finding.severity) == ("overfitting", "info") and "eval/b_loss rose" in finding.evidence
+    assert evaluations_of(run).name == "mean evaluation loss of 2 sets"
+
+
 @pytest.mark.parametrize(("saves", "best"), [([400], (200, False)), ([300, 400], (300, True)), ([300], (300, True))])
 def test_the_only_save_is_not_the_best_if_the_evaluation_got_worse_up_to_it(saves, best):
     steps = [100, 200, 300, 400]

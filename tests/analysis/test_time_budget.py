@@ -212,6 +212,13 @@ def test_a_validation_in_every_step_counts_once():
     assert "evaluating 75%" in said and "The time of training goes to: generation 66%" in said and "Outside" not in said
 
 
+def test_a_restarted_log_without_a_clock_lasted_as_long_as_its_steps():
+    rows = [f"step:{step} - critic/score/mean:0.5 - timing_s/step:60" for step in (*range(1, 16), *range(11, 31))]
+    budget = report_of(rows)["time_budget"]
+    assert (budget["wall_s"], budget["restarting_s"]) == (pytest.approx(1800), None)
+    assert "about 30 min, not counting restarts" in " ".join(cli("report", "job").stdout.split())
+
+
 def trainer_state(rows):
     write(Path("job/trainer_state.json"), [json.dumps({"log_history": rows})])
     return cli_json("report", "job")["runs"][0]

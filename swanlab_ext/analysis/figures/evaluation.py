@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,10 +40,12 @@ class Evaluations:
     key: str
     points: Series
     higher_is_better: bool
+    sets: list["Evaluations"] = field(default_factory=list)  # whose mean loss it is
 
     @property
     def name(self) -> str:
-        return NAMES.get(self.key, self.key)
+        mean = len(self.sets) > 1 and say("mean evaluation loss of {count} sets", count=len(self.sets))
+        return mean or NAMES.get(self.key, self.key)
 
     @property
     def badness(self) -> Floats:
@@ -126,8 +128,9 @@ def _judged_by(run: Run, prefix: str) -> Evaluations | None:
         return _evaluations(run, f"{prefix}reward")
     if chosen := _trainers_metric(run, prefix):
         return chosen
-    if loss := run.get(f"{prefix}loss") or mean_of_sets([run.series[key] for key in _losses_of_sets(run, prefix)]):
-        return Evaluations(f"{prefix}loss", loss, higher_is_better=False)
+    sets = [Evaluations(key, run.series[key], False) for key in _losses_of_sets(run, prefix)]
+    if loss := run.get(f"{prefix}loss") or mean_of_sets([one.points for one in sets]):
+        return Evaluations(f"{prefix}loss", loss, False, sets)
     return _main_score(run, prefix)
 
 

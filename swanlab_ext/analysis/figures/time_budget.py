@@ -55,16 +55,17 @@ def time_budget(run: Run, timeline: Timeline | None) -> TimeBudget:
     elif steps_after > (rows[-1] - rows[0]) / 2:
         return TimeBudget()
     else:
-        wall = max(span, measured + untimed)
+        wall = max(span if knows_restarts else 0, measured + untimed)  # else the time between launches is a guess
     parts = (timeline.saving, timeline.evaluating, timeline.in_hooks, timeline.restarting)
     saving, evaluating, in_hooks, restarting = (float(part.sum()) for part in parts)
+    restarting = restarting if knows_restarts else 0
     left = max(wall - saving - evaluating - in_hooks - restarting, 0)
     training = min(float(timeline.training.sum()) + untimed, left)  # rounded step times may add up to more
     is_mixed = timeline.is_save_or_evaluation.any()
     knows_saves = metrics.SAVE_TIME in run.series or (metrics.CHECKPOINT in run.series and has_clock and not is_mixed)
     knows_evaluations = metrics.EVAL_TIME in run.series or (len(evaluation_steps(run)) and has_clock and not is_mixed)
     return TimeBudget(
-        wall_s=wall if knows_restarts else None,
+        wall_s=wall,
         training_s=training,
         saving_s=saving if knows_saves or saving else None,
         evaluating_s=evaluating if knows_evaluations or evaluating else None,

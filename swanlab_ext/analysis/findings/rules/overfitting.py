@@ -1,7 +1,7 @@
 """An evaluation that gets worse while training does not."""
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.evaluation import evaluations_of, score_that_improved
+from swanlab_ext.analysis.figures.evaluation import Evaluations, evaluations_of, score_that_improved
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.rule import Rule, Subject
 from swanlab_ext.analysis.findings.rules.divergence import Divergence
@@ -18,7 +18,10 @@ _FEWEST_FOR_SMALL = 15  # evaluations, for a smaller decline to be told
 
 
 class Overfitting(Rule):
-    """The measure of the evaluations ends clearly worse than its best, and training has not diverged."""
+    """The measure of the evaluations ends clearly worse than its best, and training has not diverged.
+
+    If only one of several sets does, that is info.
+    """
 
     label = say("overfitting")
     advice = say("Next time, train for fewer steps or on more data.")
@@ -37,9 +40,13 @@ class Overfitting(Rule):
         return say("only one evaluation") if len(measure.points) == 1 else None
 
     def check(self, subject: Subject) -> list[Finding]:
-        run, measure = subject.run, subject.measure
-        if measure is None or not measure.decline:
+        if (measure := subject.measure) is None:
             return []
+        found = (self._decline(one, subject) for one in (measure, *measure.sets) if one.decline)
+        return next(filter(None, found), [])
+
+    def _decline(self, measure: Evaluations, subject: Subject) -> list[Finding]:
+        run = subject.run
         best_step, best = measure.best(with_untrained=True)
         since = measure.points.since(best_step + 1)
         first, last = since.steps[[0, -1]]
@@ -67,5 +74,5 @@ class Overfitting(Rule):
         if score := score_that_improved(run, best_step):
             evidence = say("{one}, but {other}", one=evidence, other=score.change_since(best_step))
             advice = self.advice_on_two
-        is_serious = is_large and not score and run.fact("stop_reason") != EARLY_STOPPING
+        is_serious = is_large and not score and measure is subject.measure and run.fact("stop_reason") != EARLY_STOPPING
         return [self.finding(first, last, evidence, advice=advice, severity="warning" if is_serious else "info")]
