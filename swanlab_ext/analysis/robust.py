@@ -17,6 +17,7 @@ GIVEN = 2.7  # where it was known beforehand, or had only a few places to be
 
 _MAD_TO_SIGMA = 1.4826
 _ERROR_OF_MEDIAN = 1.25  # times that of the mean
+_MOST_MEDIANS = 6_000
 _BLOCK = 200
 
 
@@ -64,21 +65,21 @@ def trimmed_mean(values: Floats) -> float:
     return float(np.sort(values)[cut : len(values) - cut].mean())
 
 
-def rolling_median(values: Floats, window: int, stride: int = 1) -> Floats:
+def rolling_median(values: Floats, window: int) -> Floats:
     """Return the median around each value. The start is held level, so that a steep first descent is followed.
 
-    With a `stride`, only every so many medians are worked out, and each stands for the values up to the next.
+    In a long series each median stands for a few values, since it hardly differs from its neighbours.
     """
     half = min(window, len(values)) // 2
+    stride = min(len(values) // _MOST_MEDIANS, window // 6) + 1
     padded = np.concatenate([np.full(half, values[0]), values, values[::-1][1 : half + 1]])
     windows = sliding_window_view(padded, 2 * half + 1)[::stride]
-    parts = [np.partition(windows[n : n + 50_000], half)[:, half].copy() for n in range(0, len(windows), 50_000)]
-    return np.repeat(np.concatenate(parts), stride)[: len(values)]
+    return np.repeat(np.partition(windows, half)[:, half], stride)[: len(values)]
 
 
-def steady_level(values: Floats, window: int, stride: int = 1) -> Floats:
+def steady_level(values: Floats, window: int) -> Floats:
     """Do as `rolling_median`, but judge the first values too by a whole window."""
-    level = rolling_median(values, window, stride)
+    level = rolling_median(values, window)
     level[: window // 2] = median(values[:window])
     return level
 

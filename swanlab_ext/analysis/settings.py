@@ -61,11 +61,9 @@ def peak_learning_rate(run: Run) -> float | None:
 
 def telling_settings(runs: list[Run], peak_of: PeakOf = peak_learning_rate) -> dict[Run, dict[str, Any]]:
     """Return each run's values of the settings that differ within its framework, without paths, ports and names."""
-    by_framework: dict[str, list[Run]] = {}
-    for run in runs:
-        by_framework.setdefault(run.format, []).append(run)
     result: dict[Run, dict[str, Any]] = {}
-    for group in by_framework.values():
+    for framework in {run.format for run in runs}:
+        group = [run for run in runs if run.format == framework]
         columns = _telling_columns(group, peak_of)
         for place, run in enumerate(group):
             result[run] = {key: values[place] for key, values in columns.items() if values[place] is not None}

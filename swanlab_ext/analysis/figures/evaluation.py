@@ -224,9 +224,8 @@ def best_checkpoint(run: Run, on_disk: Mapping[int, str]) -> BestCheckpoint | No
     path, stated = run.config.get("best_model_checkpoint"), run.config.get("best_metric")
     chosen = int(found[1]) if (found := _BEST_CHECKPOINT.search(str(path))) else None
     if chosen is not None and metrics.REWARD not in run.series:
-        best = BestCheckpoint(
-            chosen, None, None, True, value=float(stated) if isinstance(stated, int | float) else None
-        )
+        best = BestCheckpoint(chosen, None, None, is_saved=True)
+        best.value = float(stated) if isinstance(stated, int | float) else None
         if measure and (best.value is None or _trainers_metric(run, "eval/")):
             best.metric, best.value = measure.key, _value_at(measure.points, chosen) or best.value
     elif measure and len(measure.points) > 1:

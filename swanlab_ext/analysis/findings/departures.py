@@ -66,11 +66,10 @@ def spikes(points: Series, least_times: float, least_rise: float, gross: float) 
         while first > 1 and values[first - 1] > times * (foot := robust.median(values[: first - 1][-_BEYOND_FOOT:])):
             first -= 1
             flags[first], level[first] = True, foot
-        while last + 2 < len(values) and values[last + 1] > max(
-            times * robust.median(values[last + 2 :][:_BEYOND_FOOT]), level[first]
-        ):
-            last += 1
-            flags[last] = True
+        for row in range(last + 1, len(values) - 1):
+            if values[row] <= max(times * robust.median(values[row + 1 :][:_BEYOND_FOOT]), level[first]):
+                break
+            flags[row] = True
     return [
         Departure(points.steps[first], points.steps[last], level[first], values[first : last + 1].max())
         for first, last in robust.stretches(flags, gap=5)
@@ -94,6 +93,8 @@ def spike_flags(
     excess = values - level
     errors = max(robust.SEARCHED, np.sqrt(2 * np.log(50 * len(values))))  # which 1 in 500 such series passes by chance
     for first, last in robust.stretches(is_large & (ratio > 3 * noise), gap=2):
+        if flags[first : last + 1].all():
+            continue
         rows, before = slice(first, last + 1), np.arange(max(first - _MOST_FOR_NOISE, 0), first)
         if first < _FEWEST_FOR_NOISE:  # too little came before, so what follows stands in
             before = np.append(before, np.arange(last + 1, min(last + 1 + _FEWEST_FOR_NOISE, len(values))))
@@ -115,10 +116,11 @@ def lasting_rise(
     """
     values, count = points.values, len(points)
     window = min(max(count // 20, 9), _WINDOW)
-    # For each width: the level at each row, that of the end, the rows that both rest on, and by what share they differ.
+    # For each width: the level at each row, that of the end, the independent rows that both rest on, by what share
+    # they must differ, and whether they are means. Under 1 row asks for more than a single value's noise.
     widths: list[tuple[Floats, float, float, float, bool]] = []
     if count >= FEWEST_ROWS:
-        level = robust.steady_level(values, window, stride=min(count // 2000 + 1, 10))
+        level = robust.steady_level(values, window)
         end = min(robust.median(values[-window:]), robust.median(values[-window // 2 :]))  # it may be coming back
         widths.append((level, end, min(window, _MOST_INDEPENDENT), least_share, False))
         # A collapse in the very first steps is over before a whole window has seen the best level.

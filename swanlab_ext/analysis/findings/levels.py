@@ -1,7 +1,6 @@
 """When a noisy series stays beyond a limit, and how the reward did meanwhile. The rules about RL share these."""
 
 from abc import abstractmethod
-from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -17,7 +16,6 @@ from swanlab_ext.model.series import Floats, Series
 
 SHORTEST = 5  # logged steps, of a stretch that counts
 _WIDEST_WINDOW = 51
-_MOST_MEDIANS = 10_000  # more cost time, and hardly differ from their neighbours
 _SHARE_OF_RUN = 0.15  # that a stretch must have lasted, if it is over
 _BACK_TIMES = 1.5  # a series that fell below a limit has come back only at so many times that
 _HIGH_NATS = 1.0
@@ -31,14 +29,7 @@ class Level:
     def __init__(self, points: Series, average: Literal["median", "mean"] = "median") -> None:
         self.points = points
         self.window = min(max(len(points) // 20, SHORTEST), _WIDEST_WINDOW) | 1
-        self._average = average
-
-    @cached_property
-    def values(self) -> Floats:
-        if self._average == "mean":
-            return robust.rolling_mean(self.points.values, self.window)
-        stride = min(len(self.points) // _MOST_MEDIANS + 1, self.window // 5)
-        return robust.rolling_median(self.points.values, self.window, stride)
+        self.values = (robust.rolling_mean if average == "mean" else robust.rolling_median)(points.values, self.window)
 
     @property
     def opening(self) -> float:
@@ -133,8 +124,6 @@ class GrowthRule(LevelRule):
     bad_reward: ClassVar[int]  # the best `reward_change` since that lowest level that is still bad
 
     def judge(self, level: Level, subject: Subject) -> Finding | None:
-        if level.points.values.max() < _RAISED_NATS:
-            return None
         lowest = np.minimum.accumulate(level.values)
         # A return to where the run began is no blow-up.
         grown = np.maximum(np.minimum(self.times_lowest * lowest, lowest + _ANY_RISE_NATS), 1.25 * level.opening)

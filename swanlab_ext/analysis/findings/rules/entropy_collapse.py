@@ -29,8 +29,7 @@ class EntropyCollapse(LevelRule):
     absence = say("no entropy")
 
     def judge(self, level: Level, subject: Subject) -> Finding | None:
-        entropy = level.points.values
-        if entropy.min() >= _LOW * entropy.max() or level.opening <= 0:
+        if level.opening <= 0:
             return None
         run_start, end = level.points.steps[[0, -1]]
         for share in (_LOW, _VERY_LOW, _GONE):

@@ -29,7 +29,7 @@ class GradGrowth(Rule):
         if len(norm) < FEWEST_ROWS:
             return []
         least = max(_TIMES_OPENING * robust.median(norm.values[: FEWEST_ROWS // 2]), _LEAST_NORM)
-        rise = lasting_rise(norm, _TIMES_LOWEST - 1) if norm.values[-FEWEST_ROWS:].max() >= least else None
+        rise = lasting_rise(norm, _TIMES_LOWEST - 1)
         if rise is None or rise.value < least:
             return []
         evidence = say(

@@ -30,10 +30,8 @@ class LengthCollapse(LevelRule):
     absence = say("no answer lengths")
 
     def judge(self, level: Level, subject: Subject) -> Finding | None:
-        lengths = level.points
-        has_shrunk = lengths.values.min() < _SHRUNK * lengths.values.max()
-        short = level.stretch_below(_SHRUNK * level.opening) if has_shrunk else None
-        if short is None:
+        lengths, short = level.points, level.stretch_below(_SHRUNK * level.opening)
+        if short is None or level.opening <= 0:
             return None
         end = end_of(short)
         has_reward_fallen = reward_change(subject.run, lengths.steps[0], short.steps[-1]) < 0
