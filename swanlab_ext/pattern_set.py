@@ -6,11 +6,11 @@ letters are ASCII. So it gets a looser form of each pattern, and only rules text
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-_TOKEN = re.compile(r"\(\?<?[=!]|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d*,\d*\}|[^\\()\[{]+|.")
+_TOKEN = re.compile(r"\(\?<?[=!]|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d*,\d*\}|[^\\()\[{|]+|.")
 _BEYOND_ASCII = r"\x{80}-\x{10ffff}"
 _CLASSES = {r"\d": rf"\d{_BEYOND_ASCII}", r"\w": rf"\w{_BEYOND_ASCII}", r"\s": rf"\s\v\x1c-\x1f{_BEYOND_ASCII}"}
 
@@ -28,7 +28,7 @@ class PatternSet:
     def is_in(self, text: str) -> bool:
         return any(re.search(self.patterns[place], text) for place in self.candidates(text))
 
-    def candidates(self, text: str) -> Iterable[int]:
+    def candidates(self, text: str) -> Sequence[int]:
         """Return the places of the patterns that may be found in the text. The others surely are not."""
         return self._each.Match(text.encode(errors="replace")) or ()
 
@@ -43,29 +43,30 @@ class PatternSet:
         return each
 
     @cached_property
-    def any_in_line(self) -> Any:
-        """Finds, in UTF-8 text, each place where a pattern may match within a line."""
+    def up_to_first(self) -> Any:
+        """Matches UTF-8 text up to the first place where a pattern may match within a line."""
         import re2
 
         options = re2.Options()
         options.never_nl = options.never_capture = True
-        return re2.compile("|".join(map(_loosened, self.patterns)).encode(), options)
+        return re2.compile(rf"\C*?(?:{'|'.join(map(_loosened, self.patterns))})".encode(), options)  # `\C`: any byte
 
 
 class LineSearch:
     """Finds the lines of a block that a set's patterns may match, without a look at each line between them."""
 
     def __init__(self, patterns: PatternSet, lines: list[str]) -> None:
-        self._patterns = patterns
+        self.patterns = patterns
         self._lines = lines
 
     def next_from(self, place: int) -> int:
-        """Return the place of the first such line from this place on, or else the count of lines."""
-        if self._patterns.candidates(self._lines[place]):  # cheaper than a search, where many lines match
-            return place
+        """Return the place of the first such line from this place on, or else the count of lines.
+
+        Where many lines match, it is cheaper to ask for the line's `candidates` first.
+        """
         text, starts = self._joined
-        found = self._patterns.any_in_line.search(text, starts[place + 1])
-        return bisect_right(starts, found.start()) - 1 if found else len(self._lines)
+        found = self.patterns.up_to_first.match(text, starts[place])
+        return bisect_right(starts, found.end()) - 1 if found else len(self._lines)
 
     @cached_property
     def _joined(self) -> tuple[bytes, list[int]]:
@@ -76,13 +77,22 @@ class LineSearch:
 
 
 def _loosened(pattern: str) -> str:
-    """Return a pattern for RE2 that matches wherever this one does."""
+    """Return a pattern for RE2 that matches in the first line of each of this one's matches."""
     kept = []
-    open_groups = 0  # of a lookaround, which is left out
+    groups: list[str] = []  # how each open group began
+    is_past_line_end = False  # in this alternative
     for token in _TOKEN.findall(pattern):
-        if open_groups or token.startswith("(?"):
-            open_groups += token.startswith("(") - (token == ")")
-        elif token.startswith("{") and token.endswith("}"):  # RE2 would repeat its program as many times
+        if token.startswith("("):
+            groups.append(token)
+        is_in_lookaround = any(start != "(" for start in groups)
+        if token == ")":
+            groups.pop()
+        if token == r"\n" and groups and not is_past_line_end:
+            return ""
+        is_past_line_end = (is_past_line_end or token == r"\n") and (token != "|" or bool(groups))
+        if is_in_lookaround or is_past_line_end:
+            continue
+        if token.startswith("{") and token.endswith("}"):  # RE2 would repeat its program as many times
             fewest = int(token[1:].partition(",")[0] or 0)
             kept.append(f"{{{fewest},}}")
         elif token in _CLASSES or (token.startswith("[") and not token.startswith("[^")):

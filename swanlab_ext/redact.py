@@ -32,6 +32,7 @@ _ABOUT = re.compile(
 )
 # A name without any of these is no secret's.
 _HINTS = ("token", "secret", "pass", "pwd", "cred", "auth", "cookie", "key", "hook", "dsn", "令牌", "钥")
+_HINT_IN_NAME = re.compile("|".join([*_HINTS, "ak", "sk"]))
 _SHORT_HINT = re.compile(r"k\b(?<=[as]k)(?<![^\W_]..)")  # `ak` or `sk`, as a word
 # A name and what joins it to its value: `a=b`, `a: b`, `'a': b`, `--a b`, `a ..... b` or `a     b`.
 _NAME = re.compile(r"(?<![\w.-])(?!-?\d)[\w.-]{2,200}(?![\w.-])")
@@ -137,6 +138,8 @@ _SHORTEST_SEARCHED = 6  # a shorter secret would match ordinary words and number
 @lru_cache(maxsize=8192)
 def is_secret_name(name: str) -> bool:
     """Tell whether a setting of this name holds a secret. So does all below one, such as `secrets.wandb`."""
+    if not _HINT_IN_NAME.search(name.lower()):
+        return False
     *sections, _ = name[-200:].split(".")
     return _ends_like_secret(name) or any(_ends_like_secret(part) and part != "token" for part in sections)
 
@@ -307,11 +310,11 @@ class ConsoleMask:
         masked: list[str] = []
         while (place := len(masked)) < len(lines):
             is_below_secret = self._section_indent is not None or self._value_is_next or self._in_key_block
-            if not is_below_secret and (end := search.next_from(place)) > place:
-                masked += lines[place:end]
-                self._above = masked[-1]
-            else:
+            if is_below_secret or _MAY_HOLD_SECRET.candidates(lines[place]):
                 masked.append(self(lines[place]))
+            else:
+                masked += lines[place : search.next_from(place + 1)]
+                self._above = masked[-1]
         return masked
 
     def _mask_wrapped_value(self, line: str) -> str:

@@ -39,6 +39,13 @@ def test_a_match_across_lines_hides_no_line():
     assert LineSearch(PatternSet([r"a[^z]*z", "hit"]), ["-", "a", "hit", "z"]).next_from(0) == 2
 
 
+def test_a_pattern_of_several_lines_is_found_by_its_first():
+    patterns = PatternSet([r"Step \d\n(?:a|b):\n?x|end"])
+    assert [LineSearch(patterns, ["-", line]).next_from(0) for line in ("Step 1", "Step x", "end")] == [1, 2, 1]
+    assert [patterns.is_in(text) for text in ("Step 1\nb:\nx", "Step 1\nc:\nx")] == [True, False]
+    assert PatternSet([r"(?:a\nb|c)x"]).is_in("a\nbx")
+
+
 def test_a_mark_states_its_flags_in_its_pattern():
     for mark in filter(None, (mark for format in FORMATS for mark in (format.step_mark, format.header_mark))):
         assert mark.flags == re.compile(mark.pattern).flags

@@ -20,7 +20,7 @@ from swanlab_ext.failures.tracebacks import (
 )
 from swanlab_ext.line_parts import CUT, loose_clock_in, split_prefix
 from swanlab_ext.model.failure import Evidence, LogEnding
-from swanlab_ext.pattern_set import PatternSet
+from swanlab_ext.pattern_set import LineSearch, PatternSet
 
 _MOST_EVIDENCE = 2_000
 _OUTLIVED_KEPT = 8
@@ -72,8 +72,9 @@ MAY_MATTER = PatternSet(
         *ON_ITS_OWN.patterns,
     ]
 )
-# Of a line with none of these, only the clock counts.
-SIGNS = (*MAY_MATTER.patterns, _LOSS.pattern, r"\d%\|", _LOOSE_FRAME.pattern, *(f"^{name}" for name in _TRACKERS))
+# Of a line with neither these nor what `MAY_MATTER`, only the clock and the progress bar count.
+SIGNS = (_LOSS.pattern, _LOOSE_FRAME.pattern, *(f"^{name}" for name in _TRACKERS))
+_ALL_SIGNS = PatternSet([*MAY_MATTER.patterns, *SIGNS, TASK_PREFIX.pattern])
 
 
 class ErrorReader:
@@ -100,10 +101,11 @@ class ErrorReader:
         return bool(self._tracebacks or self._open_verdict or (last and last.time is None and not last.is_outlived))
 
     def pass_over(self, lines: list[str], numbers: Sequence[int]) -> None:
-        """Do as `feed` would with lines that have none of the `SIGNS`, nor the log's first `TASK_PREFIX`."""
+        """Do as `feed` would with lines that have no sign of anything, nor the log's first `TASK_PREFIX`."""
         self.ending.ordinary_lines += len(lines)
         self._latest_lines.extend(zip(lines[-_LINES_WITHIN_ERROR:], numbers[-_LINES_WITHIN_ERROR:], strict=True))
         self._previous_line = lines[-1]
+        self.ending.has_trained = self.ending.has_trained or any(_TRAINING_BAR.match(x) for x in lines if "%|" in x)
         clocks = (loose_clock_in(line[:_CLOCK_CHARS]) for line in reversed(lines) if "20" in line)
         self._clock = next(filter(None, clocks), self._clock)
 
@@ -129,8 +131,21 @@ class ErrorReader:
         of_this_process = [error for error in evidence if error.prefix == prefix]
         self._outlive(of_this_process, still_open=[error for error in evidence if error.prefix != prefix])
 
-    def feed_unknown(self, line: str, file: Path, number: int) -> None:
-        """Read a line of a log in no known format, where nothing else tells of steps and starts."""
+    def feed_unknown(self, lines: list[str], file: Path, numbers: Sequence[int]) -> None:
+        """Read lines of a log in no known format, where nothing else tells of steps and starts."""
+        search = LineSearch(_ALL_SIGNS, lines)
+        place = 0
+        while place < len(lines):
+            if self.has_open_errors or self.needs_every_line or _ALL_SIGNS.candidates(lines[place]):
+                end = place + 1
+                self._feed_unknown(lines[place], file, numbers[place])
+            else:
+                end = search.next_from(place + 1)
+                self.pass_over(lines[place:end], numbers[place:end])
+            place = end
+        self.ending.last_lines = [*self.ending.last_lines, *lines[-3:]][-3:]
+
+    def _feed_unknown(self, line: str, file: Path, number: int) -> None:
         if self.has_open_errors and not line.startswith("wandb:"):
             if _BAR.search(line):
                 self._bars_since_error += 1
@@ -141,16 +156,15 @@ class ErrorReader:
                 self.goes_on()
             elif _PROGRAM_START.search(line) and not MAY_MATTER.is_in(line):
                 self.starts_again(line)
-        self.ending.last_lines = [*self.ending.last_lines[-2:], line]
         self.feed(line, file, number)
 
-    def feed(self, line: str, file: Path, number: int) -> None:
-        """Read a line that holds no step."""
+    def feed(self, line: str, file: Path, number: int, is_plain: bool = False) -> None:
+        """Read a line that holds no step. `is_plain`: the caller has seen that it has nothing that `MAY_MATTER`."""
         if not self.has_task_prefixes and TASK_PREFIX.match(line):
             self.has_task_prefixes = True
             if self.has_open_errors:  # the launcher starts only now, so what failed was a part of the job's script
                 self.starts_again("")
-        may_be_error = self._tracebacks or self._open_verdict or MAY_MATTER.is_in(line)
+        may_be_error = self._tracebacks or self._open_verdict or (not is_plain and MAY_MATTER.is_in(line))
         if not may_be_error or not self._read_error(line, file, number):
             self._read_ordinary(line)
             self._latest_lines.append((line, number))

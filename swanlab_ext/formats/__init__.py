@@ -53,17 +53,15 @@ TRAINER_ROW = TrainerConsole.row_mark
 _MAY_PRINT_TRAINER_ROWS = (PaddleNLP, TrainerState, LlamaFactory, Swift, OwnLines)
 BY_NAME = {name: format for format in FORMATS for name in format.names}
 FILE_NAMES = {name for format in FORMATS for name in format.file_names}
-_MARKS = [
-    *(mark for format in FORMATS for mark in (format.step_mark, format.header_mark) if mark),
-    TrainerConsole.row_mark,
-    npu_smi.MARK,
-]
+STEP_MARKS = [TRAINER_ROW, *(format.step_mark for format in FORMATS if format.step_mark)]
+_MARKS = [*STEP_MARKS, *(format.header_mark for format in FORMATS if format.header_mark), npu_smi.MARK]
 _MARK_SET = PatternSet(mark.pattern for mark in _MARKS)
 
 
-def marks_in(text: str) -> set[re.Pattern[str]]:
-    """Return the marks of all formats that are found in the text."""
-    return {_MARKS[place] for place in _MARK_SET.matching(text)}
+def marks_in(text: str, among: Collection[re.Pattern[str] | None] = _MARKS) -> set[re.Pattern[str]]:
+    """Return those of the formats' marks that are found in the text."""
+    candidates = (_MARKS[place] for place in _MARK_SET.candidates(text))
+    return {mark for mark in candidates if mark in among and mark.search(text)}
 
 
 def step_mark_of(format: Format, beside: Collection[Format]) -> re.Pattern[str] | None:

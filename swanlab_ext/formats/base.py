@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
-from swanlab_ext.failures.evidence import SIGNS, TASK_PREFIX, ErrorReader
+from swanlab_ext.failures.evidence import MAY_MATTER, SIGNS, TASK_PREFIX, ErrorReader
 from swanlab_ext.formats.common.cells import CellReader, Cells, CellStyle
 from swanlab_ext.formats.common.derive import Derivation, L
 from swanlab_ext.formats.common.literals import FACT_WORDS, Dump, facts_in_line
@@ -40,6 +40,7 @@ class Lines:
     texts: list[str]
     numbers: Sequence[int]  # as an editor shows them
     first: int = 0  # how many lines of the source precede them
+    next_number: int = 0  # of the line that follows them
     overlong: list[int] = field(default_factory=list)  # the numbers of lines that were left out
     is_unfinished: bool = False  # they end the file, and more of the last one may yet be written
 
@@ -155,13 +156,20 @@ class LogFormat(Generic[L]):
         """
         return None
 
-    def feed(self, lines: Lines) -> list[str]:
-        """Read more lines. Returns those that held no step."""
+    def feed(self, lines: Lines, marks: Marks = ()) -> tuple[list[str], bool]:
+        """Read more lines. Returns those that held no step, and whether they may hold one of the `marks`.
+
+        The `marks` include the foreign ones.
+        """
         self._lines = lines
         others = []
         read_step = self.read_step
         texts = lines.texts
-        searches = [LineSearch(sought, texts) for sought in self._sought]
+        urgent = (*(mark.pattern for mark in marks), *self._marker_words.patterns, *MAY_MATTER.patterns)
+        sought = (*urgent, vars(type(self)).get("line_words", ""), FACT_WORDS, *SIGNS)
+        before_prefixes = LineSearch(_set_of(*sought, TASK_PREFIX.pattern), texts)
+        after_prefixes = LineSearch(_set_of(*sought), texts)
+        may_hold_mark = False
         place = after_step = 0
         while place < len(texts):
             line = texts[place]
@@ -170,13 +178,20 @@ class LogFormat(Generic[L]):
                 after_step = place + 1
                 if "CANCELLED" in line:  # SLURM writes this into the middle of whatever was being printed
                     self.read_errors(line)
-            elif self._may_pass_over and (end := searches[self._errors.has_task_prefixes].next_from(place)) > place:
-                others += self._pass_over(texts[place:end], lines.numbers[place:end])
-                place = end
-                continue
             else:
+                search = after_prefixes if self._errors.has_task_prefixes else before_prefixes
+                candidates = search.patterns.candidates(line)
+                if not candidates and self._may_pass_over:
+                    end = search.next_from(place + 1)
+                    passed = texts[place:end]
+                    self.pass_over(passed, lines.numbers[place:end])
+                    others += passed
+                    place = end
+                    continue
                 others.append(line)
-                self.read_context(line)
+                first = min(candidates, default=len(sought))
+                may_hold_mark |= first < len(marks)
+                self.read_context(line, is_plain=first >= len(urgent))
             place += 1
             if not self._patterns:
                 continue
@@ -193,28 +208,19 @@ class LogFormat(Generic[L]):
             self.launch.end_line = lines.first + len(lines.texts)
             earlier = [] if after_step else self.launch.ending.last_lines
             self.launch.ending.last_lines = [*earlier, *texts[after_step:][-3:]][-3:] if self.is_console else []
-        return others
-
-    @cached_property
-    def _sought(self) -> tuple[PatternSet, PatternSet]:
-        """What makes a line worth reading, before a launcher's prefix has been seen and after."""
-        own = vars(type(self)).get("line_words", "")
-        foreign = (mark.pattern for mark in self._foreign_marks)
-        patterns = (own, FACT_WORDS, *self._marker_words.patterns, *foreign, *SIGNS)
-        return _set_of(*patterns, TASK_PREFIX.pattern), _set_of(*patterns)
+        return others, may_hold_mark
 
     @property
     def _may_pass_over(self) -> bool:
         is_in_dump = self._dump and self._dump.open
         return not (is_in_dump or self._patterns or self._errors.needs_every_line or self.needs_every_line)
 
-    def _pass_over(self, texts: list[str], numbers: Sequence[int]) -> list[str]:
-        """Do as `read_context` would with lines of which only the clock counts, and return them."""
+    def pass_over(self, texts: list[str], numbers: Sequence[int]) -> None:
+        """Do as `read_context` would with lines that have no telling word. `read_step` has seen only the first."""
         if not self._is_after_foreign_step:
             self._errors.pass_over(texts, numbers)
         if self._is_starting:
             self._date_start(texts)
-        return texts
 
     def add_found(self, found: Found, line: str) -> None:
         """Add what one of the user's patterns found."""
@@ -232,17 +238,18 @@ class LogFormat(Generic[L]):
         """Whether another framework has trained since this launch's last step: what follows is not about it."""
         return self._rows_at_foreign_step == len(self.launch.steps)
 
-    def read_context(self, line: str) -> None:
-        """Read a line that holds no step: its settings and markers, its errors, and its clock."""
+    def read_context(self, line: str, is_plain: bool = False) -> None:
+        """Read a line that holds no step: its settings, its clock and, unless it `is_plain`, its markers and errors."""
         if self._foreign_marks and any(mark.search(line) for mark in self._foreign_marks):
             self._end_at_foreign_step()
             return
         if self._dump and self._dump.open:
             self._dump.feed(line)
         self.read_other(line)
-        self.read_markers(line)
+        if not is_plain:
+            self.read_markers(line)
         if not self._is_after_foreign_step:
-            self.read_errors(line)
+            self.read_errors(line, is_plain)
         if self._is_starting:
             self._date_start([line])
             for fact, value in facts_in_line(line).items():
@@ -258,9 +265,9 @@ class LogFormat(Generic[L]):
             clocks = map(clock_in, reversed(texts) if self.in_time_order else texts)
             launch.started = next(filter(None, clocks), launch.started)
 
-    def read_errors(self, line: str) -> None:
+    def read_errors(self, line: str, is_plain: bool = False) -> None:
         """Look for errors in the present line."""
-        self._errors.feed(line, self._lines.path, self._lines.numbers[self._line - self._lines.first])
+        self._errors.feed(line, self._lines.path, self._lines.numbers[self._line - self._lines.first], is_plain)
 
     def training_goes_on(self, has_bar: bool = False) -> None:
         if self._errors.has_open_errors:

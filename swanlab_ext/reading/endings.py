@@ -285,9 +285,7 @@ class LogTails:
         start = (last_step or 0) + min(found.start() for found in errors_found if found)
         first = max(text.count("\n", 0, start) - _LINES_BEFORE_ERROR, 0)
         ending.ordinary_lines = first
-        errors = ErrorReader(ending)
-        for line, number in zip(lines.texts[first:], lines.numbers[first:], strict=True):
-            errors.feed_unknown(line, path, number)
+        ErrorReader(ending).feed_unknown(lines.texts[first:], path, lines.numbers[first:])
         return ending
 
 

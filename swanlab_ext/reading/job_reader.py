@@ -143,7 +143,7 @@ class JobReader:
         except (OSError, *DAMAGED_ARCHIVE) as error:
             show_traceback(error)
             return True  # parsing it will say what is wrong
-        if marks_in("\n".join(end.texts)) & {format.step_mark for format in formats or FORMATS}:
+        if marks_in("\n".join(end.texts), [format.step_mark for format in formats or FORMATS]):
             return True
         self._without_steps[path] = stamp
         return False

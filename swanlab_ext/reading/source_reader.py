@@ -14,6 +14,7 @@ from swanlab_ext.formats import (
     FOR_EVENT_FILES,
     FOR_PATTERNS,
     FORMATS,
+    STEP_MARKS,
     TRAINER_ROW,
     Format,
     marks_in,
@@ -217,10 +218,14 @@ class SourceReader:
             self.hardware = None if formats else HardwareLog(self.source, self._options.zone())
 
     def _parse(self, lines: Lines) -> None:
+        others, may_hold_step = lines.texts, True
         if self.hardware:
             others = self.hardware.feed(lines.texts)
-        else:
-            others = min((parser.feed(lines) for parser in self._parsers), key=len, default=lines.texts)
+        elif self._parsers:
+            fed = [parser.feed(lines, STEP_MARKS) for parser in self._parsers]
+            others, may_hold_step = min(fed, key=lambda result: len(result[0]))
+        if self._formats and not self._guess and not may_hold_step:
+            return  # only another format's steps could still change how the source is read
         text = "\n".join(others)
         if self._recognise(text):
             if lines.first or any(format.whole_document for format in self._formats):
@@ -232,9 +237,8 @@ class SourceReader:
         if room and not self._formats and ("oss" in text or "OSS" in text):
             self._lines_with_loss += lines_with_a_loss(others)[:room]
         if not self._parsers:
-            for line, number in zip(lines.texts, lines.numbers, strict=True):
-                if not self.hardware or line[0] not in "|+":
-                    self._errors.feed_unknown(line, lines.path, number)
+            kept = [place for place, line in enumerate(lines.texts) if not self.hardware or line[0] not in "|+"]
+            self._errors.feed_unknown([lines.texts[n] for n in kept], lines.path, [lines.numbers[n] for n in kept])
             self._unrecognised_chars += 0 if self.hardware else len(text)
             if self.source.path.suffix == ".jsonl":
                 self._is_refused = self._unrecognised_chars > BLOCK_BYTES // 4  # a data set is JSON lines too
@@ -249,7 +253,8 @@ class SourceReader:
 
     def _recognise(self, text: str) -> bool:
         """Look for signs of a format in lines that no parser took for steps. Returns whether one is new."""
-        marks = marks_in(text)
+        better = self._among[: self._among.index(self._suggested)] if self._suggested else self._among
+        marks = marks_in(text, [*STEP_MARKS, *(format.header_mark for format in better), npu_smi.MARK])
         found = [one for one in self._among if one not in self._formats and step_mark_of(one, self._formats) in marks]
         if self._formats or len(found) > 1:
             found = [format for format in found if not format.whole_document]
@@ -264,7 +269,6 @@ class SourceReader:
             return self._formats != self.formats
         if self._formats:
             return False
-        better = self._among[: self._among.index(self._suggested)] if self._suggested else self._among
         headed = [format for format in better if format.header_mark in marks]
         if headed and not (headed[0].role is Role.CONSOLE and self._has_pattern_steps(text)):
             self._suggested = headed[0]

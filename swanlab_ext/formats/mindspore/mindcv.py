@@ -29,9 +29,14 @@ class MindCV(LogFormat[LoggedLaunch]):
     without_fixed_length = names
     step_mark = _STEP
     header_mark = re.compile(r"\] mindcv\.[\w.]{1,60} INFO - ")
+    line_words = "batch:|Essential Experiment|Validation "
     markers = (Marker("INFO - Start training", Event.STARTS), Marker("Finish training!", Event.ENDS))
 
     _is_in_settings = False
+
+    @property
+    def needs_every_line(self) -> bool:
+        return self._is_in_settings
 
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line) if "batch:" in line else []

@@ -3,6 +3,7 @@
 import math
 import re
 from array import array
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
     without_fixed_length = names
     markers = BANNER
     line_words = (
-        r"\{'|%\||   $|\{.stream_name|world size:|Config \{|max_steps is given|Saving prediction results"
+        r"\{'|\{.stream_name|world size:|Config \{|max_steps is given|Saving prediction results"
         "|(examples|[Ee]pochs?|steps) =|(logging|eval|evaluation)_st"
     )
     step_mark = None
@@ -79,6 +80,11 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
             if not self._read_piece(piece):
                 self.read_context(piece)
         return True
+
+    def pass_over(self, texts: list[str], numbers: Sequence[int]) -> None:
+        for line in texts[1:]:  # most are bars
+            self._read_piece(line)
+        super().pass_over(texts, numbers)
 
     def _read_piece(self, line: str) -> bool:
         found = _ROW.search(line) if "{'" in line else None

@@ -16,7 +16,7 @@ _ROWS_TO_TELL = 3
 
 def split_job(job: Job, options: ReadOptions) -> list[Job]:
     """Split only where that can't change the result: every log starts afresh, and none is a part of another's job."""
-    if len(job.sources) < 2 or job.attachments or options.patterns:
+    if len({source.launch for source in job.sources}) < 2 or job.attachments or options.patterns:
         return [job]
     if all(source.job for source in job.sources):
         return _split_by_platforms_names(job, options)

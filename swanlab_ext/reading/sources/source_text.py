@@ -99,6 +99,7 @@ class _Part:
     end_line: int
     stamp: Stamp | None = None  # once it has been read to its end
     place: Place = Place()
+    line_number: int = 1  # at that place, as an editor shows it
     first_bytes: bytes = b""
     last_bytes: bytes = b""
     bookmarks: list[tuple[int, Place]] = field(default_factory=list)  # a line's index, and the place before it
@@ -246,13 +247,12 @@ class SourceText:
         try:
             for text, place in read_blocks(file.content, part.place, final):
                 part.add_bookmark()
-                number = part.place.line_number
                 part.place = place
                 if self._on_read:
                     self._on_read(max(file.packed.tell() - position, 0))
                     position = file.packed.tell()
                 if text:
-                    yield self._numbered(part, split_lines(part.path, text, number))
+                    yield self._numbered(part, split_lines(part.path, text, part.line_number))
         except DAMAGED_ARCHIVE as error:
             show_traceback(error)
             part.damage = say(
@@ -268,13 +268,14 @@ class SourceText:
         """Give the line that waits for its end, since none will come."""
         if self._parts and (part := self._parts[-1]).place.held and not part.is_closed:
             part.is_closed = True
-            lines = split_lines(part.path, part.place.held, part.place.line_number)
+            lines = split_lines(part.path, part.place.held, part.line_number)
             yield self._numbered(part, replace(lines, is_unfinished=True))
 
     @staticmethod
     def _numbered(part: _Part, lines: Lines) -> Lines:
         lines.first = part.end_line
         part.end_line += len(lines.texts)
+        part.line_number = lines.next_number
         return lines
 
     def lines_again(self, first: int, end: int) -> Iterator[tuple[int, list[str]]]:

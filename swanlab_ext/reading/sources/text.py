@@ -40,7 +40,6 @@ class Place:
     encoding: str | None = None  # None while all was ASCII, which tells nothing
     decoder_state: tuple[bytes, int] | None = None
     held: str = ""  # a line that waits for its end
-    line_number: int = 1
     has_stray_bytes: bool = False  # some were no text in the encoding
 
 
@@ -99,7 +98,6 @@ def _next_piece(data: bytes, place: Place) -> tuple[str, Place]:
         encoding=encoding,
         decoder_state=decoder_state if encoding else None,
         held=held[: limits.LINE_CHARS + 1],  # enough to see that it is too long
-        line_number=place.line_number + whole_lines.count("\n"),
         has_stray_bytes=place.has_stray_bytes or has_stray_bytes,
     )
 
@@ -122,6 +120,7 @@ def split_lines(path: Path, text: str, first_number: int) -> Lines:
     text = _clean(text if text.endswith(("\n", "\r")) else text + CUT)
     texts = text.removesuffix("\n").split("\n")
     lines = Lines(path, texts, range(first_number, first_number + len(texts)))
+    lines.next_number = first_number + len(texts) - (not text.endswith("\n"))
     lengths = set(map(len, texts))
     has_usual_lengths = not lengths & {0, limits.WANDB_LINE_CHARS} and max(lengths) <= limits.LINE_CHARS
     if has_usual_lengths and "\r" not in text and CUT not in text:
@@ -196,4 +195,6 @@ def _clean(text: str) -> str:
         text = _NUL_RUN.sub(CUT, text)  # NFS fills lost writes with NULs: what precedes them may be incomplete
     if "\r" in text:
         text = text.replace("\r\n", "\n")
-    return text.replace("\ufeff", "").replace("\xa0", " ")
+    if "\ufeff" in text or "\xa0" in text:  # `in` is much faster than `replace`
+        text = text.replace("\ufeff", "").replace("\xa0", " ")
+    return text

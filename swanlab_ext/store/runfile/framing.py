@@ -4,9 +4,9 @@ import errno
 import os
 import struct
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from zlib import crc32
 
 import numpy as np
@@ -21,9 +21,10 @@ _BLOCK = 32768
 _FRAME = struct.Struct("<IHB")  # checksum, length, kind
 _FULL, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
 _SEEDS = {kind: crc32(bytes([kind])) for kind in (_FULL, _FIRST, _MIDDLE, _LAST)}
-_POINTS_AT_ONCE = 2**15
+_POINTS_AT_ONCE = 2**13
 
 Bytes = NDArray[np.uint8]
+Columns = list[int | Bytes]  # records of one length, byte by byte. An `int` is the same in all.
 
 
 def frame(records: Iterable[bytes], offset: int) -> bytes:
@@ -76,54 +77,73 @@ class RunFileWriter:
             points = series.take(slice(start, start + _POINTS_AT_ONCE))
             numbers = np.arange(self.count + 1, self.count + 1 + len(points))
             self.count += len(points)
-            self._write_rows(_scalar_records(key, points, numbers))
+            self._write_rows(_side_by_side(len(points), _framed(_scalar_records(key, points, numbers))))
 
-    def _write_rows(self, rows: Bytes) -> None:
-        """Frame records of one length at once. Only those that straddle a block take the slow way."""
-        count, length = rows.shape
-        records = rows.view(f"V{length}").ravel().tolist()
-        checksums = np.fromiter(map(crc32, records, repeat(_SEEDS[_FULL])), "<u4", count)
-        framed = _side_by_side(
-            count, checksums.view(np.uint8).reshape(count, 4), struct.pack("<HB", length, _FULL), rows
-        )
+    def _write_rows(self, framed: Bytes) -> None:
+        """Write framed records of one length at once. Those that straddle a block are framed anew."""
+        count, length = framed.shape
         done = 0
         while done < count:
-            fitting = framed[done : done + self._room // (length + _FRAME.size)]
+            fitting = framed[done : done + self._room // length]
             if len(fitting):
                 self._file.write(fitting.data)
                 self._room -= fitting.size
                 done += len(fitting)
             else:
-                self.write(records[done])
+                self.write(framed[done, _FRAME.size :].tobytes())
                 done += 1
 
 
-def _scalar_records(key: str, points: Series, numbers: Ints) -> Bytes:
+def _scalar_records(key: str, points: Series, numbers: Ints) -> Columns:
     """Protobuf by hand: `Record{num, scalar{key, step, type, timestamp{seconds, nanos}, value{number}}}`."""
-    count = len(points)
     name = key.encode()
     seconds, microseconds = np.divmod(np.round(points.times * 1e6).astype(np.int64), 10**6)
-    time = _side_by_side(count, b"\x08", _varints(seconds), b"\x10", _varints(microseconds * 1000))
-    values = np.ascontiguousarray(points.values, "<f8").view(np.uint8).reshape(count, 8)
-    scalar = _side_by_side(
-        count,
-        b"\x0a" + varint(len(name)) + name + b"\x10",
-        _varints(points.steps),
-        b"\x18\x01\x22" + varint(time.shape[1]),
-        time,
-        b"\x2a\x09\x09",
-        values,
+    time: Columns = [0x08, *_varints(seconds), 0x10, *_varints(microseconds * 1000)]
+    scalar: Columns = [0x0A, *varint(len(name)), *name, 0x10, *_varints(points.steps)]
+    scalar += [*b"\x18\x01\x22", len(time), *time, *b"\x2a\x09\x09", *_bytes_of(points.values, "<f8")]
+    return [0x08, *_varints(numbers), 0x6A, *varint(len(scalar)), *scalar]
+
+
+def _framed(records: Columns) -> Columns:
+    """Put a frame's header before each. A CRC is linear: it is that of the common bytes, changed by each other byte."""
+    checksums: Any = np.uint32(crc32(_common_bytes(records), _SEEDS[_FULL]))
+    for place, column in enumerate(records):
+        if not isinstance(column, int):
+            checksums ^= _crc_changes(len(records) - place).take(column)
+    return [*_bytes_of(checksums, "<u4"), *struct.pack("<HB", len(records), _FULL), *records]
+
+
+@cache
+def _crc_changes(distance: int) -> NDArray[np.uint32]:
+    """Return how a CRC changes with each value of a byte that was 0, at this distance from the end."""
+    after = bytes(distance - 1)
+    return np.array([crc32(bytes([value]) + after) for value in range(256)], np.uint32) ^ np.uint32(
+        crc32(b"\0" + after)
     )
-    return _side_by_side(count, b"\x08", _varints(numbers), b"\x6a" + varint(scalar.shape[1]), scalar)
+
+
+def _side_by_side(count: int, columns: Columns) -> Bytes:
+    rows = np.tile(np.frombuffer(_common_bytes(columns), np.uint8), (count, 1))
+    for place, column in enumerate(columns):
+        if not isinstance(column, int):
+            rows[:, place] = column
+    return rows
+
+
+def _common_bytes(columns: Columns) -> bytes:
+    return bytes([column if isinstance(column, int) else 0 for column in columns])
+
+
+def _bytes_of(numbers: NDArray[Any], kind: str) -> Bytes:
+    """Return the first byte of each number, then the second, and so on."""
+    return np.ascontiguousarray(numbers, kind).view(np.uint8).reshape(len(numbers), -1).T
 
 
 def _varints(numbers: Ints) -> Bytes:
     """Encode all at one width, which protobuf allows, so that every record has the same length."""
-    width = max(1, -(-int(numbers.max()).bit_length() // 7))
-    encoded = np.empty((len(numbers), width), np.uint8)
-    for place in range(width):
-        encoded[:, place] = (numbers >> 7 * place).astype(np.uint8) | 0x80
-    encoded[:, -1] &= 0x7F
+    shifts = np.arange(0, int(numbers.max()).bit_length() or 1, 7)
+    encoded = (numbers >> shifts[:, None] | 0x80).astype(np.uint8)
+    encoded[-1] &= 0x7F
     return encoded
 
 
@@ -134,17 +154,6 @@ def varint(number: int) -> bytes:
         number >>= 7
     encoded.append(number)
     return bytes(encoded)
-
-
-def _side_by_side(count: int, *columns: bytes | Bytes) -> Bytes:
-    """Return `count` rows. A column of plain bytes is the same in each."""
-    blocks = [np.frombuffer(column, np.uint8) if isinstance(column, bytes) else column for column in columns]
-    rows = np.empty((count, sum(block.shape[-1] for block in blocks)), np.uint8)
-    start = 0
-    for block in blocks:
-        rows[:, start : start + block.shape[-1]] = block
-        start += block.shape[-1]
-    return rows
 
 
 def read_records(path: Path) -> Iterator[bytes]:
