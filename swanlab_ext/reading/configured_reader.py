@@ -55,6 +55,7 @@ class ConfiguredReader:
         earlier_readers, self._readers = self._readers, {}
         given_by_place: dict[tuple[str, int], Given] = {}  # a place is a log, and the run's number in it
         taken: dict[tuple[str, int], Run] = {}
+        names: dict[tuple[str, int], str] = {}
         readings = []
         for flags in to_try:  # the list grows
             reader = self._readers[flags] = earlier_readers.get(flags) or JobReader(job, flags, self._on_read)
@@ -68,6 +69,7 @@ class ConfiguredReader:
                 if place not in given_by_place:
                     run.given = options.given_to(job, run.sources[0], run.name, remembered.get(run.sources[0]))
                     given_by_place[place] = self._given_to(run, trained)
+                run.name = names.setdefault(place, run.name)  # other flags may leave it alone in its folder
                 own_flags = read_options(given_by_place[place])
                 if own_flags == flags:
                     taken[place] = run

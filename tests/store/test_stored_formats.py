@@ -278,3 +278,22 @@ def test_a_run_of_any_format_keeps_its_steps_when_a_resume_writes_over_its_last_
     kept = {step: loss for step, loss in before[file.parent.name].values["train/loss"].items() if step <= checkpoint}
     assert after[file.parent.name].values["train/loss"] == kept | {step.number: step.loss for step in resumed.steps()}
     assert list(kept) == list(range(1, checkpoint + 1))
+
+
+def test_every_run_of_an_older_format_is_judged_at_the_next_import_of_any_job(server, format_3):
+    on_server = set(server.experiments)
+    ended = {run.name: run for run in stored_runs() if run.state}
+    shutil.rmtree("jobs")
+    cli("backfill", write(Path("new/train.log"), log.megatron(Job(seed=77))), "--name", "new")
+    after = by_name()
+    for name, run in ended.items():
+        assert after[name].config["summary/verdict"] and after[name].config["summary/conclusion"]
+        assert (after[name].id, after[name].values, after[name].console) == (run.id, run.values, run.console)
+        cli("upload", after[name].folder)
+    assert len(ended) >= 4 and set(server.experiments) == on_server
+
+
+def test_a_run_of_an_older_format_keeps_the_zone_that_it_was_imported_in(format_3):
+    cli("backfill", "jobs")
+    imported = [run for run in stored_runs() if "/jobs/" in run.config["run/source"]]
+    assert {run.config.get("run/time_zone") for run in imported} == {"UTC"}

@@ -1,10 +1,13 @@
 import importlib
 import os
+import sqlite3
+import traceback
+from contextlib import closing
 
 import numpy as np
 import pytest
 import swanlab
-from support.commands import cli_json
+from support.commands import cli, cli_json
 from support.kits import LENGTH, real_tokens, samples
 from support.stored import stored_run, stored_runs
 
@@ -273,6 +276,36 @@ def test_the_devices_name_tells_the_peak_unless_one_is_given(kit, device, given,
     run = finished()
     assert (run.config.get("run/peak_tflops"), run.config["run/device_type"], warned()) == (used, device, [])
     assert run.values.get("perf/mfu") == (used and {1: run.values["perf/tflops_per_device"][1] / used})
+
+
+def test_the_local_dashboard_leads_with_the_verdict(kit):
+    kit.trainer(kit.Callback(mode="local", config={"a": 1}), num_train_epochs=3, eval_steps=8).train()
+    run = finished()
+    (row,) = cli_json("list", "swanlog")["runs"]
+    assert list(run.config)[:3] == ["summary/verdict", "summary/finding", "summary/best_eval"]
+    assert (
+        run.config["summary/verdict"] in ("ok", "attention") and run.config["summary/finding"] == row["worst_finding"]
+    )
+    assert run.config["summary/best_eval"] == pytest.approx(row["best_eval"], rel=1e-3)
+    assert run.config["summary/duration_s"] == pytest.approx(row["duration_s"], rel=0.2)
+    with closing(sqlite3.connect("swanlog/runs.swanlab")) as database:
+        (description,) = database.execute("SELECT description FROM experiment").fetchone()
+        (section,) = database.execute("SELECT name FROM namespace WHERE experiment_id ORDER BY id").fetchone()
+    assert description.startswith("The run finished. Its last logged step is 24.") and section == "overview"
+
+
+def test_a_training_that_died_is_uploaded_with_its_verdict(kit, server):
+    def die(state, **_):
+        if state.global_step == 3:
+            raise RuntimeError("NPU out of memory. Tried to allocate 2.00 GiB")
+
+    with pytest.raises(RuntimeError) as raised:
+        kit.trainer(kit.Callback(tags=["mine"]), kit.hook(on_step_end=die)).train()
+    swanlab.finish("crashed", "".join(traceback.format_exception(raised.value)))
+    cli("upload", "swanlog")
+    tags = [label["name"] for label in server.experiment.created["labels"]]
+    assert (tags[0], tags[-1], server.experiment.config["summary/verdict"]) == ("mine", "device_memory", "failed")
+    assert "Cause: out of device memory" in server.experiment.created["description"]
 
 
 def test_a_run_has_the_summary_columns_and_names_its_process(kit):
