@@ -13,16 +13,18 @@ from typing import Any
 import yaml
 
 from swanlab_ext import limits
-from swanlab_ext.errors import UsageError, cause_of, text_of
+from swanlab_ext.errors import LimitError, UsageError, cause_of, text_of
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.given import Given, check_labels, fact_of, overruled, read_options
+from swanlab_ext.reading.sources.text import whole_text
 
 FILE_NAME = "swanlab-ext.yaml"
 _NUMBERS = ("devices", "seq_length", "global_batch_size", "logging_steps")
 _LISTS = ("patterns", "tags")
 _KEYS = ("jobs", "format", *_NUMBERS, "encoding", "tz", *_LISTS, "set", "name", "group", "exclude")
 _FOLDER = re.compile(r"\{(\w{1,64})\}")
+_FENCE = re.compile(r"^```.*", re.MULTILINE)  # around what was copied from a page
 _MARK = "\0"  # stands for a `{folder}` while the glob is translated
 
 
@@ -47,22 +49,15 @@ class TeamFile:
     def read(cls, path: Path) -> "TeamFile":
         """Raises `UsageError` for any fault, with its line."""
         try:
-            with path.open("rb") as file:
-                content = file.read(limits.TEAM_FILE_BYTES + 1)
-            if len(content) > limits.TEAM_FILE_BYTES:
-                raise UsageError(say("{file} is larger than 256 KiB. Shorten it with globs.", file=str(path)))
+            text = _FENCE.sub("", whole_text(path, limits.TEAM_FILE_BYTES))
             # Nodes keep their lines, and leave `8.10` and `+08:00` as they were typed.
-            document = yaml.compose(content, yaml.BaseLoader)
-        except OSError as error:
-            message = say(
-                "{file} cannot be read ({cause}). Check its path and its rights.", file=str(path), cause=cause_of(error)
-            )
+            document = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " ").expandtabs(2), yaml.BaseLoader)
+        except (OSError, LimitError) as error:
+            message = say("{file} cannot be read ({cause}). Check that file.", file=str(path), cause=cause_of(error))
             raise UsageError(message) from None
-        except yaml.reader.ReaderError:
-            raise UsageError(say("{file} is not text in UTF-8. Save it as UTF-8.", file=str(path))) from None
         except (yaml.YAMLError, RecursionError) as error:
             line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else 1
-            problem = say("This is not valid YAML. Indent with spaces, and put globs and texts in quotes.")
+            problem = say("This is not valid YAML. Check the indentation, and put globs and texts in quotes.")
             raise _fault(path, line, problem) from None
         nodes = document.value if isinstance(document, yaml.SequenceNode) else [document]
         return cls(path, [_entry_of(node, path) for node in nodes if node and node.value != ""])

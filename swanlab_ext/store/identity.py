@@ -98,7 +98,8 @@ def relate(known: Known, run: Run, taken: Collection[tuple[str, str]] = ()) -> M
         return Match(known, Relation.ALIKE)
     relation = Relation.BEHIND if _is_behind(old, new, pairs) else Relation.SAME
     is_copy = bool(found and not shares_log and known.is_in_its_logs())
-    return Match(known, relation, pairs, is_copy, (bool(found), shares_log, len(found), *(signs or ())))
+    has_its_start = any(pair.new == 0 for pair in found)  # of two stored parts of one run, the earlier goes on
+    return Match(known, relation, pairs, is_copy, (bool(found), shares_log, has_its_start, len(found), *(signs or ())))
 
 
 def distance_from_callbacks_run(tracked: Run, run: Run) -> tuple[bool, float]:

@@ -22,7 +22,7 @@ from swanlab_ext.reading.joining.restarts import signs_between
 from swanlab_ext.reading.sources.jobs import Job, find_jobs
 from swanlab_ext.reading.sources.scratch import Scratch
 from swanlab_ext.reading.sources.source import Source
-from swanlab_ext.store.identity import Known, Match, Relation, distance_from_callbacks_run, relate
+from swanlab_ext.store.identity import TELLING_ROWS, Known, Match, Relation, distance_from_callbacks_run, relate
 from swanlab_ext.store.runfile.manifest import Lineage, Manifest, stem_of
 
 KEPT_APART = Code("It resembles the run '{name}', but too little shows that they are one, so both are kept")
@@ -150,9 +150,9 @@ class KnownRuns:
                 break
         return run
 
-    def _latest_in(self, folders: list[str]) -> list[str]:
-        """Return the latest runs of these job folders."""
-        return [id for folder in folders for id in islice(reversed(self._by_key.get(folder, {})), _LATEST_TRIED)]
+    def _latest_in(self, places: list[str]) -> list[str]:
+        """Return the latest runs of these job folders or logs."""
+        return [id for place in places for id in islice(reversed(self._by_key.get(place, {})), _LATEST_TRIED)]
 
     def _holders_of(self, launch: LaunchRecord) -> set[str]:
         """Return the known runs that have this launch's first row from one of its logs."""
@@ -188,6 +188,20 @@ class KnownRuns:
                 return match
             alike = alike or (match if match.relation is Relation.ALIKE else None)
         return alike
+
+    def doubles_of(self, run: Run) -> list[str]:
+        """Return the other known runs that this one turns out to hold, as when a release learns to join their logs."""
+        curve = run.get(run.curve_key).values
+        holders = {id for launch in run.launches for id in self._holders_of(launch)}
+        doubles = []
+        for id in dict.fromkeys(id for id in self._latest_in(run.sources) if id != run.id):
+            keys = self._keys[id]
+            values = keys.lineage.values
+            is_rerun = values[:1] == curve[:1].tolist() and keys.sources[0] == run.sources[0]
+            is_later_part = len(set(values)) >= TELLING_ROWS and values[0] != curve[0] and np.isin(values, curve).all()
+            if not is_rerun and (id in holders or is_later_part):
+                doubles.append(id)
+        return doubles
 
     def _candidates(self, run: Run) -> list[str]:
         """Return those that share a log, a first row or the most points, and those that it may resume."""

@@ -90,13 +90,20 @@ def _rows_of(launch: LaunchRecord) -> Ints:
     return merged_steps(points.steps for key, points in launch.series.items() if not key.startswith(_NO_ROWS))
 
 
+def _is_misnamed(key: str, main: LaunchRecord, other: LaunchRecord) -> bool:
+    """Tell whether an evaluation of `other` has a new key in `main`. Under its old key it would judge the run."""
+    values = other.get(key).values
+    new_keys = main.series.keys() - other.series.keys() if key.startswith(metrics.EVAL_LOSS) else ()
+    return any(np.array_equal(main.get(new_key).values[: len(values)], values) for new_key in new_keys)
+
+
 def _one_launch(main: LaunchRecord, other: LaunchRecord, keeps_keys: bool) -> LaunchRecord:
     """Join two records of one launch. `other` adds the rows that `main` lacks, and with `keeps_keys` the metrics."""
     rows, other_rows = _rows_of(main), _rows_of(other)
     lacking_rows = np.setdiff1d(other_rows, rows, assume_unique=True)
     series = dict(main.series)
     for key, points in other.series.items():
-        if keeps_keys and key not in main.series and key not in MARKS:
+        if keeps_keys and key not in main.series and key not in MARKS and not _is_misnamed(key, main, other):
             series[key] = points
         elif len(lacking_rows):  # a first row may lack what is measured from the row before
             series[key] = Series.join([main.get(key), points.take(~np.isin(points.steps, rows[1:]))])

@@ -11,7 +11,7 @@ import numpy as np
 from swanlab_ext.errors import SwanLabExtError, cause_of, show_traceback, text_of
 from swanlab_ext.language import say
 from swanlab_ext.model.facts import PREFIX
-from swanlab_ext.model.notices import with_hint
+from swanlab_ext.model.notices import some, with_hint
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 from swanlab_ext.reading.configured_reader import ConfiguredReader
@@ -238,6 +238,10 @@ class Store:
         run.given = run.given or manifest.given or {}
         return _InFolder(run, ask_its_logs(run), is_read_alike, False, manifest, whole is not None)
 
+    def _names_of(self, ids: list[str]) -> list[str]:
+        manifests = (Manifest.load(self._folders[id]) for id in ids if id in self._folders)
+        return [manifest.name for manifest in manifests if manifest]
+
     @cached_property
     def _followed_elsewhere(self) -> set[str]:
         return seen_as_running(self.log_dir.path)
@@ -306,6 +310,9 @@ class Store:
         outcome = version.outcome
         if resembled and run.state != "running":  # a running job's first rows say little, and soon tell it apart
             outcome.warnings = [*run.notices, KEPT_APART.say(name=resembled.name)]
+        if earlier and (doubles := self._names_of(self._known.doubles_of(replace(read, id=id)))):
+            notice = say("It also holds what was stored apart as {names}, which is kept", names=some(doubles))
+            outcome.warnings = [*outcome.warnings, notice]
 
         if self.plan.dry_run:
             if not is_kept:

@@ -216,6 +216,20 @@ def test_ms_swift_resumes_into_new_folders():
     assert (run.training_steps.tolist(), run.fact("restarts"), other.last_step) == (list(range(1, 41)), 3, 4)
 
 
+def test_of_two_stored_runs_that_are_one_the_earlier_goes_on_and_the_later_is_named():
+    swift_folder(0, range(1, 14))
+    swift_folder(1, range(11, 21), resumes=(0, 10))
+    stored = [
+        cli_json("backfill", folder, "--log-dir", folder.name)["runs"][0] for folder in sorted(Path("out").iterdir())
+    ]
+    for run in stored:
+        shutil.copytree(run["run_dir"], Path("swanlog", Path(run["run_dir"]).name))
+    (joined,) = cli_json("backfill", "out")["runs"]
+    assert (joined["id"], joined["first_step"], joined["last_step"]) == (stored[0]["id"], 1, 20)
+    assert f"stored apart as {stored[1]['name']}, which is kept" in joined["warnings"][-1]
+    assert sorted(run["first_step"] for run in cli_json("list", "swanlog")["runs"]) == [1, 11]
+
+
 def test_a_second_branch_from_one_of_ms_swifts_checkpoints_is_another_run():
     swift_folder(0, range(1, 14))
     swift_folder(1, range(11, 31), resumes=(0, 10))

@@ -111,9 +111,10 @@ def test_a_wrong_entry_is_refused_at_the_start_with_its_line(entry, problem):
     assert f"{FILE.absolute()}, line 2: " in error and problem in error and not Path("swanlog").exists()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_that_windows_saved_reads_alike(jobs, encoding):
-    FILE.write_text(TEAM.replace("sft", "微调"), encoding, newline="\r\n")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gb18030"])
+def test_a_file_that_was_pasted_and_saved_on_windows_reads_alike(jobs, encoding):
+    pasted = TEAM.replace("  tz", "\ttz").replace("devices: ", "devices:\N{NO-BREAK SPACE}").replace("sft", "微调")
+    FILE.write_text(f"```yaml\n# 这是我们团队的训练任务，请不要随意修改。\n{pasted}```", encoding, newline="\r\n")
     assert swanlab_ext.read_runs("jobs/ann")[0].fact("tags") == ["ann", "微调"]
 
 

@@ -238,3 +238,13 @@ def test_a_lost_or_damaged_index_is_made_again_from_the_run_folders(damage):
     write(Path("elsewhere/qwen/job/train.log"), log.megatron(Job(seed=1)))
     assert sorted(backfill("job", "elsewhere/qwen/job", "--name", "job")) == ["extended", "imported"]
     assert {run.name: len(run.values["train/loss"]) for run in stored_runs()} == {"job": 40, "job-2": 12}
+
+
+def test_an_evaluation_that_gets_its_sets_name_no_longer_stands_under_the_old_key():
+    lines = list(log.megatron_steps(JOB, eval_every=10))
+    write(LOG, lines)
+    backfill()
+    before = stored_run().values["eval/loss"]
+    write(LOG, (line.replace("validation loss", "validation-code loss") for line in lines))
+    assert backfill() == ["replaced"]
+    assert (stored_run().values["eval/code_loss"], "eval/loss" in stored_run().values) == (before, False)

@@ -100,7 +100,10 @@ def test_another_job_in_the_same_log_gets_none_of_them(flags):
     other = Job(seed=5, start=log.START + timedelta(days=1))
     write(LOG, log.mindformers(other) if flags else log.megatron(other))
     cli("backfill", "jobs")
-    assert (by_name("run/devices"), by_name("run/tags")) == ({"chat": 8, "chat-2": 16}, {"chat": ["first"], "chat-2": None})
+    assert (by_name("run/devices"), by_name("run/tags")) == (
+        {"chat": 8, "chat-2": 16},
+        {"chat": ["first"], "chat-2": None},
+    )
 
 
 def test_each_log_of_one_folder_keeps_its_own():

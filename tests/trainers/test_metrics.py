@@ -287,7 +287,7 @@ def test_the_local_dashboard_leads_with_the_verdict(kit):
         run.config["summary/verdict"] in ("ok", "attention") and run.config["summary/finding"] == row["worst_finding"]
     )
     assert run.config["summary/best_eval"] == pytest.approx(row["best_eval"], rel=1e-3)
-    assert run.config["summary/duration_s"] == pytest.approx(row["duration_s"], rel=0.2)
+    assert sum(run.values["perf/step_time_s"].values()) <= run.config["summary/duration_s"] <= row["duration_s"] * 1.001
     with closing(sqlite3.connect("swanlog/runs.swanlab")) as database:
         (description,) = database.execute("SELECT description FROM experiment").fetchone()
         (section,) = database.execute("SELECT name FROM namespace WHERE experiment_id ORDER BY id").fetchone()

@@ -243,6 +243,8 @@ class Experiment:
             return None
         with self.warnings.guard("store the summary"):
             run = self.as_run()
+            run.started_at = self.history.started_at
+            run.finished_at = run.last_time
             run.state = _STATES.get(state, "crashed")
             run.error = PROCESS.mask(error or "")
             run.failure = failure_of_stored_run(run)

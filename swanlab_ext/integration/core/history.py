@@ -30,6 +30,7 @@ class History:
     """The series of one training."""
 
     def __init__(self) -> None:
+        self.started_at = time.time()
         self._points: dict[str, array[float]] = defaultdict(lambda: array("d"))  # step, value, time, step, ...
 
     def add(self, step: int, row: dict[str, Any]) -> None:
