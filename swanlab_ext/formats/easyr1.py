@@ -9,7 +9,7 @@ from swanlab_ext.formats.verl import SCORE, Verl, is_validation
 from swanlab_ext.line_parts import CUT, Process, number
 from swanlab_ext.model import metrics
 
-_TITLE = re.compile(r"(\([^()]{1,200}\) )?Step (\d{1,14})$")  # a progress bar may be glued before Ray's prefix
+_TITLE = re.compile(r"(\([^()]{1,200}\) )?Step (\d{1,14})\s*$")  # a progress bar may be glued before Ray's prefix
 
 
 class EasyR1Console(Verl):
@@ -17,7 +17,7 @@ class EasyR1Console(Verl):
 
     names = ("easyr1-console",)
     role = Role.COPY
-    step_mark = re.compile(r"Step \d{1,14}\n[^\n]{0,200}\b(?:actor|critic|val):\n")
+    step_mark = re.compile(r"Step \d{1,14}[ \t]{0,80}\n[^\n]{0,200}\b(?:actor|critic|val):[ \t]{0,80}\n")
     header_mark = None
 
     def __init__(self, *arguments: Any) -> None:

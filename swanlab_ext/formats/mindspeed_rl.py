@@ -30,9 +30,9 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
     step_mark = _STEP
     header_mark = re.compile(r"start \w{1,20} training at iteration: \d{1,14}/\d{1,14} ")
     markers = (
-        Marker(" training at iteration: ", Event.STARTS, rf"\d+/{count('total_steps')} "),
-        Marker(" training at iteration: ", Event.RESUMES, rf"{STEP}/\d"),
-        Marker("after ", Event.ENDS, r"\w{1,20} training is done"),
+        Marker(" training at iteration: ", Event.RESUMES, rf"{STEP}/{count('total_steps')} "),
+        Marker(" training at iteration: ", Event.STARTS, r"\d{1,14}/\d{1,14} "),
+        Marker(" training is done", Event.ENDS),
         Marker("training process successfully!", Event.ENDS),
     )
     line_words = "iteration:|timing/all :|_tps :"

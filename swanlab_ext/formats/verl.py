@@ -23,7 +23,7 @@ SCORE = "critic/score/mean"
 _STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
 _JSON_ROW = re.compile(
     r'\{"step": ?\d{1,14}(?:\.0)?, ?"data": ?\{|\{"data": ?\{"[\w-]{1,80}/'
-    r'|\{"step": \d{1,14}, (?="val": \{"reward_score"|"[^\n]{0,20000}?critic": \{[^\n]{0,20000}?"score": \{)'
+    r'|(?m:^)\{[^\n]{0,20000}?(?:"critic": ?\{[^\n]{0,2000}?"score": ?\{|"val": ?\{"reward_score")'  # EasyR1 nests them
 )
 _DUMP = re.compile(r"\{'(?:actor_rollout_ref|data|model)': ")
 _OTHER_THAN_THREE_DECIMALS = re.compile(r":(?!(?:-?\d{1,30}\.\d{3}|nan|-?inf)(?: - |$))")

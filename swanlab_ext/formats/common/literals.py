@@ -19,11 +19,11 @@ _STRINGS = re.compile(_STRING)
 _OBJECT = re.compile(
     rf"({_STRING})|<([\w.]{{1,200}})[^<>\n]{{0,400}}(?:<[^<>\n]{{0,200}}>[^<>\n]{{0,200}})?>"
     r"|\b(\w{1,80}) \(\w{1,80}=(?:[^()\n]|\([^()\n]{0,200}\)){0,1000}\)"  # as in `Parameter (name=a.0.b, shape=(8,))`
+    r"|\b(\w{1,200}<>)"  # a cell of MindSpore
 )
 _CONTINUES = re.compile(r"""\s+(?:['"(\[{}\]<]|[\w.+-]+(?:[(,)\]}]| \(\w+=|$)|-?\d+: )|\}""")
 _OPENS_DICT = re.compile(r"'([^'\\]{1,200})': \{(?=')")
 _BRANCH = re.compile(r"( {0,60})([\w@.-]{1,200}):(?: (.*))?$")
-_MOST_REPAIRS = 20
 _LEVELS_SALVAGED = 8
 _WORDS = {"None": None, "True": True, "False": False, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,30})")
@@ -62,31 +62,13 @@ def python_literal(text: str) -> Any:
     """Return the data in a `repr` or `pprint`, with objects as their class names. None if it can't be read."""
     if len(text) > limits.CONFIG_CHARS:
         return None
-    text = _OBJECT.sub(lambda found: found[1] or repr(found[2] or found[3]), text.strip())
-    lines = text.split("\n")
-    for _ in range(_MOST_REPAIRS):
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about escapes in the log's strings
-                return plain(_data(ast.parse("\n".join(lines), mode="eval").body))
-        except SyntaxError as error:
-            if not _quote_value(lines, (error.lineno or 0) - 1):
-                break
-        except (ValueError, TypeError, RecursionError, MemoryError, LimitError):
-            break
-    return None
-
-
-def _quote_value(lines: list[str], place: int) -> bool:
-    """Put a value like `Cell<>` in quotes, so that the rest of the dump can be read."""
-    if len(lines) < 2 or not 0 <= place < len(lines):
-        return False
-    key, colon, rest = lines[place].rpartition("': ")
-    value = rest.rstrip(",}")
-    if not colon or value.startswith(("'", '"')):
-        return False
-    lines[place] = key + colon + repr(value) + rest[len(value) :]
-    return True
+    text = _OBJECT.sub(lambda found: found[1] or repr(found[2] or found[3] or found[4]), text.strip())
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about escapes in the log's strings
+            return plain(_data(ast.parse(text, mode="eval").body))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, LimitError):
+        return None
 
 
 def _data(node: ast.expr) -> Any:
