@@ -30,20 +30,20 @@ class EpochFormat(LogFormat[EpochLaunch]):
 
     steps_start_anew = False  # until a later epoch shows it, if the format does not know
     stated_length = 0
+    first_epoch = 1
     _length = EPOCH_SPAN
-    _first_epoch = 1
     _largest_step = 0
     _has_step_0 = False
 
     def step_in_run(self, epoch: int, step: int) -> int:
-        return (epoch - self._first_epoch) * self._length + step if self.steps_start_anew else step
+        return (epoch - self.first_epoch) * self._length + step if self.steps_start_anew else step
 
     def row_in_epoch(self, epoch: int, step: int, time: float | None, values: dict[str, float]) -> bool:
         """Add a training step, as `row` does."""
         printed = self.launch.printed
-        starts_anew = self.steps_start_anew or bool(printed) and epoch > printed[-2] and step <= printed[-1]
-        is_outside = epoch < self._first_epoch or step > self._length - self._has_step_0
-        self._first_epoch = min(self._first_epoch, epoch)
+        starts_anew = self.steps_start_anew or (bool(printed) and epoch > printed[-2] and step <= printed[-1])
+        is_outside = epoch < self.first_epoch or step > self._length - self._has_step_0
+        self.first_epoch = min(self.first_epoch, epoch)
         if starts_anew and (is_outside or not self.steps_start_anew):
             self.steps_start_anew = True
             self._set_length(EPOCH_SPAN)
@@ -63,9 +63,9 @@ class EpochFormat(LogFormat[EpochLaunch]):
     def _set_length(self, length: int) -> None:
         self._length = length
         for launch in self.launches:
-            if launch.printed and launch.printed[-2] > self._first_epoch:
+            if launch.printed and launch.printed[-2] > self.first_epoch:
                 epochs, steps = np.array(launch.printed).reshape(-1, 2).T
-                launch.renumber((epochs - self._first_epoch) * length + steps)
+                launch.renumber((epochs - self.first_epoch) * length + steps)
             launch.assumed_length = 0 if self.stated_length else length
 
     @staticmethod

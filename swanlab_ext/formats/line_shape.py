@@ -18,6 +18,7 @@ _ROWS_FOR_A_RESTART = 20
 _MOST_RANKS = 16
 _MOST_CELLS = 30
 
+_COUNTER = re.compile(r"(?i)epoch|epcoh|step|iter|batch|update|episode")
 _CLOCK = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d+:\d\d:\d\d(?:[.,]\d+)?")
 _NUMBER = re.compile(
     r"(?i)(?:(?<![\w.])[-+]?|(?<=step)|(?<=iter)|(?<=epoch))(?P<value>\d+(?:\.\d+)?(?:e[-+]?\d+)?|nan\b|inf\b)"
@@ -48,7 +49,9 @@ class _Cell(NamedTuple):
 
 
 def lines_with_a_loss(lines: list[str]) -> list[str]:
-    return [line for line in lines if ("oss" in line or "OSS" in line) and len(line) <= _LONGEST_LINE]
+    """Return the lines that may be step lines."""
+    lines = [line for line in lines if ("oss" in line or "OSS" in line) and len(line) <= _LONGEST_LINE]
+    return [line for line in lines if "loss" in line.lower() and _COUNTER.search(line)]
 
 
 def guess_pattern(lines: list[str]) -> UserPattern | None:

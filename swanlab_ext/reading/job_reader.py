@@ -123,10 +123,12 @@ class JobReader:
                             parsed(other)
                     break
         # Beside a framework's steps, other lines with a loss are more likely a second record than another job.
-        has_known_rows = self.job.shares_folder or any(reader.has_known_rows for reader in self._readers.values())
+        jobs_with_rows = {reader.source.job for reader in self._readers.values() if reader.has_known_rows}
         for reader in self._readers.values():
             if reader.source.other_stream in self._readers:
                 reader.read_bars_for(self._readers[reader.source.other_stream], _is_final(reader.source, final))
+            job = reader.source.job  # as a platform names it
+            has_known_rows = job in jobs_with_rows if job else jobs_with_rows or self.job.shares_folder
             if not has_known_rows or (reader.source.named and not reader.formats):
                 reader.read_by_guess(_is_final(reader.source, final))
         if not self._attachments.is_current(self.job.attachments):

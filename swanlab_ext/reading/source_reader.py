@@ -143,7 +143,7 @@ class SourceReader:
 
     def read_by_guess(self, final: bool) -> None:
         """Read a log that has no steps again, if its lines have a shape that tells a loss and a step."""
-        if self._guess or self._formats or len(self._lines_with_loss) == self._lines_guessed_from:
+        if self.has_steps or self._formats or len(self._lines_with_loss) == self._lines_guessed_from:
             return
         self._lines_guessed_from = len(self._lines_with_loss)
         self._guess = guess_pattern(self._lines_with_loss) if FOR_PATTERNS in self._among else None

@@ -51,7 +51,7 @@ def test_steps_that_start_anew_are_counted_on(epochs, steps, expected, patterns)
     ],
 )
 def test_a_scripts_own_lines_are_read_with_the_pattern_that_is_shown(line, more):
-    lines = ["loss_scale: 1024", "epoch_size: 3", *zoo_lines(line), "Eval " + zoo_lines(line)[0]]
+    lines = [*["loss_scale: 1024"] * 600, "epoch_size: 3", *zoo_lines(line), "Eval " + zoo_lines(line)[0]]
     run = read_lines(lines)
     assert points(run, "train/loss") == {n: 1 / n for n in range(1, 13)}
     assert {key: points(run, key)[12] for key in more} == more
@@ -64,6 +64,19 @@ def test_a_printed_length_gives_the_steps_and_the_end():
     run = read_lines(zoo_lines("epoch: [{epoch}/3] step: [{step}/10], loss: {loss}", steps=(4, 8)))
     assert (run.training_steps.tolist(), run.fact("total_steps")) == ([4, 8, 14, 18, 24, 28], 30)
     assert not noticed(run, "no epoch length")
+
+
+def test_a_fresh_start_is_another_run_where_each_epoch_has_one_line():
+    write(Path("train.log"), zoo_lines(steps=(250,)), zoo_lines("epoch {epoch} step {step} loss 9{loss}", steps=(250,)))
+    runs = swanlab_ext.read_runs("train.log", patterns=IN_EPOCHS)
+    assert [run.training_steps.tolist() for run in runs] == [[250, 500, 750]] * 2
+
+
+def test_each_job_in_a_platforms_folder_is_guessed_for_itself():
+    write(Path("logs/modelarts-job-a-worker-0.log"), log.megatron(Job()))
+    write(Path("logs/modelarts-job-b-worker-0.log"), zoo_lines())
+    for command in (["list"], ["backfill", "--dry-run"]):
+        assert {run["name"] for run in cli_json(*command, "logs")["runs"]} == {"modelarts-job-a", "modelarts-job-b"}
 
 
 def test_a_nan_and_an_error_among_guessed_lines():
