@@ -16,6 +16,7 @@ SEARCHED = 4.5  # where the place of the change was chosen among many
 GIVEN = 2.7  # where it was known beforehand, or had only a few places to be
 
 _MAD_TO_SIGMA = 1.4826
+_Q90_IN_SIGMAS = 1.2816
 _ERROR_OF_MEDIAN = 1.25  # times that of the mean
 _MOST_MEDIANS = 6_000
 _BLOCK = 200
@@ -31,6 +32,12 @@ def median(values: NDArray[Any]) -> float:
 def sigma(values: Floats) -> float:
     """Estimate the standard deviation, from the median distance to the median."""
     return _MAD_TO_SIGMA * median(np.abs(values - median(values))) if len(values) else 0.0
+
+
+def upper_sigma(residuals: Floats) -> float:
+    """Do as `sigma`, but count a wide upper tail as scatter too."""
+    tail = np.sort(residuals)[len(residuals) * 9 // 10 :]
+    return max(sigma(residuals), float(tail[0]) / _Q90_IN_SIGMAS) if len(tail) else 0.0
 
 
 def noise(values: Floats) -> float:

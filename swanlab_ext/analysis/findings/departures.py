@@ -22,7 +22,6 @@ _BEYOND_FOOT = 10  # values, whose median is the level at which a spike begins o
 _GROSS_TIMES = 10
 _EXPLOSION = 0.5  # of the level
 _MOST_INDEPENDENT = 16  # values of a window; a loss wanders with its data, so more add little certainty
-_Q90_IN_SIGMAS = 1.2816
 
 
 class Departure(NamedTuple):
@@ -90,7 +89,7 @@ def spike_flags(
     # Where a loss falls at nearly each row, the median follows it exactly. The scatter then shows only in `noise`.
     ratio, noise = np.log(values / level), robust.noise(np.log(values))
     flags |= is_large & (ratio > max(np.log(2), 15 * noise))  # many of these would make each other look usual
-    excess = values - level
+    excess, scatter = values - level, robust.upper_sigma if is_skewed else robust.sigma
     errors = max(robust.SEARCHED, np.sqrt(2 * np.log(50 * len(values))))  # which 1 in 500 such series passes by chance
     for first, last in robust.stretches(is_large & (ratio > 3 * noise), gap=2):
         if flags[first : last + 1].all():
@@ -98,10 +97,9 @@ def spike_flags(
         rows, before = slice(first, last + 1), np.arange(max(first - _MOST_FOR_NOISE, 0), first)
         if first < _FEWEST_FOR_NOISE:  # too little came before, so what follows stands in
             before = np.append(before, np.arange(last + 1, min(last + 1 + _FEWEST_FOR_NOISE, len(values))))
-        is_rare = ratio[rows] > max(errors * robust.sigma(ratio[before]), 3 * noise)
-        if is_skewed and len(before):  # so it must be rare by that tail too, as a ratio and as a difference
-            for size, sample in ((ratio, before), (excess, before[-_FEWEST_FOR_NOISE:])):
-                is_rare &= size[rows] > errors * np.sort(size[sample])[len(sample) * 9 // 10] / _Q90_IN_SIGMAS
+        is_rare = ratio[rows] > max(errors * scatter(ratio[before]), 3 * noise)
+        if is_skewed:  # so it must be rare as a difference too. Fewer values tell of that, so it needs a margin.
+            is_rare &= excess[rows] > 1.2 * errors * scatter(excess[before[-_FEWEST_FOR_NOISE:]])
         flags[rows] |= is_large[rows] & is_rare
     return flags
 
