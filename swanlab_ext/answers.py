@@ -13,7 +13,7 @@ from typing import Any
 from swanlab_ext.analysis.assessment import Assessment, Goals, assess
 from swanlab_ext.analysis.compare import alignment
 from swanlab_ext.analysis.compare.rules import RULES, THRESHOLDS
-from swanlab_ext.analysis.listing import RunList, RunSummary, list_of
+from swanlab_ext.analysis.listing import RunList, RunSummary, list_of, runs_since
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.analysis.window import within_steps
 from swanlab_ext.errors import UsageError
@@ -74,15 +74,17 @@ def report(
     baseline: Path | None,
     names: Collection[str] = (),
     steps: str | None = None,
+    since: str | None = None,
 ) -> tuple[Assessment, list[Run]]:
     """Assess the runs at these paths, and return those too. `names` are the values of `--run`."""
     for number in (goals.target, goals.peak_tflops):
         if number is not None and not 0 < number < math.inf:
             raise UsageError(say("{value} is not a positive number.", value=number))
+    start = _moment(since, loader.zone) if since else None
     loaded = loader.load(paths, with_stepless=True, texts=True, numbers_rows=True)
     reference = only_run(baseline, loader.load([baseline], with_stepless=False, set=())) if baseline else None
     apply_named_facts([*loaded, *([reference] if reference else [])], loader.named_facts)
-    runs = [within_steps(run, steps) for run in chosen_runs(loaded, names)]
+    runs = [within_steps(run, steps) for run in runs_since(chosen_runs(loaded, names), start)]
     on_disk = {run: checkpoints_on_disk(run) for run in runs if run.has_steps}
     return assess(runs, replace(goals, baseline=reference and within_steps(reference, steps)), on_disk), runs
 

@@ -38,6 +38,7 @@ def assess_runs(
     peak_tflops: float | None = None,
     scenarios: Iterable[str] = (),
     steps: str | None = None,
+    since: str | None = None,
     runs: Iterable[str] = (),
     **reading: Any,
 ) -> dict[str, Any]:
@@ -45,7 +46,13 @@ def assess_runs(
     goals = Goals(target_throughput, target_source, None, peak_tflops, as_texts(scenarios))
     loader = answers.Loader(reading)
     assessment, _ = answers.report(
-        loader, as_paths(paths), goals, Path(baseline) if baseline else None, as_texts(runs), steps
+        loader,
+        as_paths(paths),
+        goals,
+        Path(baseline) if baseline else None,
+        as_texts(runs),
+        steps,
+        since and str(since),
     )
     _warn_of(loader.passed_over)
     return answers.as_json(assessment)

@@ -107,14 +107,14 @@ def summary_of(run: Run, timeline: Timeline | None = None, findings: list[Findin
     return summary
 
 
-def list_of(runs: list[Run], sort: str, since: float | None, known: Mapping[Run, RunSummary] | None = None) -> RunList:
-    """List the runs that had not ended by the time `since`. One without a date stays in the list.
+def runs_since(runs: list[Run], since: float | None) -> list[Run]:
+    """Return the runs that had not ended by the time `since`. One without a date stays."""
+    return [run for run in runs if since is None or run.state == "running" or (run.finished_at or since) >= since]
 
-    A run whose summary is `known` needs no points.
-    """
-    if since is not None:
-        runs = [run for run in runs if run.state == "running" or (run.finished_at or since) >= since]
-    summaries = {run: (known or {}).get(run) or summary_of(run) for run in runs}
+
+def list_of(runs: list[Run], sort: str, since: float | None, known: Mapping[Run, RunSummary] | None = None) -> RunList:
+    """List the runs since a time. A run whose summary is `known` needs no points."""
+    summaries = {run: (known or {}).get(run) or summary_of(run) for run in runs_since(runs, since)}
     peaks = {run: one.peak_learning_rate for run, one in summaries.items() if one.row.last_step is not None}
     settings = telling_settings(list(peaks), peaks.__getitem__)
     for run, summary in summaries.items():

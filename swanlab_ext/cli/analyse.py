@@ -21,6 +21,9 @@ _output_option = click.option(
     "--output", "-o", type=PATH, metavar="FILE.html|FILE.md", help="Also write a page or Markdown."
 )
 _steps_option = click.option("--steps", metavar="FIRST:LAST", help="Look only at these steps.")
+_since_option = click.option(
+    "--since", metavar="DATE|7d", help="Leave out the runs that ended before this date, or this long ago."
+)
 _runs_option = click.option("--run", "names", multiple=True, metavar="NAME", help="Only this run; may be repeated.")
 _threshold_options = common.options(
     *(
@@ -70,6 +73,7 @@ def _deliver(
 @click.option("--baseline", type=PATH, metavar="PATH", help="A run to measure against.")
 @click.option("--peak-tflops", type=Positive(), metavar="X", help="One device's peak TFLOP/s, for MFU.")
 @click.option("--scenario", "scenarios", multiple=True, metavar="TEXT", help="An issue scenario that logs can't show.")
+@_since_option
 @_runs_option
 @common.reading_options
 def report(
@@ -165,7 +169,7 @@ def export(path: Path, output: Path | None, name: str | None, **reading: Any) ->
     metavar="BY",
     help="date (default), name, eval, throughput, samples, loss, reward, steps or devices. Best or newest first.",
 )
-@click.option("--since", metavar="DATE|7d", help="Leave out the runs that ended before this date, or this long ago.")
+@_since_option
 @_runs_option
 @click.option("--output", "-o", type=PATH, metavar="FILE.csv", help="Also write the table as CSV.")
 @common.json_option

@@ -34,7 +34,8 @@ def resume_point(run: Run, trouble_from: int | None = None, on_disk: Collection[
     """
     if run.state == "finished":
         return None
-    steps = [step for step in _whole_checkpoints(run) if not on_disk or step in {*on_disk, *_resumed_steps(run)}]
+    whole = not_rotated_away(run, {*completed_saves(run), *_resumed_steps(run)})
+    steps = [step for step in whole if not on_disk or step in {*on_disk, *_resumed_steps(run)}]
     if trouble_from is not None:
         steps = [step for step in steps if step < trouble_from]
     if not steps:
@@ -59,11 +60,11 @@ def is_known_to_lack_checkpoint(run: Run) -> bool:
     return bool(began_afresh and (interval < 0 or interval >= run.last_step + spacing))
 
 
-def _whole_checkpoints(run: Run) -> list[int]:
-    """Return the steps of the checkpoints that were completely saved and not deleted since, in order."""
+def completed_saves(run: Run) -> set[int]:
+    """Return the steps of the checkpoints that were completely saved. Some may have been deleted since."""
     begun = run.get(metrics.CHECKPOINT).steps.tolist()
     confirmed_until = run.fact("saved_step")
-    if any(key.endswith(_CALLBACKS_LAST_CHECKPOINT) for key in run.config):
+    if run.state == "finished" or any(key.endswith(_CALLBACKS_LAST_CHECKPOINT) for key in run.config):
         whole = set(begun)  # a callback marks a save after its end
     elif isinstance(confirmed_until, int):
         whole = {step for step in begun if step <= confirmed_until}
@@ -71,8 +72,7 @@ def _whole_checkpoints(run: Run) -> list[int]:
         whole = {step for step in begun if step < run.last_step}  # training went on, so the save had ended
     timed = run.get(metrics.SAVE_TIME)
     whole.update(timed.steps[timed.values > 0].tolist())
-    whole.update(_resumed_steps(run))
-    return not_rotated_away(run, whole)
+    return whole
 
 
 def not_rotated_away(run: Run, saved: Collection[int]) -> list[int]:

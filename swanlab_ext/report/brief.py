@@ -24,7 +24,7 @@ def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
     pairs = list(zip(assessment.runs, runs, strict=True))
     trained = [run for run in runs if run.has_steps]
     blocks: list[Block] = []
-    if len(runs) > 1:
+    if len(runs) != 1:
         blocks += overview.overview(assessment, runs) + overview.linearity_blocks(assessment)
     if len(runs) <= _MOST_RUNS_IN_DETAIL:
         sections = [(_one_run if run.has_steps else _trouble)(report, run) for report, run in pairs]

@@ -16,6 +16,8 @@ _MOST_SETTINGS = 6
 
 def overview(assessment: Assessment, runs: list[Run]) -> list[Block]:
     """List all runs. Those that need attention come first, and are marked."""
+    if not runs:
+        return [Paragraph(say("Every run ended before that time."))]
     troubled, healthy = [], []
     for report, run in zip(assessment.runs, runs, strict=True):
         row = row_of_run(run, report.throughput, report.findings)

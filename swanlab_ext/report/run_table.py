@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.findings.finding import step_range
-from swanlab_ext.analysis.listing import Hours, Row, RunList
+from swanlab_ext.analysis.listing import Hours, Row, RunList, Totals
 from swanlab_ext.failures.wording import CAUSES
 from swanlab_ext.language import SPACE, joined, plural, say
 from swanlab_ext.model import metrics
@@ -56,8 +56,8 @@ def _hours(row: Row) -> str | None:
     if row.device_hours is None:
         return None
     if not row.lost_device_hours:
-        return _rounded(row.device_hours)
-    return say("{hours} ({lost} lost)", hours=_rounded(row.device_hours), lost=_rounded(row.lost_device_hours))
+        return shown_hours(row.device_hours)
+    return say("{hours} ({lost} lost)", hours=shown_hours(row.device_hours), lost=shown_hours(row.lost_device_hours))
 
 
 def _settings(row: Row) -> str:
@@ -68,7 +68,7 @@ def _settings(row: Row) -> str:
     return " ".join(shown)
 
 
-def _rounded(hours: float) -> str:
+def shown_hours(hours: float) -> str:
     return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
 
 
@@ -123,18 +123,22 @@ def listing_document(listing: RunList) -> Document:
         blocks.append(Paragraph(say("The runs are not all evaluated alike. Each kind is ranked apart."), "note"))
     if any(len(row.settings) > _SETTINGS_SHOWN for row in rows):
         blocks.append(Paragraph(say("More settings differ: --json and -o list them all."), "note"))
-    blocks.append(Paragraph(_cost_in_words(totals)))
+    blocks.append(Paragraph(cost_in_words(totals)))
     if totals.by_failure:
-        columns: list[str] = [say("Cause of failure"), say("Runs"), say("Device-hours"), say("Lost")]
-        by_failure = [[CAUSES.get(kind, kind), *_cost_cells(hours)] for kind, hours in totals.by_failure.items()]
-        blocks += [Paragraph(""), Table(columns, by_failure, is_of_figures=True)]
+        blocks += [Paragraph(""), failure_table(totals)]
     return Document("", blocks)
 
 
-def _cost_in_words(totals: Hours) -> str:
+def failure_table(totals: Totals) -> Table:
+    columns: list[str] = [say("Cause of failure"), say("Runs"), say("Device-hours"), say("Lost")]
+    rows = [[CAUSES.get(kind, kind), *_cost_cells(hours)] for kind, hours in totals.by_failure.items()]
+    return Table(columns, rows, is_of_figures=True)
+
+
+def cost_in_words(totals: Hours) -> str:
     if totals.device_hours is None:
         return say("The device-hours are not known: no log gives both its duration and its devices.")
-    parts = [say("In all: {hours} device-hours.", hours=_rounded(totals.device_hours))]
+    parts = [say("In all: {hours} device-hours.", hours=shown_hours(totals.device_hours))]
     if left_out := totals.runs_without_device_hours:
         parts.append(
             plural(
@@ -145,7 +149,7 @@ def _cost_in_words(totals: Hours) -> str:
         )
     unknown = totals.runs_without_lost_device_hours - left_out
     if totals.lost_device_hours or (totals.lost_device_hours == 0 and not unknown):
-        parts.append(say("Lost: {hours}.", hours=_rounded(totals.lost_device_hours)))
+        parts.append(say("Lost: {hours}.", hours=shown_hours(totals.lost_device_hours)))
     if unknown:
         parts.append(
             plural(unknown, "The hours lost by 1 run are not known.", "The hours lost by {count:,} runs are not known.")
@@ -158,7 +162,9 @@ def _cost_cells(hours: Hours) -> list[str]:
         if value is None:
             return say("unknown")
         return (
-            say("{hours} ({count:,} unknown)", hours=_rounded(value), count=left_out) if left_out else _rounded(value)
+            say("{hours} ({count:,} unknown)", hours=shown_hours(value), count=left_out)
+            if left_out
+            else shown_hours(value)
         )
 
     return [

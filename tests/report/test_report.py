@@ -2,6 +2,7 @@ import csv
 import io
 import re
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from support.commands import CASES, EXAMPLES, FIXTURES, cli, cli_json
 from support.stored import stored_run
 from synthetic import Job, write
 
-from swanlab_ext import Run, Series
+from swanlab_ext import Run, Series, assess_runs
 from swanlab_ext.analysis.assessment import Goals, assess
 from swanlab_ext.report.full import report_document
 from swanlab_ext.report.page import render_page
@@ -289,3 +290,13 @@ def test_a_dead_run_is_resumed_from_before_its_nan():
     point = cli_json("report", "job")["runs"][0]["resume_from"]
     assert (point["step"], point["steps_lost"]) == (30, 20)
     assert re.search(r"Resume from the checkpoint of step 30.* 20 steps are lost", cli("report", "job").stdout)
+
+
+def test_since_leaves_out_the_runs_that_ended_before():
+    job_log("runs/old")
+    text = Path("runs/old/train.log").read_text()
+    write(Path("runs/new/train.log"), [text.replace("2026-03-02", "2026-03-09").replace("lm loss: ", "lm loss: 1")])
+    assert [run["name"] for run in cli_json("report", "runs", "--since", "2026-03-05")["runs"]] == ["new"]
+    assert [run["name"] for run in assess_runs("runs", since=date(2026, 3, 1))["runs"]] == ["new", "old"]
+    assert "Every run ended before" in cli("report", "runs", "--since", "2026-04-01", "-o", "r.md", status=1).stdout
+    assert "neither a date" in cli("report", "runs", "--since", "soon", status=2).stderr
