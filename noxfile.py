@@ -11,10 +11,8 @@ nox.options.sessions = ["lint", "base", "ray", "oldest", "old_sdk(0.7)", "transf
 nox.options.reuse_venv = "yes"
 nox.options.default_venv_backend = "uv"
 
-PYTEST = ["pytest", "pytest-timeout", "pytest-xdist", "playwright", "pillow"]
+PYTEST = ["--group", "test"]
 NEWEST_SDK = "swanlab>=0.10.7,<0.11"
-ALL_EXTRAS = ".[dashboard,notify,pandas,report,tensorboard]"
-BASE = [NEWEST_SDK, "hypothesis", "babel", "uv", *PYTEST]
 OLD_SDKS = ("0.7.20", "0.8.5", "0.9.8")
 TORCH = "torch==2.13.0"
 REAL_LOGS = Path("../shared")
@@ -48,7 +46,7 @@ def test(session, *paths, trainers=""):
 
 @nox.session
 def lint(session):
-    session.install("-e", ".[report]", "ruff", "mypy", "import-linter", "types-PyYAML", "types-requests", "types-regex")
+    session.install("-e", ".[report]", "--group", "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -58,7 +56,7 @@ def lint(session):
 @nox.session
 def base(session):
     """No trainer, and the newest swanlab."""
-    session.install("-e", ALL_EXTRAS, *BASE)
+    session.install("-e", ".", "--group", "dev")
     install_browser(session)
     test(session, *CORE_TESTS)
     if REAL_LOGS.exists():  # published logs that may not be copied into this project
@@ -70,7 +68,7 @@ def base(session):
 @nox.session(default=False)
 def quick(session):
     """The tests that need no trainer, start no process, and take under a second each."""
-    session.install("-e", ALL_EXTRAS, *BASE)
+    session.install("-e", ".", "--group", "dev")
     test(session, *CORE_TESTS, "-q", "-m", "not slow")
 
 
@@ -84,7 +82,7 @@ def ray(session):
 @nox.session
 def oldest(session):
     """The store's contract with the oldest swanlab that the commands work with."""
-    session.install("-e", ".[dashboard]", "swanlab==0.10.3", "hypothesis", *PYTEST)
+    session.install("-e", ".[dashboard]", "swanlab==0.10.3", *PYTEST)
     test(
         session,
         *(f"tests/store/{name}.py" for name in ("test_store_contract", "test_fast_dashboard", "server/test_upload")),

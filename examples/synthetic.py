@@ -412,3 +412,9 @@ def npu_smi(job, samples=3, cards=2, chips=1, times=True):
 def traceback(message, prefix=""):
     lines = ("Traceback (most recent call last):", '  File "train.py", line 9, in <module>', "    main()", message)
     return [prefix + line for line in lines]
+
+
+def out_of_memory(rank=11):
+    """How a rank dies under torchrun."""
+    error = "RuntimeError: NPU out of memory. Tried to allocate 2.32 GiB (NPU 3; 60.97 GiB total capacity)"
+    return traceback(error, prefix=f"[rank{rank}]: ")

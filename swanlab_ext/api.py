@@ -16,7 +16,7 @@ from swanlab_ext.reading.sources.jobs import PassedOver
 
 
 def read_runs(path: Paths, *, console: bool = True, **reading: Any) -> list[Run]:
-    """Read the runs in one or several logs, log folders or SwanLab run folders. Nothing is written.
+    """Read the runs in one or several logs, folders of logs, stores or run folders. Nothing is written.
 
     `reading` takes the reading flags, such as `devices=8`, `tz="Asia/Shanghai"` or `patterns=[...]`.
     `set` is either `{"cann_version": "8.1"}` or `["cann_version=8.1"]`.

@@ -176,10 +176,10 @@ def _read_run_folders(files: list[Path], followed: set[str], console: bool, text
 
 
 def _hold_stored(known: KnownRuns, runs: list[Run]) -> None:
-    """Add the runs of run folders. Of two log folders' records of one run, the one that goes further is kept."""
+    """Add the runs of run folders. Of two stores' records of one run, the one that goes further is kept."""
     by_log_dir: dict[Path, set[str]] = defaultdict(set)
     for run in runs:
-        told_apart = by_log_dir[run.files[0].absolute().parent.parent]  # by the imports into that log folder
+        told_apart = by_log_dir[run.files[0].absolute().parent.parent]  # by the imports into that store
         match = known.find(run, not_these=told_apart - {run.id}) if run.launches else None
         if match is None or match.relation is Relation.ALIKE or match.known.is_tracked:
             run.id = known.free_id(run)

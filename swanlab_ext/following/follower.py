@@ -133,7 +133,7 @@ class Follower(ABC):
         taken = self.watchlist.state.claim(new_keys) if new_keys else set()
         if taken:
             message = say(
-                "Another follower already follows {path} into this log folder. Its jobs are left to it, and taken"
+                "Another follower already follows {path} into this store. Its jobs are left to it, and taken"
                 " over if it ends. For alerts of your own, give another --log-dir.",
                 path=min(taken).partition("\n")[0],
             )

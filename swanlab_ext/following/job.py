@@ -25,7 +25,7 @@ Listed = Job | list[Path]  # a job of logs, or the run files of a callback's run
 class Discovery:
     """How a job was found, which decides what in its logs is too old for an alert."""
 
-    since: float = 0  # when its path was first followed into this log folder, by any follower
+    since: float = 0  # when its path was first followed into this store, by any follower
     was_there_at_start: bool = False  # of this follower
     is_first_follower: bool = False
 

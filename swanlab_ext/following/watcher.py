@@ -25,7 +25,7 @@ from swanlab_ext.model.run import Run
 from swanlab_ext.plain import encodable
 from swanlab_ext.store.live.writer_process import is_process_alive
 
-# Apart from the followers' state: a team's follower of the same log folder must not silence one's own addresses.
+# Apart from the followers' state: a team's follower of the same store must not silence one's own addresses.
 _STATE_FOLDER = Path(".swanlab-ext", "watching")
 _LONGEST_INTERVAL_S = 5
 _LOOK_AT_COMMAND_S = 0.1
@@ -73,7 +73,7 @@ class _CommandFollower(Follower):
         super().__init__(watchlist)
         self._command = command
         self._place = Place(encodable(os.getcwd()), command.name)
-        # Until a run is opened, one watcher answers for all nodes that run this command with this log folder.
+        # Until a run is opened, one watcher answers for all nodes that run this command with this store.
         self._shared_key = f"command {hashlib.sha256(ascii([os.getcwd(), command.words]).encode()).hexdigest()[:16]}"
         self._answers_for_start = is_first and not watchlist.state.claim([self._shared_key])
 

@@ -1,4 +1,4 @@
-"""What the followers of a log folder remember: who follows which job, the state of each run, and the outbox.
+"""What the followers of a store remember: who follows which job, the state of each run, and the outbox.
 
 It is one SQLite file, so that an alert and the note that it was raised are stored together or not at all.
 A follower is alive for as long as it holds its lock file. No address is ever stored, only a digest of it.
@@ -22,7 +22,7 @@ from swanlab_ext.language import say
 
 T = TypeVar("T")
 
-FOLDER = Path(".swanlab-ext", "following")  # in the log folder
+FOLDER = Path(".swanlab-ext", "following")  # in the store
 STATE_FILE = "state.sqlite"
 _VERSION = 2  # the rows of version 1 only lack fields that have defaults
 _BUSY_S = 20
@@ -40,7 +40,7 @@ _Changes = dict[tuple[str, str], tuple[Any, ...] | None]  # by table and key: th
 
 
 def seen_as_running(log_dir: Path) -> set[str]:
-    """Return the ids and the sources of the runs that a live follower of this log folder sees as running or stalled."""
+    """Return the ids and the sources of the runs that a live follower of this store sees as running or stalled."""
     folder = log_dir.absolute() / FOLDER
     query = "SELECT id, follower, content FROM lives JOIN jobs USING (job) WHERE is_running"
     names: set[str] = set()
@@ -170,7 +170,7 @@ class FollowerState:
             is_new = not log_dir.exists()
             (folder / "followers").mkdir(parents=True, exist_ok=True)
             if is_new:
-                (log_dir / ".gitignore").write_text("*")  # as SwanLab does in a log folder that it makes
+                (log_dir / ".gitignore").write_text("*")  # as SwanLab does when it makes this folder
         file = self._file if folder else ":memory:"
         self._database = sqlite3.connect(file, _BUSY_S, isolation_level=None, check_same_thread=False)
         self._database.text_factory = _decoded

@@ -1,4 +1,4 @@
-"""A SwanLab log folder as the place that imports go to. A run appears in it whole, or not at all."""
+"""The store's folder, `--log-dir`, which imports go to. A run appears in it whole, or not at all."""
 
 import os
 import shutil
@@ -29,7 +29,7 @@ def default_log_dir() -> Path:
 
 
 def view_of(folder_name: str) -> str:
-    """Return where, below the log folder, the dashboard's files of a run folder go that must stay as it is."""
+    """Return where, below the store, the dashboard's files of a run folder go that must stay as it is."""
     return f"{OUR_FOLDER}/views/{folder_name}"
 
 

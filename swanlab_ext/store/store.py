@@ -64,7 +64,7 @@ class _InFolder(Known):
 
 
 class Store:
-    """The experiments of the plan's log folder. In a dry run it writes nothing, but answers as if it had."""
+    """The experiments of the plan's store. In a dry run it writes nothing, but answers as if it had."""
 
     def __init__(self, plan: ImportPlan) -> None:
         self.plan = plan
@@ -332,7 +332,7 @@ class Store:
 
 
 def why_not_written(error: Exception, log_dir: Path) -> str:
-    """Return the message for an error that kept a run out of the log folder."""
+    """Return the message for an error that kept a run out of the store."""
     if isinstance(error, SwanLabExtError):
         return text_of(error)
     cause = cause_of(error)

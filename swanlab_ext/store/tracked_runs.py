@@ -1,4 +1,4 @@
-"""The runs that our callbacks have stored in a log folder. Their logs must not become a second experiment."""
+"""The runs that our callbacks have put into a store. Their logs must not become a second experiment."""
 
 import time
 from collections import defaultdict

@@ -75,7 +75,7 @@ def _by_run(files: list[Path]) -> list[list[Path]]:
 
 
 def _is_listed_itself(log_dir: LogDir, folder: Path) -> bool:
-    """Tell whether the run was stored in this log folder in mode local."""
+    """Tell whether the run was put into this store in mode local."""
     return (log_dir.path / folder.name / "logs").is_dir() and bool(index.name_of_listed(log_dir.path, folder.name))
 
 

@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-import train_transformers
 import yaml
 from support.commands import COMMAND, cli_json, run
 from support.ranks import free_port
@@ -22,6 +21,8 @@ SETTINGS |= {"use_cpu": True, "eval_strategy": "steps", "eval_steps": 2, "save_s
 @pytest.fixture(autouse=True)
 def tiny_model(isolated, monkeypatch):
     """Its tokenizer takes a byte for a token, so the data's length in tokens is known."""
+    import train_transformers  # here, so that the file can be skipped without transformers
+
     train_transformers.tiny_model().save_pretrained("model")
     train_transformers.tiny_tokenizer().save_pretrained("model")
     Path("stubs/torchaudio").mkdir(parents=True)  # LLaMA-Factory imports it, and it has no build for this torch

@@ -1,4 +1,4 @@
-"""One way to drive all real Trainers. Each environment names the ones that it has in $TRAINERS."""
+"""One way to drive all real Trainers."""
 
 import importlib
 import random

@@ -1,5 +1,6 @@
 import os
 from importlib.metadata import version
+from importlib.util import find_spec
 
 import pytest
 import swanlab
@@ -9,14 +10,22 @@ from support.kits import KITS
 import swanlab_ext
 from swanlab_ext.store.live.run import LiveRun
 
+NEEDS = {"transformers": ["torch", "trl", "peft", "optuna"], "paddlenlp": ["paddle"], "paddleformers": ["paddle"]}
+INSTALLED = [name for name, others in NEEDS.items() if all(map(find_spec, [name, *others]))]
+# A Trainer that $TRAINERS names is never skipped, so a broken environment fails in CI.
+TRAINERS = os.environ["TRAINERS"].split(",") if os.environ.get("TRAINERS") else INSTALLED
+
 
 def pytest_generate_tests(metafunc):
     """A test runs with each of this environment's Trainers, or with the one that its mark names."""
-    names = os.environ.get("TRAINERS", "transformers").split(",")
     marks = {mark.name for mark in metafunc.definition.iter_markers()} & {*KITS, "transformers5"}
-    if "transformers5" in marks and version("transformers").startswith("5"):
+    if "transformers5" in marks and "transformers" in TRAINERS and version("transformers").startswith("5"):
         marks.add("transformers")
-    metafunc.parametrize("kit", [name for name in names if not marks or name in marks], indirect=True, scope="session")
+    names = [name for name in TRAINERS if not marks or name in marks]
+    skipped = pytest.param(
+        None, marks=pytest.mark.skip(reason="needs a Trainer that is not installed: see CONTRIBUTING.md")
+    )
+    metafunc.parametrize("kit", names or [skipped], indirect=True, scope="session")
 
 
 @pytest.fixture(scope="session")

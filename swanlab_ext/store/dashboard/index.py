@@ -23,13 +23,13 @@ from swanlab_ext.store.sdk import internal
 
 _FILE = "runs.swanlab"
 _BUSY_S = 120
-_PROJECT = 1  # a log folder holds one project
+_PROJECT = 1  # a store holds one project
 
 
 class Listed(NamedTuple):
     """What the dashboard is told of a run, beside the run itself."""
 
-    folder_name: str  # where its dashboard files are, below the log folder
+    folder_name: str  # where its dashboard files are, below the store
     project: str
     description: str
     digest: str  # of this version of it

@@ -92,7 +92,7 @@ def _candidates(
 
 
 def _sent_under_other_ids(project: Project, manifest: Manifest, is_taken: bool) -> Iterator[tuple[str, Experiment]]:
-    """Yield the experiments that another log folder may have made of this run. `is_taken`: its own id is another's."""
+    """Yield the experiments that another store may have made of this run. `is_taken`: its own id is another's."""
     if manifest.superseded:
         return
     stem = stem_of(manifest.id)
