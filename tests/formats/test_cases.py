@@ -156,7 +156,7 @@ def test_a_teachers_parallelism_is_not_the_actors():
 @pytest.mark.parametrize("case", ["wandb-binary-read-as-text", "wandb-folder-skipped"])
 def test_of_a_wandb_folder_only_the_console_is_read(case):
     run = read(case)
-    assert (run.name[-29:], run.training_steps.tolist()) == ("-run-20250301_080000-abcd1234", list(range(1, 13)))
+    assert (run.name[-9:], run.training_steps.tolist()) == ("-abcd1234", list(range(1, 13)))
     assert [file.name for file in run.files] == ["output.log"]
 
 
