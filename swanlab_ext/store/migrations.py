@@ -111,8 +111,8 @@ def masked_again(stored: Run) -> Run:
     """Mask the secrets that an earlier release has missed. Return the run itself if it has none."""
     found: set[str] = set()
     config = redact_config(stored.config, found)
-    mask = ConsoleMask(found)
-    console = [(number, time, mask(text)) for number, time, text in stored.console]
+    texts = ConsoleMask(found).lines([text for _, _, text in stored.console])
+    console = [(number, time, text) for (number, time, _), text in zip(stored.console, texts, strict=True)]
     error = redact_text(stored.error, found)
     if (config, console, error) == (stored.config, stored.console, stored.error):
         return stored

@@ -67,6 +67,7 @@ class LoggedLaunch:
 
     def add_row(self, step: int, time: float | None, line: int, keys: Keys, values: Collection[float]) -> None:
         if not self.steps:
+            self.ending.has_trained = True
             self.identify_by(step, time, zip(keys, values, strict=True))
         self.steps.append(step)
         self.row_lines.append(line)

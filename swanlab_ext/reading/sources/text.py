@@ -86,7 +86,8 @@ def _next_piece(data: bytes, place: Place) -> tuple[str, Place]:
     encoding = place.encoding or (None if data.isascii() else encoding_of(data))
     text, decoder_state = _decoded(data, encoding or _DEFAULT_ENCODING, place.decoder_state)
     has_stray_bytes = _REPLACEMENT in text and _REPLACEMENT.encode() not in data
-    end = max(text.rfind("\n"), text.rfind("\r")) + 1
+    end = text.rfind("\n") + 1
+    end = text.rfind("\r", end) + 1 or end
     if end:
         whole_lines = place.held + text[:end]
         held = _NUL_RUN.sub(CUT, text[end:])

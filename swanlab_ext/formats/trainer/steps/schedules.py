@@ -56,7 +56,10 @@ class Schedules:
         """Return a table with a line for each schedule."""
         firsts = self.firsts[which, None]
         intervals = self.intervals[which, None]
-        return np.where(places == 0, firsts, (firsts // intervals + places) * intervals)
+        steps = firsts // intervals + places
+        steps *= intervals
+        steps[:, places == 0] = firsts
+        return steps
 
     def steps_of_only(self, left: Mask) -> Ints | None:
         """Return the steps of all rows, if the schedules that are left agree on them and the epochs allow them."""
