@@ -36,7 +36,10 @@ def main(logs, *others):
         folders = {name: Path(scratch, str(number)) for number, name in enumerate(commands)}
         for name, command in commands.items():
             store = folders[name] / "swanlog"
-            subprocess.run([*command, "backfill", logs, "--mode", "local", "--log-dir", store], capture_output=True)
+            done = subprocess.run(
+                [*command, "backfill", logs, "--mode", "local", "--log-dir", store], capture_output=True
+            )
+            assert store.exists(), done.stderr
         results = {name: [] for name in commands}
         for name in [*commands] * ROUNDS:
             os.chdir(folders[name])

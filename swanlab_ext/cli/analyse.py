@@ -1,5 +1,6 @@
 """`report`, `compare`, `export` and `list`."""
 
+import math
 import sys
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -10,13 +11,14 @@ import click
 from swanlab_ext.analysis.compare.rules import RULES, THRESHOLDS
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.cli import common
-from swanlab_ext.cli.common import PATH, Positive
+from swanlab_ext.cli.common import PATH, POSITIVE
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import say
 
 if TYPE_CHECKING:
     from swanlab_ext.report.document import Document
 
+_LIMIT = common.Number(click.FLOAT, allows_zero=True, largest=math.inf)
 _output_option = click.option(
     "--output", "-o", type=PATH, metavar="FILE.html|FILE.md", help="Also write a page or Markdown."
 )
@@ -27,7 +29,7 @@ _since_option = click.option(
 _runs_option = click.option("--run", "names", multiple=True, metavar="NAME", help="Only this run; may be repeated.")
 _threshold_options = common.options(
     *(
-        click.option(f"--{name.replace('_', '-')}", type=click.FloatRange(0), metavar="X", help=f"Limit on {meaning}.")
+        click.option(f"--{name.replace('_', '-')}", type=_LIMIT, metavar="X", help=f"Limit on {meaning}.")
         for name, meaning in THRESHOLDS.items()
     )
 )
@@ -62,16 +64,16 @@ def _deliver(
         common.warn(say("Wrote {file}", file=output), "")
 
 
-@click.command()
+@click.command(cls=common.Command, epilog="/shared/jobs/sft -o report.html")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @_output_option
 @common.json_option
 @common.language_option
 @_steps_option
-@click.option("--target-throughput", "target", type=Positive(), metavar="X", help="The goal, in tokens/s per device.")
+@click.option("--target-throughput", "target", type=POSITIVE, metavar="X", help="The goal, in tokens/s per device.")
 @click.option("--target-source", metavar="TEXT", help="Where the goal comes from.")
 @click.option("--baseline", type=PATH, metavar="PATH", help="A run to measure against.")
-@click.option("--peak-tflops", type=Positive(), metavar="X", help="One device's peak TFLOP/s, for MFU.")
+@click.option("--peak-tflops", type=POSITIVE, metavar="X", help="One device's peak TFLOP/s, for MFU.")
 @click.option("--scenario", "scenarios", multiple=True, metavar="TEXT", help="An issue scenario that logs can't show.")
 @_since_option
 @_runs_option
@@ -96,7 +98,7 @@ def report(
     sys.exit(int(not any(run.has_steps for run in runs) or any(entry.failure for entry in loader.passed_over)))
 
 
-@click.command()
+@click.command(cls=common.Command, epilog="gpu/train.log npu/train.log -o compare.html")
 @click.argument("baseline", type=PATH)
 @click.argument("candidate", type=PATH)
 @_output_option
@@ -137,7 +139,7 @@ def compare(
     sys.exit(0 if result.verdict == "pass" else 1)
 
 
-@click.command()
+@click.command(cls=common.Command, epilog="/shared/jobs/sft -o sft.csv")
 @click.argument("path", type=PATH)
 @click.option("--output", "-o", type=PATH, metavar="FILE.csv", help="Default: standard output.")
 @click.option("--run", "name", metavar="NAME", help="Which run, if PATH holds several.")
@@ -160,7 +162,7 @@ def export(path: Path, output: Path | None, name: str | None, **reading: Any) ->
                 write_csv(run, file)
 
 
-@click.command("list")
+@click.command("list", common.Command, epilog="/shared/jobs --since 7d --sort eval")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @click.option(
     "--sort",
@@ -193,7 +195,7 @@ def list_runs(paths: tuple[Path, ...], output: Path | None, as_json: bool, langu
         if as_json:
             common.print_json(listing)
         else:
-            print_document(common.console(), listing_document(listing), language)
+            print_document(common.console(), listing_document(listing, flags["sort"]), language)
     common.warn_of_runs(loader.kept_apart)
     if output:
         common.warn(say("Wrote {file}", file=output), "")

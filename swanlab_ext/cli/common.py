@@ -1,12 +1,12 @@
 """Flags and output that the subcommands share."""
 
 import json
-import math
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,21 +24,45 @@ if TYPE_CHECKING:
     from swanlab_ext.reading.sources.jobs import PassedOver
 
 PATH = click.Path(path_type=Path, readable=False)
-COUNT = click.IntRange(1, 2**40)
 _QUIET_S = 1.0  # shorter work shows no progress
 _LOGGED_EVERY_S = 10.0
 
 
-class Positive(click.ParamType):
-    """A finite number above 0."""
+@dataclass(frozen=True)
+class Number(click.ParamType):
+    """A number in a range. Unlike click's own, it does not put the range into `--help`."""
 
     name = "number"
+    kind: click.ParamType
+    allows_zero: bool = False
+    largest: float = sys.float_info.max
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number = click.FLOAT.convert(value, param, ctx)
-        if not 0 < number < math.inf:
+        number = self.kind.convert(value, param, ctx)
+        if not (number > 0 or (number == 0 and self.allows_zero)):
             self.fail(f"{value} is not a positive number.", param, ctx)
+        if number > self.largest:
+            self.fail(f"{value} is too large.", param, ctx)
         return number
+
+
+POSITIVE = Number(click.FLOAT)
+COUNT = Number(click.INT, largest=2**40)
+
+
+class Command(click.Command):
+    """A command whose help ends with an example, and with the formats if it reads logs."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if any(param.name == "format" for param in self.params):
+            from swanlab_ext.formats import BY_NAME
+
+            with formatter.section("Formats"):
+                names = ", ".join(sorted(BY_NAME))
+                for line in textwrap.wrap(names, formatter.width - formatter.current_indent, break_on_hyphens=False):
+                    formatter.write_text(line)
+        with formatter.section("Example"):
+            formatter.write_text(f"\b\nswanlab-ext {self.name} {self.epilog}")
 
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -88,8 +112,7 @@ def console(stderr: bool = False) -> "Console":
     stream = sys.stderr if stderr else sys.stdout
     if hasattr(stream, "reconfigure"):
         stream.reconfigure(errors="replace")  # a cluster's locale may be ASCII
-    # In a pipe or a file, nothing should be folded at 80 columns.
-    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else 200)
+    return Console(stderr=stderr, highlight=False)
 
 
 def chosen_language() -> str:
@@ -100,9 +123,9 @@ def chosen_language() -> str:
 
 def warn(message: str, style: str = "yellow") -> None:
     """Print to standard error, in the user's language."""
-    from swanlab_ext.report.terminal import text
+    from swanlab_ext.report.terminal import print_text
 
-    console(stderr=True).print(text(message, style, chosen_language()), soft_wrap=True)
+    print_text(console(stderr=True), message, style, chosen_language())
 
 
 def name_team_files(files: Iterable[Path]) -> None:

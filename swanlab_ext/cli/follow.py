@@ -17,7 +17,7 @@ from typing import Any
 import click
 
 from swanlab_ext.cli import common
-from swanlab_ext.cli.common import Positive
+from swanlab_ext.cli.common import POSITIVE
 from swanlab_ext.cli.transfer import import_options
 from swanlab_ext.errors import UsageError, show_traceback, text_of
 from swanlab_ext.following.options import AlertOptions, FollowOptions
@@ -28,7 +28,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_S = 3  # a signal to a pipeline ends the job too, whose last words are worth waiting for
 
 
-class _PipeSafeCommand(click.Command):
+class _PipeSafeCommand(common.Command):
     """A mistyped flag must not break the job's pipe either."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -67,16 +67,16 @@ alert_options = common.options(
     ),
     click.option("--alerts", "alerts_file", metavar="FILE", help="YAML that gives jobs their addresses and rules."),
     click.option("--on-alert", metavar="COMMAND", help="Run this for each alert, with its JSON on standard input."),
-    click.option("--stall-after", type=Positive(), metavar="S", help="Default: 10 usual steps, and at least 300 s."),
-    click.option("--dead-after", type=Positive(), metavar="S", help="Silence that means aborted. Default: 6 hours."),
+    click.option("--stall-after", type=POSITIVE, metavar="S", help="Default: 10 usual steps, and at least 300 s."),
+    click.option("--dead-after", type=POSITIVE, metavar="S", help="Silence that means aborted. Default: 6 hours."),
     click.option("--test-alert", is_flag=True, help="Send one message to each address, say what came back, and exit."),
     common.language_option,
 )
 
 
-@click.command(cls=_PipeSafeCommand)
+@click.command(cls=_PipeSafeCommand, epilog='/shared/jobs --notify "$DINGTALK_WEBHOOK"')
 @click.argument("paths", metavar="PATH... | -", nargs=-1, callback=_check_paths)
-@click.option("--interval", type=Positive(), default=5, metavar="S", help="Seconds between two looks. Default: 5.")
+@click.option("--interval", type=POSITIVE, default=5, metavar="S", help="Seconds between two looks. Default: 5.")
 @click.option("--until-done", is_flag=True, help="Exit once every run has ended: 0 if all finished, else 1.")
 @click.option("--json", "as_json", is_flag=True, help="Print each alert as a line of JSON.")
 @alert_options
@@ -144,12 +144,12 @@ def _take_alert_options(flags: dict[str, Any]) -> AlertOptions:
     alerts = AlertOptions(**common.taken(AlertOptions, flags))
     if flags.pop("test_alert"):
         from swanlab_ext.following.delivery.routes import Routes
-        from swanlab_ext.report.terminal import text
+        from swanlab_ext.report.terminal import print_text
 
         with common.clear_errors():
             results = Routes(alerts, time.time, common.warn).send_test(alerts.language)
         for has_arrived, line in results:
-            common.console().print(text(line, "" if has_arrived else "red", alerts.language), soft_wrap=True)
+            print_text(common.console(), line, "" if has_arrived else "red", alerts.language)
         sys.exit(0 if all(has_arrived for has_arrived, _ in results) else 1)
     return alerts
 

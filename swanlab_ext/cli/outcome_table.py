@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.labels import STATES
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model.notices import by_kind
-from swanlab_ext.report.document import Table, number
-from swanlab_ext.report.terminal import print_table, text
+from swanlab_ext.report.document import Table, printable
+from swanlab_ext.report.run_table import SAMPLES, TOKENS, last_value, speed_cells, table_of
+from swanlab_ext.report.terminal import print_table, print_text
 from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, BackfillResult, RunOutcome
 
 if TYPE_CHECKING:
@@ -36,12 +38,11 @@ def print_outcomes(console: Console, result: BackfillResult, with_files: bool, l
     """Print a row for each run. `with_files` adds which files made which run, and why others made none."""
 
     def print_line(line: str, indent: str = "", style: str = "") -> None:
-        console.print(text(indent) + text(line, style, language), soft_wrap=True)
+        print_text(console, indent + printable(line, language), style, language)
 
     if result.runs:
-        columns: list[str] = [say("Name"), say("Format"), say("Steps"), say("Last"), say("Throughput")]
-        columns += [say("State"), say("Warnings"), say("Result")]
-        print_table(console, Table(columns, [_row(run) for run in result.runs]), language)
+        spare: list[str] = [say("Warnings"), SAMPLES, say("Format"), TOKENS, say("Loss or reward")]
+        print_table(console, table_of(list(map(_row, result.runs)), spare), language)
     if not with_files:
         return
     for run in result.runs:
@@ -77,29 +78,15 @@ def _flags_of(given: dict[str, Any]) -> str:
     return joined(COMMA, [f"{key}={value}" for key, value in shown.items()])
 
 
-def _last_value(loss: float | None, reward: float | None) -> str:
-    """Return a table's cell for a run's last reward, or else its last loss."""
-    if reward is not None:
-        return say("reward {value}", value=number(reward))
-    return "-" if loss is None else say("loss {value}", value=number(loss))
-
-
-def throughput(tokens_per_s_per_device: float | None, samples_per_s: float | None) -> str:
-    """Return a table's cell for a run's speed, in tokens if that is known."""
-    if tokens_per_s_per_device is not None:
-        return f"{number(tokens_per_s_per_device)} tokens/s/p"
-    return "-" if samples_per_s is None else f"{number(samples_per_s)} samples/s"
-
-
-def _row(run: RunOutcome) -> list[str]:
+def _row(run: RunOutcome) -> dict[str, str | None]:
     upload = _UPLOADS[run.upload] if run.upload and run.upload != run.status else None
-    return [
-        run.name,
-        run.format,
-        f"{run.first_step}-{run.last_step}",
-        _last_value(run.last_loss, run.last_reward),
-        throughput(run.tokens_per_s_per_device, run.samples_per_s),
-        STATES[run.state],
-        str(len(run.warnings) or "-"),
-        joined(COMMA, [_STATUSES[run.status], upload]),
-    ]
+    return {
+        say("Name"): run.name,
+        say("Format"): run.format,
+        say("Steps"): step_range(run.first_step, run.last_step),
+        say("Loss or reward"): last_value(run.last_loss, run.last_reward),
+        **speed_cells(run.tokens_per_s_per_device, run.samples_per_s),
+        say("State"): STATES[run.state],
+        say("Warnings"): str(len(run.warnings) or ""),
+        say("Result"): joined(COMMA, [_STATUSES[run.status], upload]),
+    }

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from swanlab_ext.cli.common import Positive, warn
+from swanlab_ext.cli.common import COUNT, POSITIVE, Command, warn
 from swanlab_ext.cli.follow import alert_options, leave_watcher
 from swanlab_ext.errors import ignoring_errors, show_traceback
 from swanlab_ext.language import say
@@ -16,7 +16,11 @@ _NOT_FOUND = 127  # a shell's exit statuses
 _CANNOT_EXECUTE = 126
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    cls=Command,
+    epilog="--mode offline -- llamafactory-cli train qwen.yaml",
+    context_settings={"allow_interspersed_args": False},
+)
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.option("--project", "-p", metavar="P", help="SwanLab project.")
 @click.option("--workspace", "-w", metavar="W", help="SwanLab workspace. Default: yours.")
@@ -30,11 +34,9 @@ _CANNOT_EXECUTE = 126
 @click.option("--group", metavar="G", help="Experiment group.")
 @click.option("--tag", "tags", multiple=True, metavar="T", help="Experiment tag; may be repeated.")
 @click.option(
-    "--peak-tflops", type=Positive(), metavar="X", help="One device's peak TFLOP/s, for MFU. Default: by its name."
+    "--peak-tflops", type=POSITIVE, metavar="X", help="One device's peak TFLOP/s, for MFU. Default: by its name."
 )
-@click.option(
-    "--predictions", type=click.IntRange(min=1), metavar="N", help="Log the model's answers to N rows of its data."
-)
+@click.option("--predictions", type=COUNT, metavar="N", help="Log the model's answers to N rows of its data.")
 @alert_options
 def run(command: tuple[str, ...], **arguments: Any) -> None:
     """Run a training command, and track each Trainer in it. No code needs to change."""

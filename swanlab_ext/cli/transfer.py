@@ -9,16 +9,18 @@ from typing import Any
 
 import click
 
+from swanlab_ext import limits
 from swanlab_ext.cli import common
-from swanlab_ext.cli.common import COUNT, PATH, Positive
+from swanlab_ext.cli.common import COUNT, PATH, POSITIVE
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import say
 
+_STEP = common.Number(click.INT, allows_zero=True, largest=limits.STEP)
 _destination_options = common.options(
     click.option("--project", "-p", metavar="P", help="SwanLab project. Default: backfill, or an uploaded run's own."),
     click.option("--workspace", "-w", metavar="W", help="SwanLab workspace. Default: yours."),
     click.option(
-        "--timeout", type=Positive(), default=120, metavar="SECONDS", help="Stop an upload that stalls so long."
+        "--timeout", type=POSITIVE, default=120, metavar="SECONDS", help="Stop an upload that stalls so long."
     ),
 )
 
@@ -37,7 +39,7 @@ import_options = common.options(
 )
 
 
-@click.command()
+@click.command(cls=common.Command, epilog="/shared/jobs --project history --tz Asia/Shanghai")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @common.json_option
 @import_options
@@ -74,13 +76,16 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
     sys.exit(0 if result.ok else 1)
 
 
-@click.command()
+@click.command(cls=common.Command, epilog="swanlog --project history")
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=PATH)
 @_destination_options
 @click.option(
-    "--start-step", type=click.IntRange(0), metavar="N", help="Send the steps from N on again, to fill a gap."
+    "--start-step",
+    type=_STEP,
+    metavar="N",
+    help="Send the steps from N on again, to fill a gap.",
 )
-@click.option("--end-step", type=click.IntRange(0), metavar="N", help="Send the steps up to and with N again.")
+@click.option("--end-step", type=_STEP, metavar="N", help="Send the steps up to and with N again.")
 @common.json_option
 def upload(
     folders: tuple[Path, ...], start_step: int | None, end_step: int | None, as_json: bool, **flags: Any

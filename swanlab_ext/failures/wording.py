@@ -102,11 +102,17 @@ def _place_of_cause(lines: list[str]) -> tuple[int, int, int]:
 
 
 def _cut_around(line: str, start: int, end: int, most_chars: int) -> str:
-    """Cut the line's end, and its beginning too if `line[start:end]` would be lost otherwise."""
+    """Cut the line's end, and its beginning too if `line[start:end]` would be lost otherwise. Words stay whole."""
     if len(line) <= most_chars:
         return line
     room = most_chars - len(_CUT_MARK)
     if end + most_chars // 4 > room:  # what follows the words often gives the particulars
-        first = min(max(start - most_chars // 4, 0), len(line) - room)
-        line = _CUT_MARK + line[first:] if first else line
-    return line if len(line) <= most_chars else line[:room] + _CUT_MARK
+        earliest = min(max(start - most_chars // 4, 0), len(line) - room)
+        word_start = line.rfind(" ", 0, start) + 1
+        first = min(line.find(" ", earliest, start) + 1 or word_start, word_start)
+        first = first if end - first < room - len(_CUT_MARK) else start
+        line = _CUT_MARK + line[first:] if first and earliest else line
+    if len(line) <= most_chars:
+        return line
+    last = line.rfind(" ", room * 3 // 4, room + 1)
+    return line[: room if last < 0 else last] + _CUT_MARK

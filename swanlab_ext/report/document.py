@@ -39,7 +39,6 @@ class Table:
     rows: list[list[str]]
     is_of_figures: bool = False  # its cells are short, and are better not broken
     spare_columns: list[str] = field(default_factory=list)  # a narrow terminal drops these, in this order
-    list_column: str = ""  # a narrow terminal puts each word of its cells on a line, before it drops a column
     marked_rows: int = 0  # so many of the first rows need attention
     is_of_prose: bool = False  # its cells are texts with lines of their own
 

@@ -1,16 +1,16 @@
 """The table of all runs, for `list` and `report`, and what `list` says below it."""
 
-from collections.abc import Callable
-
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.listing import Hours, Row, RunList, Totals
 from swanlab_ext.failures.wording import CAUSES
-from swanlab_ext.language import SPACE, joined, plural, say
+from swanlab_ext.language import COMMA, SPACE, joined, plural, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import duration
 from swanlab_ext.report.document import Block, Document, Paragraph, Table, number, on_the_logs_clock, shown_setting
 
+TOKENS = say("Tokens/s per device")
+SAMPLES = say("Samples/s")
 _SCORES_SHOWN = 2
 _SETTINGS_SHOWN = 3
 _SETTING_CHARS = 24
@@ -27,17 +27,27 @@ def _steps(row: Row) -> str | None:
     return None if row.first_step is None or row.last_step is None else step_range(row.first_step, row.last_step)
 
 
-def _speed(row: Row) -> str | None:
-    if row.tokens_per_s_per_device:
-        at_most = "\u2264" if row.upper_bound else ""
-        return f"{at_most}{number(row.tokens_per_s_per_device)} tokens/s/p"
-    return say("{rate} samples/s", rate=number(row.samples_per_s)) if row.samples_per_s else None
+def last_value(loss: float | None, reward: float | None) -> str | None:
+    """Return a table's cell for a run's last reward, or else its last loss."""
+    if reward is not None:
+        return say("reward {value}", value=number(reward))
+    return None if loss is None else number(loss)
 
 
-def _last_value(row: Row) -> str | None:
-    if row.last_reward is not None:
-        return say("reward {value}", value=number(row.last_reward))
-    return None if row.last_loss is None else number(row.last_loss)
+def speed_cells(tokens: float | None, samples: float | None, is_upper_bound: bool = False) -> dict[str, str | None]:
+    """Return a row's cells for its throughput: in tokens if that is known, and else in samples."""
+    at_most = "\u2264" if is_upper_bound else ""
+    return {
+        TOKENS: at_most + number(tokens) if tokens else None,
+        SAMPLES: number(samples) if samples and not tokens else None,
+    }
+
+
+def table_of(rows: list[dict[str, str | None]], spare_columns: list[str]) -> Table:
+    """Make a table of each row's cells by their columns, without the columns that are empty for all rows."""
+    columns = [name for name in rows[0] if any(row[name] for row in rows)] if rows else []
+    cells = [[row[name] or "-" for name in columns] for row in rows]
+    return Table(columns, cells, is_of_figures=True, spare_columns=spare_columns)
 
 
 def _best_eval(row: Row) -> str | None:
@@ -72,53 +82,54 @@ def shown_hours(hours: float) -> str:
     return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
 
 
-_CELLS: dict[str, Callable[[Row], str | None]] = {
-    say("Run"): lambda row: row.name,
-    say("Date"): _date,
-    say("Framework"): lambda row: row.framework,
-    say("Model"): lambda row: row.model,
-    say("Devices"): lambda row: f"{row.devices:,}" if row.devices else None,
-    say("Steps"): _steps,
-    say("Throughput"): _speed,
-    say("Loss or reward"): _last_value,
-    say("Best evaluation"): _best_eval,
-    say("Final scores"): _final_scores,
-    say("Duration"): lambda row: duration(row.duration_s) if row.duration_s else None,
-    say("Device-hours"): _hours,
-    say("State"): lambda row: labels.STATES[row.state],
-    say("Cause of failure"): lambda row: CAUSES.get(row.failure or ""),
-    say("Worst finding"): lambda row: labels.FINDINGS.get(row.worst_finding or ""),
-    say("What differs"): _settings,
-}
-_DROPPED_FIRST: list[str] = [
-    say("Model"),
-    say("Framework"),
-    say("Devices"),
-    say("Duration"),
-    say("Date"),
-    say("Steps"),
-    say("Device-hours"),
-    say("Throughput"),
-    say("Final scores"),
-]
+def _cells(row: Row) -> dict[str, str | None]:
+    finding = labels.FINDINGS.get(row.worst_finding or "")
+    return {
+        say("Run"): row.name,
+        say("Date"): _date(row),
+        say("Framework"): row.framework,
+        say("Model"): row.model,
+        say("Devices"): f"{row.devices:,}" if row.devices else None,
+        say("Steps"): _steps(row),
+        **speed_cells(row.tokens_per_s_per_device, row.samples_per_s, row.upper_bound),
+        say("Loss or reward"): last_value(row.last_loss, row.last_reward),
+        say("Best evaluation"): _best_eval(row),
+        say("Final scores"): _final_scores(row),
+        say("Duration"): duration(row.duration_s) if row.duration_s else None,
+        say("Device-hours"): _hours(row),
+        say("State"): labels.STATES[row.state],
+        say("Failure or finding"): joined(COMMA, [CAUSES.get(row.failure or ""), finding]),
+        say("What differs"): _settings(row),
+    }
 
 
-def run_table(rows: list[Row]) -> Table:
-    """Make the table, without the columns that are empty for all rows."""
-    columns = {name: [cell(row) for row in rows] for name, cell in _CELLS.items()}
-    columns = {name: cells for name, cells in columns.items() if any(cells)}
-    cells = [[cell or "-" for cell in row] for row in zip(*columns.values(), strict=True)]
-    return Table(
-        list(columns), cells, is_of_figures=True, spare_columns=_DROPPED_FIRST, list_column=say("What differs")
-    )
+def run_table(rows: list[Row], sort: str = "") -> Table:
+    """Make the table of runs. A narrow terminal keeps the column that it is sorted by."""
+    dropped_first = {
+        "model": say("Model"),
+        "framework": say("Framework"),
+        "devices": say("Devices"),
+        "duration": say("Duration"),
+        "day": say("Date"),
+        "final": say("Final scores"),
+        "hours": say("Device-hours"),
+        "settings": say("What differs"),
+        "eval": say("Best evaluation"),
+        "samples": SAMPLES,
+        "throughput": TOKENS,
+        "steps": say("Steps"),
+    }
+    if sort == "eval":  # a sweep, whose runs are told apart by their settings
+        dropped_first["settings"] = dropped_first.pop("settings")
+    return table_of(list(map(_cells, rows)), [name for order, name in dropped_first.items() if order != sort])
 
 
-def listing_document(listing: RunList) -> Document:
+def listing_document(listing: RunList, sort: str) -> Document:
     """Show the rows, and below them what they cost."""
     rows, totals = listing.runs, listing.totals
     if not rows:
         return Document("", [Paragraph(say("Every run ended before that time."))])
-    blocks: list[Block] = [run_table(rows), Paragraph("")]
+    blocks: list[Block] = [run_table(rows, sort), Paragraph("")]
     if sum(row.eval_rank == 1 for row in rows) > 1:
         blocks.append(Paragraph(say("The runs are not all evaluated alike. Each kind is ranked apart."), "note"))
     if any(len(row.settings) > _SETTINGS_SHOWN for row in rows):

@@ -298,7 +298,9 @@ def test_a_terminal_keeps_one_table_below_alerts_warnings_and_a_commands_output(
             screen[-1] = ""
         elif not piece.startswith("\x1b"):
             screen[-1] += piece
-    counts = [sum(word in line for line in screen) for word in ("Throughput", "job: rule.", "resubmitted", "status 3")]
+    counts = [
+        sum(word in line for line in screen) for word in ("Loss or reward", "job: rule.", "resubmitted", "status 3")
+    ]
     assert counts == [1, 1, 2, 2], "\n".join(screen)
 
 
@@ -310,4 +312,4 @@ def test_a_terminal_gets_a_table():
         screen = b""
         while b"running" not in screen:
             screen += os.read(ours, 4096)
-    assert all(text in screen.decode() for text in ("Time left", "job", "30/60", "tokens/s"))
+    assert all(text in screen.decode() for text in ("Time left", "job", "30/60", "Tokens/s per device"))

@@ -205,7 +205,7 @@ def test_a_huge_console_keeps_its_head_and_tail():
 def test_the_table_and_the_flags():
     flags = ["--name", "[red]x", "--group", "g", "--tag", "a", "--tag", "b", "--project", "p", "--workspace", "w"]
     table = cli("backfill", FIXTURES / "layout-llamafactory", *flags).stdout
-    assert table.splitlines()[-1].split()[:4] == ["[red]x", "llamafactory", "1-12", "loss"]
+    assert table.splitlines()[-1].split()[:4] == ["[red]x", "llamafactory", "1-12", "1.397"]
     stored = stored_run()
     assert (stored.start.project, stored.start.workspace, stored.start.group, stored.start.tags) == (
         "p",
@@ -229,11 +229,12 @@ def test_the_mode_is_local_unless_the_dashboard_is_missing(monkeypatch):
 
 @pytest.mark.parametrize("command", [[], ["backfill"], ["compare"]])
 @pytest.mark.slow
-def test_help_imports_neither_swanlab_nor_numpy(command):
+def test_help_imports_neither_swanlab_nor_the_analysis(command):
     imports = run(COMMAND[0], "-X", "importtime", *COMMAND[1:], *command, "--help").stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "click" in modules
-    assert not {"swanlab", "numpy"} & modules
+    assert not {"swanlab", "swanlab_ext.analysis.assessment"} & modules
+    assert ("numpy" in modules) == bool(command)  # a command's help lists the formats
 
 
 @pytest.mark.parametrize(("adapter", "framework"), [("transformers", "transformers"), ("paddlenlp", "paddle")])
