@@ -22,6 +22,7 @@ CAUSES = {
 }
 _HEADLINE_CHARS = 300
 _CUT_MARK = "..."
+_LONGEST_WORD = 50  # that a cut keeps whole
 _NAMES_ERROR = re.compile(r"\w(?:Error|Exception): \S")
 _ONLY_MARKS = re.compile(r"[\s^~]*")  # Python underlines the failing part of a line with these
 
@@ -107,12 +108,12 @@ def _cut_around(line: str, start: int, end: int, most_chars: int) -> str:
         return line
     room = most_chars - len(_CUT_MARK)
     if end + most_chars // 4 > room:  # what follows the words often gives the particulars
-        earliest = min(max(start - most_chars // 4, 0), len(line) - room)
-        word_start = line.rfind(" ", 0, start) + 1
-        first = min(line.find(" ", earliest, start) + 1 or word_start, word_start)
-        first = first if end - first < room - len(_CUT_MARK) else start
-        line = _CUT_MARK + line[first:] if first and earliest else line
+        first = min(max(start - most_chars // 4, 0), len(line) - room)
+        if first > 0:
+            next_word = line.find(" ", first - 1, min(first + _LONGEST_WORD, start)) + 1
+            word = line.rfind(" ", max(first - _LONGEST_WORD, 0), first) + 1
+            line = _CUT_MARK + line[next_word or word or first :]
     if len(line) <= most_chars:
         return line
-    last = line.rfind(" ", room * 3 // 4, room + 1)
+    last = line.rfind(" ", max(room - _LONGEST_WORD, room // 2), room + 1)
     return line[: room if last < 0 else last] + _CUT_MARK
