@@ -102,7 +102,7 @@ def old_sdk(session, sdk):
 @nox.session
 def transformers(session):
     others = ["transformers>=5", "trl==1.20.*", "peft", "optuna", NEWEST_SDK]
-    session.install(cpu_torch(session), "-e", ".[transformers,dashboard,tensorboard]", *others, *PYTEST)
+    session.install(cpu_torch(session), "-e", ".[transformers,dashboard,report,tensorboard]", *others, *PYTEST)
     test(session, "tests/trainers", trainers="transformers")
 
 
@@ -110,7 +110,7 @@ def transformers(session):
 def paddlenlp(session):
     """PaddleNLP, and the transformers 4.55 that goes with it."""
     others = ["transformers==4.55.*", "peft", "optuna", NEWEST_SDK]
-    session.install(cpu_torch(session), "-e", ".[paddlenlp,transformers,dashboard]", *others, *PYTEST)
+    session.install(cpu_torch(session), "-e", ".[paddlenlp,transformers,dashboard,report]", *others, *PYTEST)
     install_browser(session)
     # To keep CI short, these slow tests of several processes run with transformers 5 only.
     on_4_55 = "not (transformers and (test_slow_rank or test_watcher or test_processes or test_deaths or launcher))"

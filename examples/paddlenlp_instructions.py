@@ -1,4 +1,8 @@
-"""SwanLab's PaddleNLP guide, with our import: python examples/paddlenlp_instructions.py HUGGING_FACE_FOLDER"""
+"""SwanLab's PaddleNLP guide, with our import: python examples/paddlenlp_instructions.py HUGGING_FACE_FOLDER
+
+PaddleNLP's SFTTrainer wants each example whole in a `text` column. Its AutoTokenizer does not know GPT2Tokenizer, which
+SmolLM2 names. There, use `GPTTokenizer.from_pretrained(folder, model_input_names=["input_ids", "attention_mask"])`.
+"""
 
 import sys
 
