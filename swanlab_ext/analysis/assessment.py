@@ -15,6 +15,7 @@ from swanlab_ext.analysis.figures.time_budget import TimeBudget, time_budget
 from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
 from swanlab_ext.analysis.findings.finding import Finding, NotChecked
 from swanlab_ext.analysis.findings.search import find_all, not_checked
+from swanlab_ext.analysis.labels import amount
 from swanlab_ext.analysis.resuming import where_to_resume
 from swanlab_ext.analysis.settings import changed_settings
 from swanlab_ext.failures.resume import ResumePoint
@@ -142,7 +143,10 @@ def assess(
             source, current = goals.target_source or say("not stated"), report.throughput.tokens_per_s_per_device
             report.objectives.append(Objective("target", source, goals.target, current, "tokens/s/device"))
         if run.has_steps:
-            if baseline and (rates := scaling.per_device(baseline, (run, report.throughput))):
+            if baseline and baseline[1].logged_steps and not scaling.is_settled(baseline[1]):
+                text = say("The baseline {name} has too few steps to measure against", name=baseline[0].name)
+                report.warnings.append(text)
+            elif baseline and (rates := scaling.per_device(baseline, (run, report.throughput))):
                 report.objectives.append(Objective("baseline", baseline[0].name, rates[1][0], rates[1][1], rates[0]))
             elif baseline:
                 text = say("It has no measure of throughput in common with the baseline {name}", name=baseline[0].name)
@@ -221,13 +225,8 @@ def report_on(run: Run, timeline: Timeline | None, goals: Goals, checkpoints_on_
 def _scenarios(report: RunReport, scaled: scaling.Linearity | None, gap: float, fastest: Run) -> Iterator[Scenario]:
     for goal in report.objectives:
         if goal.gap is not None and goal.gap < _TOLERATED_GAPS[goal.kind]:
-            evidence = say(
-                "{gap:.1%} below {goal:,.6g} {unit} ({source})",
-                gap=-goal.gap,
-                goal=goal.goal,
-                unit=goal.unit,
-                source=goal.source,
-            )
+            wanted = amount(f"{goal.goal:,.6g}", goal.unit)
+            evidence = say("{gap:.1%} below {goal} ({source})", gap=-goal.gap, goal=wanted, source=goal.source)
             yield Scenario(f"below_{goal.kind}", say("Below the {goal}", goal=OBJECTIVES[goal.kind]), evidence)
     slow = [one.pattern or one.kind for one in report.findings if one.kind in ("slow_steps", "slowdown", "stall")]
     if kinds := dict.fromkeys(_PATTERNS.get(pattern, say("a lasting slowdown")) for pattern in slow):

@@ -1,7 +1,7 @@
 """What people read in place of the words that JSON has."""
 
 from swanlab_ext.analysis.findings.rules import RULES
-from swanlab_ext.language import say
+from swanlab_ext.language import SPACE, joined, say
 
 STATES = {
     "finished": say("finished"),
@@ -20,3 +20,12 @@ TRENDS = {
     "flat": say("no longer changing at the end"),
     "worsening": say("getting worse at the end"),
 }
+UNITS = {
+    "tokens/s/device": say("tokens/s per device"),
+    "samples/s/device": say("samples/s per device"),
+    "TFLOP/s/device": say("TFLOP/s per device"),
+}
+
+
+def amount(number: str, unit: str) -> str:
+    return joined(SPACE, [number, UNITS.get(unit, unit)])

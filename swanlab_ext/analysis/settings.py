@@ -30,6 +30,7 @@ _MODEL_PATHS = ("model", "model_name", "model_id")  # the short name is shown in
 _LEARNING_RATE = re.compile(r"(?:^|[._])(?:lr|learning_rate)$")
 # The settings that people sweep, most telling first.
 _USUALLY_SWEPT = (_LEARNING_RATE, re.compile(r"^model$"), re.compile(r"batch|lora|epochs|dataset|beta|kl_|length"))
+_TUNED = re.compile(r"lora_(?:r|rank|alpha)$|epochs$|beta$|kl_\w*coef$|weight_decay$|warmup_ratio$")
 _DATA_SETTINGS = ("data.train_files", "dataset", "dataset_name", "data_path", "megatron_training.data_path")
 
 
@@ -88,6 +89,14 @@ def _telling_columns(runs: list[Run], peak_of: PeakOf) -> dict[str, list[Any]]:
         if len({repr(value) for value in values if value is not None}) > 1 and values not in columns.values():
             columns.setdefault(name, values)
     return dict(sorted(columns.items(), key=lambda item: interest_in(item[0])))
+
+
+def swept_settings(one: Run, other: Run) -> list[str]:
+    """Return the tuned settings in which two runs differ. A move to other devices changes none of these."""
+    settings = telling_settings([one, other])
+    return [
+        key for key in settings[one] if key in settings[other] and (_LEARNING_RATE.search(key) or _TUNED.search(key))
+    ]
 
 
 def interest_in(key: str) -> int:

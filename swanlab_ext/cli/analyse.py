@@ -93,7 +93,7 @@ def report(
         with common.loading(flags) as loader:
             assessment, runs = answers.report(loader, list(paths), goals, baseline, **flags)
         brief = brief_document(assessment, runs)
-        whole = report_document(assessment, runs) if output else brief
+        whole = report_document(assessment, runs) if output and runs else brief
         _deliver(whole, brief, assessment, output, as_json, language)
     sys.exit(int(not any(run.has_steps for run in runs) or any(entry.failure for entry in loader.passed_over)))
 

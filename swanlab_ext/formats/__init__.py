@@ -52,6 +52,15 @@ FOR_BARS: Format = TrainerConsole  # reads the errors of a console whose output 
 TRAINER_ROW = TrainerConsole.row_mark
 _MAY_PRINT_TRAINER_ROWS = (PaddleNLP, TrainerState, LlamaFactory, Swift, OwnLines)
 BY_NAME = {name: format for format in FORMATS for name in format.names}
+# Where a format's name is not that of a framework. Anything may write event files or lines of its own.
+_FRAMEWORKS = {
+    "hf-console": "Transformers",
+    "hf-trainer": "Transformers",
+    "llamafactory-console": "llamafactory",
+    "easyr1-console": "easyr1",
+    "tensorboard": None,
+    "pattern": None,
+}
 FILE_NAMES = {name for format in FORMATS for name in format.file_names}
 STEP_MARKS = [TRAINER_ROW, *(format.step_mark for format in FORMATS if format.step_mark)]
 _MARKS = [*STEP_MARKS, *(format.header_mark for format in FORMATS if format.header_mark), npu_smi.MARK]
@@ -73,6 +82,11 @@ def step_mark_of(format: Format, beside: Collection[Format]) -> re.Pattern[str] 
     if format is TrainerConsole and others and others.isdisjoint(_MAY_PRINT_TRAINER_ROWS):
         return TrainerConsole.row_mark
     return format.step_mark
+
+
+def framework_name(label: str | None) -> str | None:
+    """Return what people call the framework that wrote a log of this format."""
+    return _FRAMEWORKS.get(label or "", label)
 
 
 def has_fixed_length(label: str) -> bool:

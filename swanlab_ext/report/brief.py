@@ -2,15 +2,17 @@
 
 from swanlab_ext.analysis.assessment import OBJECTIVES, Assessment, RunReport
 from swanlab_ext.analysis.figures.performance import BRIEF_FIGURES
+from swanlab_ext.analysis.labels import amount
 from swanlab_ext.failures.wording import shortened
 from swanlab_ext.language import COMMA, SEMICOLON, has_code, joined, plural, say
 from swanlab_ext.model.facts import FLAGS
 from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import CANNOT_COMPUTE
 from swanlab_ext.model.run import Run
-from swanlab_ext.report import conclusion, death, learning, overview
-from swanlab_ext.report.document import Block, Document, Heading, Paragraph, number, shown_time
-from swanlab_ext.report.form import value_of
+from swanlab_ext.report import conclusion, death, learning
+from swanlab_ext.report.document import Block, Document, Heading, Paragraph, in_words_of, number, shown_time
+from swanlab_ext.report.overview import Overview
+from swanlab_ext.report.run_table import cost_in_words
 
 _MOST_RUNS_IN_DETAIL = 3
 _MOST_TROUBLED = 20
@@ -21,17 +23,19 @@ _ERROR_LINE_CHARS = 150
 
 
 def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
+    if not runs:
+        return Document("", [Paragraph(say("Every run ended before that time."))])
     pairs = list(zip(assessment.runs, runs, strict=True))
-    trained = [run for run in runs if run.has_steps]
     blocks: list[Block] = []
-    if len(runs) != 1:
-        blocks += overview.overview(assessment, runs) + overview.linearity_blocks(assessment)
+    if len(runs) > 1:
+        overview = Overview(assessment, runs)
+        blocks += [overview.verdict(), overview.table(), Paragraph(cost_in_words(overview.totals))]
+        blocks += overview.linearity().opened()
+        blocks += overview.differences().opened() if sum(run.has_steps for run in runs) <= _MOST_TROUBLED else []
     if len(runs) <= _MOST_RUNS_IN_DETAIL:
         sections = [(_one_run if run.has_steps else _trouble)(report, run) for report, run in pairs]
     else:
         sections = [_trouble(report, run) for report, run in pairs if conclusion.needs_attention(report)]
-    if 1 < len(trained) <= _MOST_TROUBLED:
-        blocks += overview.telling_settings_blocks(trained)
     blocks += [block for section in sections[:_MOST_TROUBLED] for block in section]
     if len(sections) > _MOST_TROUBLED:
         blocks.append(Paragraph(say("{count:,} more need attention.", count=len(sections) - _MOST_TROUBLED), "warn"))
@@ -42,7 +46,9 @@ def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
 def _trouble(report: RunReport, run: Run) -> list[Block]:
     """Say what is wrong with one of many runs, or with one that has no steps."""
     error = _error(report.failure, report.time_zone, 1 if run.has_steps else _ERROR_LINES) if report.failure else []
-    return [Heading(report.name), *conclusion.opening(report, run), *error, *conclusion.what_to_do(report, run)]
+    return in_words_of(
+        run, [Heading(report.name), *conclusion.opening(report, run), *error, *conclusion.what_to_do(report, run)]
+    )
 
 
 def _error(failure: Failure, time_zone: str | None, most_lines: int) -> list[Block]:
@@ -56,21 +62,22 @@ def _one_run(report: RunReport, run: Run) -> list[Block]:
     blocks: list[Block] = [Heading(report.name), *conclusion.opening(report, run)]
     if report.failure:
         blocks += _error(report.failure, report.time_zone, _ERROR_LINES)
-    elif run.last_lines and report.state == "aborted":
-        quoted = "\n".join(line[:_ERROR_LINE_CHARS] for line in run.last_lines)
-        blocks += [Paragraph(say("Its last lines:"), "note"), Paragraph(quoted, "code")]
+    else:
+        blocks += death.last_output(report, run, _ERROR_LINE_CHARS)
     blocks.append(conclusion.facts(report, run))
     blocks += [Paragraph(text) for text in (_figures(report), learning.best_checkpoint(report)) if text]
     blocks += conclusion.what_to_do(report, run)
-    return blocks + _the_rest(report) + _wanted_flags(report)
+    return in_words_of(run, blocks + _the_rest(report) + _wanted_flags(report))
 
 
 def _figures(report: RunReport) -> str:
     known = [figure for figure in report.figures if figure.value is not None and figure.name in BRIEF_FIGURES]
-    figures = [say("{name}: {value}", name=figure.name, value=value_of(figure)) for figure in known]
+    figures = [
+        say("{name}: {value}", name=figure.name, value=amount(number(figure.value), figure.unit)) for figure in known
+    ]
     for goal in report.objectives:
         if goal.gap is not None and goal.kind != "baseline":  # the opening has that one
-            against = say("{gap:+.1%} against {goal} {unit}", gap=goal.gap, goal=number(goal.goal), unit=goal.unit)
+            against = say("{now} against {goal}", now=f"{goal.gap:+.1%}", goal=amount(number(goal.goal), goal.unit))
             figures.append(say("{name}: {value}", name=OBJECTIVES[goal.kind], value=against))
     return joined(SEMICOLON, figures)
 

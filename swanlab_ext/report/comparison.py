@@ -1,9 +1,16 @@
 """The document of `swanlab-ext compare`."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.compare.alignment import Comparison, Difference, Errors, comparable
+from swanlab_ext.analysis.compare.rewards import mean_rewards
 from swanlab_ext.analysis.compare.rules import REWARD_RULE
-from swanlab_ext.language import say
+from swanlab_ext.analysis.settings import swept_settings
+from swanlab_ext.formats import framework_name
+from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import without_hint
 from swanlab_ext.model.run import Run
@@ -12,6 +19,12 @@ from swanlab_ext.report.document import Block, Document, Heading, Mark, Paragrap
 from swanlab_ext.report.plots import TITLES
 
 _OF_RL = (metrics.EVAL_REWARD, metrics.ENTROPY, metrics.KL, metrics.RESPONSE_LENGTH, metrics.TRUNCATED_SHARE)
+_LIMITS = {
+    "mean_abs": say("limit on the mean"),
+    "mean_rel": say("limit on the mean"),
+    "step_rel": say("limit on every step"),
+    "grad_norm_rel": say("limit on every step"),
+}
 
 
 def comparison_document(result: Comparison, baseline: Run, candidate: Run, with_hints: bool) -> Document:
@@ -30,23 +43,41 @@ def comparison_document(result: Comparison, baseline: Run, candidate: Run, with_
     ]
     blocks: list[Block] = [
         Paragraph(result.headline, "bad" if result.verdict == "fail" else "warn" if result.cautions else "good"),
+        *_sweep_hint(baseline, candidate),
         Table([], facts),
         Heading(say("Checks")),
         Table([say("Check"), say("Result"), say("Found"), say("Limit")], checks),
+        replace(_both(result.metric, baseline, candidate), marks=_marks(result), is_large=True),
     ]
     if result.rule == REWARD_RULE:  # the errors of single steps are noise
-        blocks += [_both(key, result, baseline, candidate) for key in dict.fromkeys([result.metric, *_OF_RL])]
+        blocks += [_mean_rewards(result, baseline, candidate)] if result.errors else []
+        shared = [key for key in _OF_RL if key != result.metric and baseline.get(key) and candidate.get(key)]
+        blocks += [_both(key, baseline, candidate) for key in shared]
     else:
         for key, errors in {result.metric: result.errors, metrics.GRAD_NORM: result.grad_norm_errors}.items():
             if errors:
                 heading = Heading(say("Error of {key}", key=key))
-                blocks += [heading, _table(errors), *_plots(key, result, baseline, candidate)]
+                blocks += [heading, _table(errors), *_error_plots(key, result, baseline, candidate)]
+    # Two frameworks name their settings differently, so most are stated by only one.
+    is_one_framework = baseline.format == candidate.format
+    settings = {
+        key: values for key, values in result.changed_settings.items() if is_one_framework or None not in values
+    }
     blocks += [Heading(say("Settings and versions that differ"))]
-    blocks += settings_table([say("Baseline"), say("Candidate")], result.changed_settings)
+    blocks += settings_table([say("Baseline"), say("Candidate")], settings)
     notes = result.warnings if with_hints else map(without_hint, result.warnings)
-    return Document(
-        say("Run comparison"), blocks + [Paragraph(say("Note: {note}", note=note), "note") for note in notes]
+    title = say("{candidate} against {baseline}", candidate=candidate.name, baseline=baseline.name)
+    return Document(title, blocks + [Paragraph(say("Note: {note}", note=note), "note") for note in notes])
+
+
+def _sweep_hint(baseline: Run, candidate: Run) -> list[Paragraph]:
+    swept = joined(COMMA, swept_settings(baseline, candidate))
+    hint = say(
+        "These look like two runs of a sweep, since they differ in {names}. This only checks that they agree. "
+        "To see which is better, use `swanlab-ext list --sort eval`.",
+        names=swept,
     )
+    return [Paragraph(hint)] if swept else []
 
 
 def _about(run: Run, steps: int) -> str:
@@ -54,7 +85,7 @@ def _about(run: Run, steps: int) -> str:
     return say(
         "{name} ({format}, {state}, logged steps: {steps:,})",
         name=run.name,
-        format=run.format,
+        format=framework_name(run.format) or run.format,
         state=state,
         steps=steps,
     )
@@ -68,7 +99,7 @@ def _throughput(result: Comparison) -> str:
         "the candidate is {change} (ratio {ratio:.3f} of {measure}, at the same steps, without warm-up and stalls)",
         change=change,
         ratio=ratio,
-        measure=result.throughput_measure,
+        measure=labels.UNITS.get(result.throughput_measure or ""),
     )
 
 
@@ -97,22 +128,52 @@ def _marks(result: Comparison) -> list[Mark]:
     return [] if step is None else [Mark(step, step, say("they differ from here"))]
 
 
-def _both(key: str, result: Comparison, baseline: Run, candidate: Run) -> Plot:
+def _names(baseline: Run, candidate: Run) -> list[str]:
+    sides = {say("Baseline"): baseline, say("Candidate"): candidate}
+    return [say("{name}: {value}", name=side, value=run.name) for side, run in sides.items()]
+
+
+def _both(key: str, baseline: Run, candidate: Run) -> Plot:
     """Plot one metric of both runs."""
-    names = [
-        say("{name}: {value}", name=say("Baseline"), value=baseline.name),
-        say("{name}: {value}", name=say("Candidate"), value=candidate.name),
-    ]
-    lines = dict(zip(names, comparable(baseline, candidate, key), strict=True))
-    return Plot(TITLES.get(key, key), {name: points for name, points in lines.items() if points}, _marks(result))
+    lines = dict(zip(_names(baseline, candidate), comparable(baseline, candidate, key), strict=True))
+    return Plot(TITLES.get(key, key), {name: points for name, points in lines.items() if points})
 
 
-def _plots(key: str, result: Comparison, baseline: Run, candidate: Run) -> list[Plot]:
+def _mean_rewards(result: Comparison, baseline: Run, candidate: Run) -> Plot:
+    """Plot the means of each fifth of the steps, and how far the candidate's may be from the baseline's."""
+    limits = {name: np.inf if limit is None else limit for name, limit in result.thresholds.items()}
+    one, other = comparable(baseline, candidate, result.metric)
+    _, fifths = mean_rewards(one, other, limits)
+    steps = [fifth.last_step for fifth in fifths]
+    level = Series.of(steps, [fifth.baseline for fifth in fifths], steps)
+    means = level, Series.of(steps, [fifth.candidate for fifth in fifths], steps)
+    gaps = np.array([max(fifth.limit, fifth.noise) for fifth in fifths])
+    return Plot(
+        say("Mean of each fifth of the steps"),
+        dict(zip(_names(baseline, candidate), means, strict=True)),
+        limits=[(say("Limit"), level.with_values(level.values + side * gaps).finite()) for side in (-1, 1)],
+    )
+
+
+def _error_plots(key: str, result: Comparison, baseline: Run, candidate: Run) -> list[Plot]:
     difference = Difference.of(*comparable(baseline, candidate, key))
     signed = Series.of(difference.steps, difference.signed, difference.steps)
-    relative = signed.with_values(100 * difference.rel).finite()
+    ends, is_judged = signed.take(np.array([0, -1])), key == result.metric
+
+    def limits(names: list[str], *factors: int) -> list[tuple[str, Series]]:
+        given = {_LIMITS[name]: limit for name in names if (limit := result.thresholds.get(name)) is not None}
+        return [
+            (name, ends.with_values(np.full(2, factor * limit))) for name, limit in given.items() for factor in factors
+        ]
+
+    marks = _marks(result) if is_judged else []  # another metric may still agree there
+    absolute = limits(["mean_abs"] if is_judged else [], -1, 1)
+    relative = limits(
+        ["mean_rel", "step_rel"] if is_judged else ["grad_norm_rel"] * (result.metric == metrics.LOSS), 100
+    )
+    percent = signed.with_values(100 * difference.rel).finite()
     return [
-        _both(key, result, baseline, candidate),
-        Plot(say("Candidate - baseline"), {say("Error"): signed}, _marks(result)),
-        Plot(say("Relative error (%)"), {say("Error"): relative}, _marks(result)),
+        *([] if is_judged else [_both(key, baseline, candidate)]),
+        Plot(say("Candidate - baseline"), {say("Error"): signed}, marks, limits=absolute),
+        Plot(say("Relative error (%)"), {say("Error"): percent}, marks, limits=relative),
     ]

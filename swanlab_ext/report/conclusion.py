@@ -1,10 +1,10 @@
 """A run in a few sentences: how it ended, what it learned, how fast it ran, and what to look at first."""
 
 from swanlab_ext.analysis import labels
-from swanlab_ext.analysis.assessment import RunReport
+from swanlab_ext.analysis.assessment import RunReport, Scenario
 from swanlab_ext.analysis.figures.performance import MFU
 from swanlab_ext.analysis.figures.time_budget import seconds_until_death
-from swanlab_ext.analysis.findings.finding import Finding, step_range
+from swanlab_ext.analysis.findings.finding import Finding, at_steps, step_range
 from swanlab_ext.analysis.window import ends_within
 from swanlab_ext.failures.wording import died_at_start
 from swanlab_ext.language import COMMA, SEMICOLON, SPACE, joined, say
@@ -17,7 +17,8 @@ from swanlab_ext.report.document import Paragraph, number, shown_time
 
 _NEARLY_ALL = 0.8  # of the planned steps; the last ones may not be logged
 _LONG_WAIT_S = 120
-_NO_TROUBLE = ("user", "fluctuation")  # the first is the user's own words, and the second has its findings
+_MOST_TROUBLES = 3
+_NO_MISSED_GOAL = ("user", "fluctuation", "failure")  # the user's own words, and what is said elsewhere
 
 
 def leading_findings(report: RunReport) -> list[Finding]:
@@ -29,18 +30,18 @@ def serious_findings(report: RunReport) -> list[Finding]:
     return [finding for finding in leading_findings(report) if finding.severity != "info"]
 
 
+def missed_goals(report: RunReport) -> list[Scenario]:
+    return [scenario for scenario in report.scenarios if scenario.kind not in _NO_MISSED_GOAL]
+
+
 def has_fault(report: RunReport) -> bool:
     """Tell whether it died of something. Being stopped is a state, and no fault."""
     return report.failure is not None and report.failure.kind != "cancelled"
 
 
 def needs_attention(report: RunReport) -> bool:
-    misses_a_goal = any(scenario.kind not in _NO_TROUBLE for scenario in report.scenarios)
-    return report.state == "crashed" or has_fault(report) or bool(serious_findings(report)) or misses_a_goal
-
-
-def conclusion(report: RunReport, run: Run) -> list[Paragraph]:
-    return [*opening(report, run), *([facts(report, run)] if run.has_steps else []), *what_to_do(report, run)]
+    has_died = report.state == "crashed" or has_fault(report) or bool(report.failure and report.last_step < 0)
+    return has_died or bool(serious_findings(report) or missed_goals(report))
 
 
 def closing_lines(report: RunReport) -> list[str]:
@@ -51,12 +52,21 @@ def closing_lines(report: RunReport) -> list[str]:
 
 
 def opening(report: RunReport, run: Run) -> list[Paragraph]:
-    """Say how the run ended. If it was measured against a baseline, the gap comes first, unless the run died."""
-    gaps = [goal for goal in report.objectives if goal.kind == "baseline" and goal.gap is not None]
-    if not gaps:
-        return [ending(report, run)]
-    goal = gaps[0]
-    rates = say("{now} against {goal} {unit}", now=number(goal.current), goal=number(goal.goal), unit=goal.unit)
+    """Say what is wrong, and how the run ended. The gap to a baseline comes first, unless the run died."""
+    verdict = ending(report, run)
+    troubles: dict[str, str] = {}  # the worst of each kind
+    for finding in serious_findings(report):
+        name, steps = labels.FINDINGS[finding.kind], at_steps(finding.first_step, finding.last_step)
+        troubles.setdefault(finding.kind, say("{name} {steps}", name=name, steps=steps))
+    troubles |= {scenario.kind: scenario.title for scenario in missed_goals(report)}
+    if troubles and verdict.tone != "bad":
+        wrong = say("Needs attention: {troubles}.", troubles=joined(SEMICOLON, [*troubles.values()][:_MOST_TROUBLES]))
+        is_critical = any(finding.severity == "critical" for finding in report.findings)
+        verdict = Paragraph(joined(SPACE, [wrong, verdict.text]), "bad" if is_critical else "warn")
+    goal = next((goal for goal in report.objectives if goal.kind == "baseline" and goal.gap is not None), None)
+    if goal is None:
+        return [verdict]
+    rates = say("{now} against {goal}", now=number(goal.current), goal=labels.amount(number(goal.goal), goal.unit))
     values = {"gap": abs(goal.gap or 0), "name": goal.source, "rates": rates}
     if (goal.gap or 0) < 0:
         text = say("It is {gap:.1%} slower than the baseline {name}: {rates}.", **values)
@@ -64,7 +74,7 @@ def opening(report: RunReport, run: Run) -> list[Paragraph]:
         text = say("It is {gap:.1%} faster than the baseline {name}: {rates}.", **values)
     is_below = any(scenario.kind == "below_baseline" for scenario in report.scenarios)
     gap = Paragraph(text, "warn" if is_below else "good")
-    return [ending(report, run), gap] if report.failure else [gap, ending(report, run)]
+    return [verdict, gap] if report.failure else [gap, verdict]
 
 
 def ending(report: RunReport, run: Run) -> Paragraph:
@@ -103,13 +113,14 @@ def ending(report: RunReport, run: Run) -> Paragraph:
 def facts(report: RunReport, run: Run) -> Paragraph:
     """Say what the run learned and how it ran. The owner of an RL run asks first for its reward."""
     learned = learning.sentences(report, run)
-    ran = [_when(report, run), _speed(report), *time_spent.sentences(report)]
+    ran = [when(report, run), _speed(report), *time_spent.sentences(report)]
     sentences = learned + ran if metrics.REWARD in run.series else ran + learned
-    if run.fact("whole_last_step") is not None:
-        sentences.insert(
-            0, say("The rest is about steps {steps}.", steps=step_range(report.first_step, report.last_step))
-        )
-    return Paragraph(joined(SPACE, sentences))
+    return Paragraph(joined(SPACE, [window(report, run), *sentences]))
+
+
+def window(report: RunReport, run: Run) -> str | None:
+    steps = step_range(report.first_step, report.last_step)
+    return None if run.fact("whole_last_step") is None else say("The rest is about steps {steps}.", steps=steps)
 
 
 def what_to_do(report: RunReport, run: Run) -> list[Paragraph]:
@@ -124,7 +135,7 @@ def first_thing(report: RunReport, is_brief: bool = False) -> str:
         return death.advice(report.failure)
     if finding := next(iter(serious_findings(report)), None):
         return say("Look first at this: {evidence}. {advice}", evidence=described(finding), advice=finding.advice)
-    if scenario := next((scenario for scenario in report.scenarios if scenario.kind not in _NO_TROUBLE), None):
+    if scenario := next(iter(missed_goals(report)), None):
         if scenario.kind == "below_baseline":  # the opening has the gap
             return say("Look first at the settings that differ from the baseline's.")
         return say("Look first at this: {title}, {evidence}.", title=scenario.title, evidence=scenario.evidence)
@@ -154,7 +165,7 @@ def described(finding: Finding) -> str:
     return finding.story or finding.evidence
 
 
-def _when(report: RunReport, run: Run) -> str:
+def when(report: RunReport, run: Run) -> str:
     seconds = report.time_budget.wall_s or 0
     start = shown_time(report.started_at, report.time_zone, with_seconds=False)
     started = None if run.clock == "file" else say("It started at {start}.", start=start)

@@ -9,6 +9,8 @@ from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.run import Run
 from swanlab_ext.report.document import Block, Paragraph, Table, shown_time
 
+_ERROR_LINES = 6
+
 
 def cause(failure: Failure) -> str:
     """Name the cause and its place. One that the log does not state is given as likely."""
@@ -46,6 +48,16 @@ def resuming(report: RunReport, run: Run) -> str | None:
     if report.state == "aborted" and not report.failure:
         return joined(SPACE, [say("If it has stopped, resume from the checkpoint of {place}.", place=place), lost])
     return joined(SPACE, [say("Resume from the checkpoint of {place}.", place=place), lost])
+
+
+def last_output(report: RunReport, run: Run, most_chars: int | None = None) -> list[Paragraph]:
+    """Quote how a run ended that has no failure to name."""
+    if report.error and report.state == "crashed":
+        lines = report.error.splitlines()[-_ERROR_LINES:]
+    else:
+        lines = list(run.last_lines) if report.state == "aborted" else []
+    quoted = Paragraph("\n".join(line[:most_chars] for line in lines), "code")
+    return [Paragraph(say("Its last lines:"), "note"), quoted] if lines else []
 
 
 def place_of(failure: Failure) -> str | None:

@@ -6,13 +6,17 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from swanlab_ext.errors import UsageError
-from swanlab_ext.language import say, translated
+from swanlab_ext.language import Message, say, translated
 from swanlab_ext.model.dates import seconds_of
+from swanlab_ext.model.facts import NUMBERED_ROWS
+from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 from swanlab_ext.reading.options import zone_named
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_SETTINGS = 60
+# The word for a step beside its number, in each language, and the word for a row.
+_ROW_FOR_STEP = {"en": (r"\bstep(?=s? (?:is )?\d)", "row"), "zh": (r"(第 [\d、.-]+ )步", r"\1行")}
 
 
 @dataclass
@@ -43,6 +47,28 @@ class Table:
     is_of_prose: bool = False  # its cells are texts with lines of their own
 
 
+@dataclass
+class Index(Table):
+    """A table with one row for each of the document's pages. On a page it sorts and filters."""
+
+    sort_keys: dict[str, list[Any]] = field(default_factory=dict)  # by column; other columns sort by their text
+
+    def order(self, column: int) -> list[int]:
+        """Return the places of the rows that have a value in this column, from the lowest value."""
+        keys = self.sort_keys.get(self.columns[column]) or [row[column].casefold() for row in self.rows]
+        return sorted((place for place, row in enumerate(self.rows) if row[column] != "-"), key=keys.__getitem__)
+
+
+@dataclass
+class Tiles:
+    """The key figures. Markdown shows them as a table."""
+
+    tiles: list[tuple[str, str, str]] = field(default_factory=list)
+
+    def add(self, name: str, value: str, note: str = "") -> None:
+        self.tiles.append((name, value, note))
+
+
 class Mark(NamedTuple):
     """A step or a stretch of steps on a plot."""
 
@@ -61,6 +87,9 @@ class Plot:
     marks: list[Mark] = field(default_factory=list)
     ceiling: float | None = None  # of the first view, so that one compile step does not flatten the rest
     saves: list[int] = field(default_factory=list)
+    limits: list[tuple[str, Series]] = field(default_factory=list)  # named lines that a rule sets
+    is_large: bool = False
+    axis: str = say("step")
 
 
 @dataclass
@@ -72,25 +101,60 @@ class Bar:
 
 @dataclass
 class Fold:
-    """Closed until the reader opens it."""
+    """Closed until the reader opens it. One without blocks is not shown."""
 
     title: str
     blocks: list["Block"]
 
+    def opened(self) -> list["Block"]:
+        return [Heading(self.title), *self.blocks] if self.blocks else []
 
-Block = Heading | Paragraph | Table | Plot | Bar | Fold
+
+Block = Heading | Paragraph | Table | Tiles | Plot | Bar | Fold
 
 
 @dataclass
 class Document:
-    """A whole report."""
+    """A whole report. One of several runs has a page for each."""
 
     title: str
     blocks: list[Block]
+    pages: list["Document"] = field(default_factory=list)
+    pages_in_markdown: int = 0  # it can't hide any, so it has only the first
+
+
+class _OfRows(str):
+    """A message whose steps are only the numbers of rows."""
+
+    message: str
+
+
+def in_words_of(run: Run, blocks: list[Block]) -> list[Block]:
+    """Say "row 5" for "step 5" in the blocks of a run whose log tells no steps."""
+
+    def reworded(text: str) -> str:
+        if not isinstance(text, Message):  # the user's own text
+            return text
+        of_rows = _OfRows(text)
+        of_rows.message = text
+        return of_rows
+
+    for block in blocks if run.fact(NUMBERED_ROWS) else ():
+        if isinstance(block, Paragraph):
+            block.text = reworded(block.text)
+        elif isinstance(block, Table):
+            block.rows = [list(map(reworded, row)) for row in block.rows]
+        elif isinstance(block, Tiles):
+            block.tiles = [(name, value, reworded(note)) for name, value, note in block.tiles]
+        elif isinstance(block, Plot):
+            block.axis = say("row of the log (its steps are not known)")
+    return blocks
 
 
 def printable(text: object, language: str = "en") -> str:
     """Translate a text, and replace the characters that would steer a terminal."""
+    if isinstance(text, _OfRows):
+        return re.sub(*_ROW_FOR_STEP[language], printable(text.message, language))
     return _CONTROL.sub("\ufffd", translated(text, language))
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from swanlab_ext.analysis.assessment import OBJECTIVES, Objective, RunReport
 from swanlab_ext.analysis.figures import basics
-from swanlab_ext.analysis.figures.performance import Figure
 from swanlab_ext.analysis.figures.scaling import Linearity
 from swanlab_ext.analysis.findings.finding import step_range
+from swanlab_ext.analysis.labels import amount
+from swanlab_ext.formats import framework_name
 from swanlab_ext.language import COMMA, SEMICOLON, joined, say
 from swanlab_ext.report.document import Block, Fold, Heading, Paragraph, Table, number
 from swanlab_ext.report.learning import change_of
@@ -40,6 +41,7 @@ def run_form(report: RunReport, scaled: Linearity | None) -> list[Block]:
 
 
 def _basics(basic: dict[str, Any]) -> Table:
+    basic = basic | {"framework": framework_name(basic["framework"])}
     labels = {**basics.TEXTS, **basics.COUNTS}
     if basic["seq_length_is_measured"]:
         labels["seq_length"] = say("Mean sequence length")
@@ -51,17 +53,17 @@ def _basics(basic: dict[str, Any]) -> Table:
     return Table([], rows)
 
 
-def value_of(figure: Figure) -> str:
-    return f"{number(figure.value)} {figure.unit}".strip()
-
-
 def _performance(report: RunReport, scaled: Linearity | None) -> list[Block]:
     if report.last_step < 0:
         return [Paragraph(say("There is no step to measure."))]
     known = [figure for figure in report.figures if figure.value is not None]
-    rows = [[figure.name, value_of(figure), figure.formula, figure.inputs, figure.steps] for figure in known]
+    rows = [
+        [figure.name, amount(number(figure.value), figure.unit), figure.formula, figure.inputs, figure.steps]
+        for figure in known
+    ]
     if scaled:
-        inputs = f"{number(scaled.per_device)} / {number(scaled.base_per_device)} {scaled.measure} ({scaled.base_name})"
+        rates = amount(f"{number(scaled.per_device)} / {number(scaled.base_per_device)}", scaled.measure)
+        inputs = joined(COMMA, [rates, scaled.base_name])
         formula = say("throughput per device / that of the smallest run")
         rows.append([say("Linearity"), f"{scaled.ratio:.3f}", formula, inputs, ""])
     if curve := report.convergence:
@@ -84,7 +86,7 @@ def _objectives(objectives: list[Objective]) -> Block:
         [
             OBJECTIVES[goal.kind],
             goal.source,
-            f"{number(goal.goal)} {goal.unit}",
+            amount(number(goal.goal), goal.unit),
             number(goal.current),
             say("unknown") if goal.gap is None else f"{goal.gap:+.1%}",
         ]

@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterator
 
 from swanlab_ext.language import COMMA, joined, say
-from swanlab_ext.report.document import Bar, Block, Document, Fold, Heading, Paragraph, Table, printable
+from swanlab_ext.report.document import Bar, Block, Document, Fold, Heading, Paragraph, Table, Tiles, printable
 
 # An underscore inside a word is no emphasis, and metric names stay readable without the backslash.
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def render_markdown(document: Document, language: str = "en") -> str:
-    return "\n\n".join(_parts([Heading(document.title, 1), *document.blocks], language)) + "\n"
+    blocks = [Heading(document.title, 1), *document.blocks]
+    for page in document.pages[: document.pages_in_markdown]:
+        blocks += [Heading(page.title), *page.blocks]
+    return "\n\n".join(_parts(blocks, language)) + "\n"
 
 
 def _parts(blocks: list[Block], language: str) -> Iterator[str]:
@@ -24,6 +27,8 @@ def _parts(blocks: list[Block], language: str) -> Iterator[str]:
             whole = sum(size for _, size, _ in block.parts)
             rows = [[name, joined(COMMA, [f"{size / whole:.1%}", words])] for name, size, words in block.parts if size]
             block = Table([say("Part"), say("Share")], rows)
+        elif isinstance(block, Tiles):
+            block = Table([say("Figure"), say("Value"), ""], list(map(list, block.tiles)))
         if isinstance(block, Heading):
             yield f"{'#' * block.level} {escaped(block.text)}"
         elif isinstance(block, Paragraph) and block.tone == "code":
@@ -37,7 +42,7 @@ def _parts(blocks: list[Block], language: str) -> Iterator[str]:
             for row in rows[2 : 2 + block.marked_rows]:
                 row[0] = f"**! {row[0]}**"
             yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
-        elif isinstance(block, Fold):
+        elif isinstance(block, Fold) and block.blocks:
             yield f"<details><summary>{escaped(block.title)}</summary>"
             yield from _parts(block.blocks, language)
             yield "</details>"

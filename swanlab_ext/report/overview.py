@@ -1,88 +1,130 @@
-"""What a report says of several runs together: their table, their linearity, and the settings that differ."""
+"""What a report says of several runs together: their table, their cost, their linearity, and what differs."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.assessment import Assessment
 from swanlab_ext.analysis.figures.scaling import GOOD_LINEARITY
-from swanlab_ext.analysis.listing import row_of_run
-from swanlab_ext.analysis.settings import interest_in, telling_settings
-from swanlab_ext.language import plural, say
+from swanlab_ext.analysis.listing import Row, list_of, summary_of
+from swanlab_ext.analysis.settings import interest_in
+from swanlab_ext.language import COMMA, joined, plural, say
+from swanlab_ext.model.facts import NUMBERED_ROWS
 from swanlab_ext.model.run import Run
-from swanlab_ext.report.conclusion import needs_attention
-from swanlab_ext.report.document import Block, Fold, Heading, Paragraph, Table, number, settings_table, shown_setting
-from swanlab_ext.report.run_table import run_table
+from swanlab_ext.report import conclusion
+from swanlab_ext.report.document import Block, Fold, Index, Paragraph, Table, number, settings_table, shown_setting
+from swanlab_ext.report.run_table import SAMPLES, TOKENS, cells_of, run_table, table_of
 
 _MOST_SIDE_BY_SIDE = 6
 _MOST_SETTINGS = 6
+_PROBLEM = say("Failure or finding")
+# The table's columns, and what each is sorted by. Figures of different kinds stay apart. None is the cell's text.
+_SORTED_BY: dict[str, Callable[[Row], Any] | None] = {
+    say("Run"): None,
+    say("State"): None,
+    _PROBLEM: None,
+    say("Date"): lambda row: row.started_at,
+    say("Device-hours"): lambda row: row.device_hours,
+    say("Duration"): lambda row: row.duration_s,
+    say("Devices"): lambda row: row.devices,
+    say("Steps"): lambda row: row.last_step,
+    TOKENS: lambda row: row.tokens_per_s_per_device,
+    SAMPLES: lambda row: row.samples_per_s,
+    say("Loss or reward"): lambda row: (0, row.last_loss) if row.last_reward is None else (1, row.last_reward),
+    say("Best evaluation"): lambda row: (row.best_eval_metric, row.best_eval),
+    say("Final scores"): lambda row: sorted(row.final_scores.items()),
+    say("Model"): None,
+    say("Framework"): None,
+}
 
 
-def overview(assessment: Assessment, runs: list[Run]) -> list[Block]:
-    """List all runs. Those that need attention come first, and are marked."""
-    if not runs:
-        return [Paragraph(say("Every run ended before that time."))]
-    troubled, healthy = [], []
-    for report, run in zip(assessment.runs, runs, strict=True):
-        row = row_of_run(run, report.throughput, report.findings)
-        if needs_attention(report):
-            troubled.append(row)
-        else:
-            healthy.append(row)
-    table = run_table(troubled + healthy)
-    table.marked_rows = len(troubled)
-    lead = plural(
-        len(troubled),
-        "1 of {all:,} runs needs attention.",
-        "{count:,} of {all:,} runs need attention.",
-        all=len(table.rows),
-    )
-    return [Paragraph(lead, "warn" if troubled else "good"), table]
+class Overview:
+    """The runs as `list` has them, the newest first. Those that need attention come before the others."""
 
+    def __init__(self, assessment: Assessment, runs: list[Run]) -> None:
+        self.assessment = assessment
+        self.reports = dict(zip(runs, assessment.runs, strict=True))
+        summaries = {run: summary_of(run, findings=report.findings) for run, report in self.reports.items()}
+        self.totals = list_of(runs, "date", None, summaries).totals
+        runs = sorted(runs, key=lambda run: -(run.started_at or run.finished_at))
+        self.troubled = [run for run in runs if conclusion.needs_attention(self.reports[run])]
+        self.rows = {run: summaries[run].row for run in [*self.troubled, *runs]}
 
-def linearity_blocks(assessment: Assessment) -> list[Block]:
-    rows = [
-        [
-            row.name,
-            f"{row.devices:,}",
-            f"{number(row.per_device)} {row.measure}",
-            f"{row.ratio:.3f}",
-            say("good") if row.good else say("poor"),
-            row.base_name,
+    def verdict(self) -> Paragraph:
+        text = plural(
+            len(self.troubled),
+            "1 of {all:,} runs needs attention.",
+            "{count:,} of {all:,} runs need attention.",
+            all=len(self.rows),
+        )
+        return Paragraph(text, "warn" if self.troubled else "good")
+
+    def table(self) -> Index:
+        lines = []
+        for run, row in self.rows.items():
+            cells = cells_of(row)
+            goals = [scenario.title for scenario in conclusion.missed_goals(self.reports[run])]
+            cells[_PROBLEM] = joined(COMMA, [cells[_PROBLEM], *goals])
+            if run.fact(NUMBERED_ROWS):
+                cells[say("Steps")] = say("{count:,} rows", count=row.last_step)
+            lines.append({name: cells[name] for name in _SORTED_BY})
+        table = replace(table_of(lines, run_table([]).spare_columns), marked_rows=len(self.troubled))
+        keys = {name: list(map(key, self.rows.values())) for name, key in _SORTED_BY.items() if key}
+        return Index(**vars(table), sort_keys=keys)
+
+    def linearity(self) -> Fold:
+        rows = [
+            [
+                row.name,
+                f"{row.devices:,}",
+                labels.amount(number(row.per_device), row.measure),
+                f"{row.ratio:.3f}",
+                say("good") if row.good else say("poor"),
+                row.base_name,
+            ]
+            for row in self.assessment.linearity
         ]
-        for row in assessment.linearity
-    ]
-    columns: list[str] = [
-        say("Run"),
-        say("Devices"),
-        say("Throughput"),
-        say("Linearity"),
-        say("Result"),
-        say("Compared with"),
-    ]
-    rule = say(
-        "Throughput per device, divided by that of the model's smallest run. {good} or more is good.",
-        good=GOOD_LINEARITY,
-    )
-    return [Heading(say("Cluster linearity")), Table(columns, rows, True), Paragraph(rule, "note")] if rows else []
+        columns: list[str] = [
+            say("Run"),
+            say("Devices"),
+            say("Throughput"),
+            say("Linearity"),
+            say("Result"),
+            say("Compared with"),
+        ]
+        rule = say(
+            "Throughput per device, divided by that of the model's smallest run. {good} or more is good.",
+            good=GOOD_LINEARITY,
+        )
+        return Fold(say("Cluster linearity"), [Table(columns, rows, True), Paragraph(rule, "note")] if rows else [])
+
+    def differences(self) -> Fold:
+        """Show the few settings that tell the runs of each framework apart. One that all state gets a column."""
+        blocks: list[Block] = []
+        for framework in dict.fromkeys(run.format for run in self.rows):
+            group = [row for run, row in self.rows.items() if run.format == framework and row.settings]
+            keys = sorted(dict.fromkeys(key for row in group for key in row.settings), key=interest_in)
+            shown = keys[:_MOST_SETTINGS]
+            shared = [key for key in shown if all(key in row.settings for row in group)]
+            columns = [say("Run"), *shared, *([say("Settings")] if shared != shown else [])]
+            rows = []
+            for row in group:
+                values = {key: shown_setting(row.settings[key], 40) for key in shown if key in row.settings}
+                others = joined(COMMA, (f"{key}={value}" for key, value in values.items() if key not in shared))
+                if values:
+                    rows.append([row.name, *(values[key] for key in shared), others][: len(columns)])
+            if rows:
+                blocks.append(Table(columns, rows, is_of_figures=shared == shown))
+            if len(keys) > len(shown):
+                blocks.append(Paragraph(say("{count:,} more settings differ.", count=len(keys) - len(shown)), "note"))
+        return Fold(say("What differs"), blocks)
 
 
-def telling_settings_blocks(runs: list[Run]) -> list[Block]:
-    """Show the few settings that tell the runs of each framework apart, with one row a run."""
-    settings = telling_settings(runs)
-    blocks: list[Block] = []
-    for framework in dict.fromkeys(run.format for run in runs):
-        group = [run for run in runs if run.format == framework and settings[run]]
-        keys = sorted(dict.fromkeys(key for run in group for key in settings[run]), key=interest_in)
-        shown = keys[:_MOST_SETTINGS]
-        rows = [[run.name, *(shown_setting(settings[run].get(key), 40) for key in shown)] for run in group]
-        if keys:
-            blocks.append(Table([say("Run"), *shown], rows, is_of_figures=True))
-        if len(keys) > len(shown):
-            blocks.append(Paragraph(say("{count:,} more settings differ.", count=len(keys) - len(shown)), "note"))
-    return [Heading(say("What differs")), *blocks] if blocks else []
-
-
-def all_settings_blocks(assessment: Assessment) -> list[Block]:
+def all_settings(assessment: Assessment) -> Fold:
     """Show every setting that differs, for a few runs side by side."""
-    notes: list[Block] = [Paragraph(note, "note") for note in assessment.notes]
-    if not assessment.changed_settings or len(assessment.compared) > _MOST_SIDE_BY_SIDE:
-        return notes
-    table = settings_table(assessment.compared, assessment.changed_settings)
-    return [Fold(say("Settings and versions that differ"), notes + table)]
+    blocks: list[Block] = []
+    if assessment.changed_settings and len(assessment.compared) <= _MOST_SIDE_BY_SIDE:
+        blocks += [Paragraph(note, "note") for note in assessment.notes]
+        blocks += settings_table(assessment.compared, assessment.changed_settings)
+    return Fold(say("Settings and versions that differ"), blocks)

@@ -1,5 +1,7 @@
 """A run's plots, with its findings, saves and restarts marked."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from swanlab_ext.analysis.assessment import RunReport
@@ -7,8 +9,10 @@ from swanlab_ext.analysis.figures.evaluation import PREFERENCE_MARGIN, evaluatio
 from swanlab_ext.analysis.figures.performance import memory_series
 from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.analysis.window import ends_within
+from swanlab_ext.failures.resume import completed_saves
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import NUMBERED_ROWS
 from swanlab_ext.model.run import Run
 from swanlab_ext.report.document import Mark, Plot
 
@@ -29,6 +33,7 @@ TITLES = {
     metrics.SAMPLES_PER_S: say("Throughput (samples/s)"),
     metrics.STEP_TIME: say("Step time (s)"),
     metrics.GRAD_NORM: say("Gradient norm"),
+    metrics.LEARNING_RATE: say("Learning rate"),
 }
 _OF_RL = (
     metrics.ENTROPY,
@@ -39,25 +44,26 @@ _OF_RL = (
     metrics.ROLLOUT_PROB_DIFF,
     metrics.ROLLOUT_LOGPROB_DIFF,
 )
+_PLOTTED_TOGETHER = (metrics.LOSS, metrics.EVAL_LOSS, metrics.REWARD, metrics.EVAL_REWARD, metrics.TOKENS_PER_S)
 _MOST_RESTARTS = 20
 _MOST_MEMORY_LINES = 4
 
 
 def plots_of(report: RunReport, run: Run) -> list[Plot]:
-    """Plot what the run learned, and then how it ran. A plot with no line is not drawn."""
-    saves = run.get(metrics.CHECKPOINT).steps.tolist()
+    """Plot the loss or reward, what else the run learned, and how it ran. A plot with no line is not drawn."""
 
-    def plot(key: str, title: str | None = None, ceiling: float | None = None) -> Plot:
+    def plot(key: str, title: str | None = None) -> Plot:
         lines = {key: run.series[key]} if key in run.series else {}
-        return Plot(title or TITLES.get(key, key), lines, _marks(report, run, key), ceiling, saves)
+        return Plot(title or TITLES.get(key, key), lines, _marks(report, run, key))
 
-    plots = [plot(run.convergence_key)]
+    saves = sorted(completed_saves(run))
+    plots = [replace(plot(run.convergence_key), saves=saves, is_large=True)]
     if evaluations := evaluations_of(run):
-        plots.append(plot(evaluations.key))
-        plots[-1].lines[evaluations.key] = evaluations.points  # the mean of several sets is no series of the run
-        plots[-1].marks = _marks(report, run, metrics.EVAL_LOSS)
+        marks = _marks(report, run, metrics.EVAL_LOSS)
         if best := report.best_checkpoint:
-            plots[-1].marks.append(Mark(best.step, best.step, say("best"), "best"))
+            marks.append(Mark(best.step, best.step, say("best"), "best"))
+        lines = {evaluations.key: evaluations.points}  # the mean of several sets is no series of the run
+        plots.append(replace(plot(evaluations.key), lines=lines, marks=marks, saves=saves))
         if evaluations.key not in (metrics.EVAL_LOSS, metrics.EVAL_REWARD):
             plots.append(plot(metrics.EVAL_LOSS))
     if accuracy_key := preference_accuracy_key(run):
@@ -66,11 +72,23 @@ def plots_of(report: RunReport, run: Run) -> list[Plot]:
     return [
         *plots,
         *map(plot, (PREFERENCE_MARGIN, *_OF_RL)),
-        plot(metrics.TOKENS_PER_S if metrics.TOKENS_PER_S in run.series else metrics.SAMPLES_PER_S),
-        plot(metrics.STEP_TIME, ceiling=_step_time_ceiling(report, run)),
         plot(metrics.GRAD_NORM),
+        plot(metrics.LEARNING_RATE),
+        plot(metrics.TOKENS_PER_S if metrics.TOKENS_PER_S in run.series else metrics.SAMPLES_PER_S),
+        replace(plot(metrics.STEP_TIME), ceiling=_step_time_ceiling(report, run), saves=saves),
         Plot(say("Device memory (GiB)"), dict(memory), _marks(report, run, metrics.PEAK_MEMORY)),
     ]
+
+
+def together(runs: list[Run]) -> list[Plot]:
+    """Plot each of the main metrics with one line for each run."""
+    plots = []
+    for key in _PLOTTED_TOGETHER:
+        # A policy's loss is near 0 by design, and would only flatten the others.
+        plotted = [run for run in runs if not (key.endswith("/loss") and metrics.REWARD in run.series)]
+        lines = {run.name: run.series[key] for run in plotted if key in run.series and not run.fact(NUMBERED_ROWS)}
+        plots.append(Plot(TITLES[key], lines if len(lines) > 1 else {}))
+    return plots
 
 
 def _marks(report: RunReport, run: Run, key: str) -> list[Mark]:

@@ -4,6 +4,7 @@ from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.listing import Hours, Row, RunList, Totals
 from swanlab_ext.failures.wording import CAUSES
+from swanlab_ext.formats import framework_name
 from swanlab_ext.language import COMMA, SPACE, joined, plural, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import duration
@@ -82,12 +83,12 @@ def shown_hours(hours: float) -> str:
     return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
 
 
-def _cells(row: Row) -> dict[str, str | None]:
+def cells_of(row: Row) -> dict[str, str | None]:
     finding = labels.FINDINGS.get(row.worst_finding or "")
     return {
         say("Run"): row.name,
         say("Date"): _date(row),
-        say("Framework"): row.framework,
+        say("Framework"): framework_name(row.framework),
         say("Model"): row.model,
         say("Devices"): f"{row.devices:,}" if row.devices else None,
         say("Steps"): _steps(row),
@@ -121,7 +122,7 @@ def run_table(rows: list[Row], sort: str = "") -> Table:
     }
     if sort == "eval":  # a sweep, whose runs are told apart by their settings
         dropped_first["settings"] = dropped_first.pop("settings")
-    return table_of(list(map(_cells, rows)), [name for order, name in dropped_first.items() if order != sort])
+    return table_of(list(map(cells_of, rows)), [name for order, name in dropped_first.items() if order != sort])
 
 
 def listing_document(listing: RunList, sort: str) -> Document:

@@ -4,7 +4,7 @@ from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.step_phases import StepPhases
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model.notices import duration
-from swanlab_ext.report.document import Bar, Block, Heading
+from swanlab_ext.report.document import Bar, Block, Heading, Paragraph
 
 _LEAST_SHARE = 0.005
 
@@ -24,12 +24,11 @@ def bars(report: RunReport) -> list[Block]:
     blocks: list[Block] = []
     parts = {name: round(seconds or 0, 2) for name, seconds in _seconds_by_part(report).items()}
     if any(parts.values()):
-        bar = Bar([(name, seconds, duration(seconds)) for name, seconds in parts.items()])
-        blocks += [Heading(say("Where the time went"), 3), bar]
+        blocks.append(Bar([(name, seconds, duration(seconds)) for name, seconds in parts.items()]))
     if report.step_phases:
         bar = Bar([(name, share or 0, "") for name, share in _shares_by_phase(report.step_phases).items()])
         blocks += [Heading(say("Where a step's time goes"), 3), bar]
-    return blocks
+    return blocks + [Paragraph(note) for note in report.step_phase_notes]
 
 
 def _seconds_by_part(report: RunReport) -> dict[str, float | None]:

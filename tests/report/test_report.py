@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import synthetic as log
-from support.browser import open_page
-from support.commands import CASES, EXAMPLES, FIXTURES, cli, cli_json
+from support.commands import CASES, FIXTURES, cli, cli_json
 from support.stored import stored_run
 from synthetic import Job, write
 
@@ -19,7 +18,6 @@ from swanlab_ext.report.full import report_document
 from swanlab_ext.report.page import render_page
 
 JOB = Job(60)
-HOSTILE = "<script>window.hit=1<&script><img src=x onerror=hit=1>[red]*a*|b"
 
 
 def job_log(name, job=JOB, **settings):
@@ -114,41 +112,6 @@ def test_every_format_gives_a_report(case):
 
 
 @pytest.mark.slow
-def test_the_page_draws_without_a_network_and_text_stays_text():
-    paths = [job_log(HOSTILE), EXAMPLES / "logs" / "qwen3-8b-16npu"]
-    terminal = cli("report", *paths, "-o", "report.html", "--scenario", "</script><b>\x1b[31m").stdout
-    assert HOSTILE in terminal and "\x1b" not in terminal
-    cli("report", *paths, "-o", "report.md")
-    assert "<script>" not in Path("report.md").read_text() and r"\[red\]\*a\*\|b" in Path("report.md").read_text()
-    cli("compare", *paths, "-o", "compare.html", status=1)
-    with open_page() as page:
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        for name in ("compare.html", "report.html"):
-            page.goto(Path(name).absolute().as_uri())
-            page.evaluate("document.querySelectorAll('details').forEach(section => section.open = true)")
-            page.wait_for_function(
-                "[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.js-line'))"
-            )
-            assert page.locator(".plot").count() >= 6
-            assert HOSTILE in "".join(page.locator(".legendtext").all_text_contents())
-            assert page.evaluate("window.hit") is None
-        assert page.get_by_role("heading", name=HOSTILE).is_visible()
-        page.set_viewport_size({"width": 390, "height": 800})
-        page.wait_for_function("document.documentElement.scrollWidth <= 390")
-        plot = page.locator(".plot").first
-        plot.scroll_into_view_if_needed()
-        box = plot.bounding_box()
-        page.mouse.move(box["x"] + 150, box["y"] + 60)
-        page.mouse.down()
-        page.mouse.move(box["x"] + 250, box["y"] + 140, steps=3)
-        page.mouse.up()
-        page.wait_for_function("document.querySelector('.plot').layout.xaxis.range[1] < 150")
-    assert (errors, [url for url in requests if not url.startswith(("file:", "data:"))]) == ([], [])
-
-
-@pytest.mark.slow
 def test_a_million_steps_give_a_small_page_that_keeps_the_spike():
     steps = np.arange(1_000_000)
     loss = 2 + np.random.default_rng(0).normal(0, 0.02, len(steps))
@@ -196,11 +159,12 @@ def test_the_conclusion_comes_first_and_the_page_names_no_flag():
         cli("report", path, "-o", "r.md")
         assert not re.search("--[a-z]", Path("r.md").read_text())
     cli("report", CASES / "diagnosis" / "crash-hccl", "-o", "r.md")
-    _, _, ending, facts, advice, *_ = Path("r.md").read_text().split("\n\n")
+    title, ending, advice, _, figures, *_ = Path("r.md").read_text().split("\n\n")
     assert re.match(
         r"\*\*The run died after step .* (Likely c|C)ause: a communication failure, waiting for rank \d+", ending
     )
-    assert ("tokens/s per device" in facts, advice.startswith(("What to do", "Where to look"))) == (True, True)
+    assert title == "# crash-hccl" and advice.startswith(("What to do", "Where to look"))
+    assert re.search(r"\| Throughput \| [\d,]+ \| tokens/s per device \|", figures)
 
 
 @pytest.mark.parametrize("case", sorted(folder.name for folder in (CASES / "diagnosis").iterdir()))

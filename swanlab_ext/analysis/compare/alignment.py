@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from swanlab_ext.analysis.assessment import batch_notes
 from swanlab_ext.analysis.compare import rewards
 from swanlab_ext.analysis.compare.rules import LOSS_RULE, REWARD_RULE, RULES
+from swanlab_ext.analysis.figures.basics import basic_information
 from swanlab_ext.analysis.figures.scaling import rates_at_same_steps
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.settings import changed_settings, one_sided_settings
@@ -18,6 +18,7 @@ from swanlab_ext.failures.wording import CAUSES
 from swanlab_ext.formats import logs_mean_loss
 from swanlab_ext.language import AND, SEMICOLON, SPACE, Message, joined, say
 from swanlab_ext.model import metrics
+from swanlab_ext.model.facts import contradict, short_model_name
 from swanlab_ext.model.notices import WITH_HINT, with_hint, without_hint
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Floats, Ints, Series
@@ -144,12 +145,16 @@ def compare(
     cautions: list[str] = [
         say("{side} {what}.", side=side, what=_crash_of(run)) for side, run in sides.items() if run in crashed
     ]
+    cautions += _setup_cautions(baseline, candidate)
     if errors and rule == REWARD_RULE:
         whole, fifths = rewards.mean_rewards(curves[0], curves[1], limits)
         checks += [_reward_check(say("mean reward"), whole), _reward_check(say("reward at the end"), fifths[-1])]
         checks += _checks(errors, {name: limit for name, limit in limits.items() if not name.startswith("mean_")})
         apart = takewhile(lambda fifth: not fifth.agree, reversed(fifths))
-        parting_step = min((fifth.first_step for fifth in apart), default=None)
+        start = min((fifth.first_step for fifth in apart), default=np.inf)
+        parting_step = min(
+            difference.steps[(difference.steps >= start) & (difference.signed != 0)].tolist(), default=None
+        )
         cautions += rewards.reward_cautions(baseline, candidate, fifths[-1])
     else:
         checks += _checks(errors, limits) if errors else []
@@ -168,7 +173,7 @@ def compare(
         if any(((steps > last) | (steps <= before)).mean() > _UNCOMPARED_SHARE for steps in logged):
             cautions.append(say("Only steps {steps} were compared.", steps=step_range(first, last)))
     rates = rates_at_same_steps(baseline, candidate)
-    warnings = batch_notes([baseline, candidate]) + _interval_notes(baseline, candidate, metric)
+    warnings = _interval_notes(baseline, candidate, metric)
     passed = all(check.passed for check in checks)
     verdict = say("PASS by the {rule} rule.", rule=rule) if passed else say("FAIL by the {rule} rule.", rule=rule)
     return Comparison(
@@ -194,6 +199,20 @@ def compare(
         headline=joined(SPACE, [verdict, *cautions]),
         cautions=cautions,
     )
+
+
+def _setup_cautions(baseline: Run, candidate: Run) -> list[str]:
+    """Say if the two runs do not train the same thing, so that a pass means little and a fail is no surprise."""
+    cautions: list[str] = []
+    one, other = (short_model_name(str(basic_information(run)["model"] or "")) for run in (baseline, candidate))
+    if one and other and one.lower() != other.lower():
+        cautions.append(say("The models differ: {baseline} and {candidate}.", baseline=one, candidate=other))
+    elif contradict(baseline.config, candidate.config, "run/layers", "run/hidden_size", "run/experts"):
+        cautions.append(say("The models differ in size."))
+    if contradict(baseline.config, candidate.config, "run/global_batch_size"):
+        sizes = {"baseline": baseline.fact("global_batch_size"), "candidate": candidate.fact("global_batch_size")}
+        cautions.append(say("The global batch sizes differ: {baseline} and {candidate}.", **sizes))
+    return cautions
 
 
 def _interval_notes(baseline: Run, candidate: Run, metric: str) -> list[str]:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from swanlab_ext.analysis.figures.evaluation import validation_sets
-from swanlab_ext.analysis.settings import data_of, model_of
+from swanlab_ext.analysis.settings import data_of
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.facts import contradict
 from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Ints, Series
 
@@ -60,11 +59,6 @@ def reward_cautions(baseline: Run, candidate: Run, end: MeanRewards) -> list[str
         cautions.append(
             say("At the end the candidate's reward is {candidate:.3g}, and the baseline's {baseline:.3g}.", **means)
         )
-    models = model_of(baseline), model_of(candidate)
-    if all(models) and str(models[0]).lower() != str(models[1]).lower():
-        cautions.append(say("The models differ: {baseline} and {candidate}.", baseline=models[0], candidate=models[1]))
-    elif contradict(baseline.config, candidate.config, "run/layers", "run/hidden_size", "run/experts"):
-        cautions.append(say("The models differ in size."))
     data = data_of(baseline), data_of(candidate)
     if all(data) and data[0] != data[1]:
         cautions.append(say("The data differ: {baseline} and {candidate}.", baseline=data[0], candidate=data[1]))

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.failures.resume import not_rotated_away
+from swanlab_ext.failures.resume import completed_saves, not_rotated_away
 from swanlab_ext.formats.common.rl_keys import mean_of_sets, validation_keys
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
@@ -220,7 +220,7 @@ def best_checkpoint(run: Run, on_disk: Mapping[int, str]) -> BestCheckpoint | No
 
     `on_disk` has the paths of the run's checkpoints that exist now, by step. It is empty if none was found.
     """
-    measure, saves = evaluations_of(run), run.get(metrics.CHECKPOINT).steps
+    measure, saves = evaluations_of(run), sorted(completed_saves(run))
     path, stated = run.config.get("best_model_checkpoint"), run.config.get("best_metric")
     chosen = int(found[1]) if (found := _BEST_CHECKPOINT.search(str(path))) else None
     if chosen is not None and metrics.REWARD not in run.series:
@@ -243,7 +243,7 @@ def best_checkpoint(run: Run, on_disk: Mapping[int, str]) -> BestCheckpoint | No
     if best.step == chosen:  # the Trainer never rotates its own choice away
         best.path, best.is_saved = path, True
     elif best.is_saved or (is_due and any(step % every == 0 for step in on_disk)):
-        best.is_saved, best.is_deleted = True, best.step not in not_rotated_away(run, {best.step, *saves.tolist()})
+        best.is_saved, best.is_deleted = True, best.step not in not_rotated_away(run, {best.step, *saves})
     if best.step in on_disk:
         return replace(best, path=best.path or on_disk[best.step], is_saved=True, is_deleted=False)
     return replace(best, is_deleted=True) if best.is_saved and on_disk else best

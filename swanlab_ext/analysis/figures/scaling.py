@@ -13,6 +13,7 @@ from swanlab_ext.model.run import Run
 Measured = tuple[Run, Throughput]
 
 GOOD_LINEARITY = 0.8
+_FEWEST_STEADY_STEPS = 4
 
 # Many models have 32 layers of 4,096. The other settings tell them apart, and LoRA from full training.
 _OF_THE_MODEL = (
@@ -51,6 +52,11 @@ def _same_model(one: Run, other: Run, *settings: str) -> bool:
     return "" not in names or all(run.fact("layers") and run.fact("hidden_size") for run in (one, other))
 
 
+def is_settled(speed: Throughput) -> bool:
+    """Tell whether a throughput rests on enough steps to judge another run by it."""
+    return (speed.last_step or 0) - (speed.first_step or 0) + 1 >= _FEWEST_STEADY_STEPS
+
+
 def per_device(*measured: Measured) -> tuple[str, list[float]] | None:
     """Return the best measure of throughput per device that all runs have, and each run's value."""
     tokens = [speed.tokens_per_s_per_device or 0 for _, speed in measured]
@@ -75,7 +81,7 @@ def _by_model(measured: list[Measured], *settings: str) -> Iterator[tuple[str, d
     """Group the runs that have one model and do not differ in `settings`. Yield `per_device` of each group."""
     kinds: dict[str, list[Measured]] = {}  # runs that state the same, so that one can be compared for all
     for run, speed in measured:
-        if run.fact("devices") and _same_model(run, run) and per_device((run, speed)):
+        if run.fact("devices") and is_settled(speed) and _same_model(run, run) and per_device((run, speed)):
             stated = [run.format, run.convergence_key, model_of(run), *map(run.config.get, _OF_THE_MODEL + settings)]
             measures = bool(speed.tokens_per_s_per_device), bool(speed.samples_per_s)
             kinds.setdefault(repr([stated, measures]), []).append((run, speed))
