@@ -105,7 +105,8 @@ class ErrorReader:
         self.ending.ordinary_lines += len(lines)
         self._latest_lines.extend(zip(lines[-_LINES_WITHIN_ERROR:], numbers[-_LINES_WITHIN_ERROR:], strict=True))
         self._previous_line = lines[-1]
-        self.ending.has_trained = self.ending.has_trained or any(_TRAINING_BAR.match(x) for x in lines if "%|" in x)
+        if not self.ending.has_trained:
+            self.ending.has_trained = any(_TRAINING_BAR.match(line) for line in lines if "%|" in line)
         clocks = (loose_clock_in(line[:_CLOCK_CHARS]) for line in reversed(lines) if "20" in line)
         self._clock = next(filter(None, clocks), self._clock)
 

@@ -159,14 +159,16 @@ class LogFormat(Generic[L]):
     def feed(self, lines: Lines, marks: Marks = ()) -> tuple[list[str], bool]:
         """Read more lines. Returns those that held no step, and whether they may hold one of the `marks`.
 
-        The `marks` include the foreign ones.
+        `marks` must include the foreign ones, or their lines may be passed over.
         """
         self._lines = lines
         others = []
         read_step = self.read_step
         texts = lines.texts
+        # In this order, the first pattern that a line may match tells how much of `read_context` it needs.
         urgent = (*(mark.pattern for mark in marks), *self._marker_words.patterns, *MAY_MATTER.patterns)
         sought = (*urgent, vars(type(self)).get("line_words", ""), FACT_WORDS, *SIGNS)
+        # A launcher may put its prefix on every line, and only the first one means something.
         before_prefixes = LineSearch(_set_of(*sought, TASK_PREFIX.pattern), texts)
         after_prefixes = LineSearch(_set_of(*sought), texts)
         may_hold_mark = False

@@ -5,8 +5,6 @@ import socket
 from collections.abc import Mapping
 from typing import Any
 
-import psutil
-
 from swanlab_ext.model.facts import PREFIX, as_config
 
 _START_TOLERANCE_S = 5.0  # the system computes a start time from its clock, which may be adjusted
@@ -14,12 +12,16 @@ _START_TOLERANCE_S = 5.0  # the system computes a start time from its clock, whi
 
 def process_config() -> dict[str, Any]:
     """Return the config entries that name this process. Its start, in Unix seconds, tells it from a later one."""
+    import psutil  # slow to load, and a report of logs needs neither function
+
     started_at = round(psutil.Process().create_time(), 2)
     return as_config({"host": socket.gethostname(), "pid": os.getpid(), "process_started_at": started_at})
 
 
 def is_process_alive(config: Mapping[str, Any]) -> bool | None:
     """Tell whether the process that a run's config names still runs. None if that cannot be seen from this host."""
+    import psutil
+
     pid = config.get(f"{PREFIX}pid")
     started_at = config.get(f"{PREFIX}process_started_at")
     if config.get(f"{PREFIX}host") != socket.gethostname():
