@@ -293,6 +293,8 @@ class Store:
             if match and not match.is_copy:  # its copies may be further along than the follower is
                 self._known.hold(_InFolder(merge.merged(match, run), manifest=earlier))
             notice = say("A follower is storing this run, so it is left to the follower")
+            if run.given != earlier.given:
+                notice = with_hint(notice, say("To give it other flags now, put them into swanlab-ext.yaml"))
             return _left_as_it_is(replace(run, state="running"), earlier.name, folder, UP_TO_DATE, notice)
 
         is_kept = False

@@ -18,9 +18,10 @@ from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.run import Run
 from swanlab_ext.plain import plain
 from swanlab_ext.report import summary
-from swanlab_ext.store import yaml_text
 
 CONFIG_SAVE = 1  # the type of the run file's record that holds or names the config
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # libyaml is ten times as fast, if PyYAML was built with it
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _NOT_ALIKE = re.compile(r"\\u|\de[-+]|NaN|Infinity")  # to YAML, `1e-05` is text, and an emoji's escapes are wrong
 _LONGEST_KEY = 500  # YAML wants the colon within 1,024 characters, and escapes may double a key
 _ALL_SETTINGS = f"{PREFIX}all_settings"
@@ -52,7 +53,7 @@ def config_text(config: dict[str, Any]) -> bytes:
     for key, entry in config_entries(config).items():
         text = json.dumps({key: entry})
         if len(key) > _LONGEST_KEY or _NOT_ALIKE.search(text):
-            pieces.append(yaml.dump(json.loads(text), Dumper=yaml_text.Dumper, allow_unicode=True, sort_keys=False))
+            pieces.append(yaml.dump(json.loads(text), Dumper=_DUMPER, allow_unicode=True, sort_keys=False))
         else:
             pieces.append(text[1:-1] + "\n")
     return ("".join(pieces) or "{}\n").encode()
@@ -81,7 +82,7 @@ def config_bytes(run_file: Path, payload: bytes) -> bytes:
 def stored_config(run_file: Path, payload: bytes) -> dict[str, Any]:
     """Return a run's config. `payload` is what its run file holds of it, if anything."""
     try:
-        entries = yaml.load(config_bytes(run_file, payload), yaml_text.Loader)
+        entries = yaml.load(config_bytes(run_file, payload), _LOADER)
         ordered = sorted((entries or {}).items(), key=lambda item: item[1].get("sort", 0))
         config = {key: entry["value"] for key, entry in ordered}
         if settings := config.pop(_ALL_SETTINGS, None):
