@@ -65,6 +65,7 @@ def run_backfill(
         found, passed_over = find_jobs(paths, scratch)
         found, excluded = plan.options.included(found)
         check_patterns_match(found, plan.options.read)
+        passed_over = [entry for entry in passed_over if entry.path not in plan.options.files]
         result = BackfillResult(plan.mode, str(plan.log_dir), passed_over=passed_over + excluded)
         # Made first, so that a missing key shows before an hour of reading.
         uploader = _connect(timeout) if plan.mode == "online" and found and not plan.dry_run else None

@@ -15,7 +15,7 @@ PeakOf = Callable[[Run], float | None]  # gives a run's peak learning rate
 _NO_SETTING = re.compile(
     rf"summary/.*|{PREFIX}(?:failure.*|started_at|finished_at|notices|times|time_zone|tokens_\w+|restarts"
     r"|abandoned_steps|peak_memory_gb|source|own_peak_tflops|rank_hosts|host|pid|process_started_at|thinned_to|url"
-    r"|group|tags)"
+    r"|group|tags|saved_step|reached_step|numbered_rows)"
 )
 # Settings that say where things are and what they are called, and results that a framework keeps among its settings.
 _NOISE = re.compile(

@@ -81,7 +81,7 @@ def _deliver(
 def report(
     paths: tuple[Path, ...], output: Path | None, as_json: bool, language: str, baseline: Path | None, **flags: Any
 ) -> None:
-    """Say how runs performed. Takes log folders or SwanLab run folders."""
+    """Say how runs performed. Takes logs, stores or run folders."""
     from swanlab_ext import answers
     from swanlab_ext.analysis.assessment import Goals
     from swanlab_ext.report.brief import brief_document
@@ -178,7 +178,7 @@ def export(path: Path, output: Path | None, name: str | None, **reading: Any) ->
 @common.language_option
 @common.reading_options
 def list_runs(paths: tuple[Path, ...], output: Path | None, as_json: bool, language: str, **flags: Any) -> None:
-    """Show one row for each run or failed job, and what they cost. Takes log folders or SwanLab run folders."""
+    """Show one row for each run or failed job, and what they cost. Takes logs, stores or run folders."""
     from swanlab_ext import answers
     from swanlab_ext.analysis.listing import Row
     from swanlab_ext.report.run_table import listing_document

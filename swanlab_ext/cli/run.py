@@ -30,7 +30,7 @@ _CANNOT_EXECUTE = 126
     type=click.Choice(["online", "offline", "local", "disabled"]),
     help="Default: online with a login, else offline.",
 )
-@click.option("--log-dir", type=os.path.abspath, metavar="DIR", help="Where run folders go. Default: ./swanlog.")
+@click.option("--log-dir", type=os.path.abspath, metavar="DIR", help="The store of runs. Default: ./swanlog.")
 @click.option("--group", metavar="G", help="Experiment group.")
 @click.option("--tag", "tags", multiple=True, metavar="T", help="Experiment tag; may be repeated.")
 @click.option(

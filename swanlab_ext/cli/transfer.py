@@ -27,7 +27,7 @@ _destination_options = common.options(
 import_options = common.options(
     _destination_options,
     click.option("--mode", metavar="local|offline|online", help="Default: SWANLAB_MODE, else local."),
-    click.option("--log-dir", type=PATH, metavar="DIR", help="Where run folders go. Default: ./swanlog."),
+    click.option("--log-dir", type=PATH, metavar="DIR", help="The store of runs. Default: ./swanlog."),
     click.option("--name", metavar="N", help="Experiment name. Default: the job's folder or file."),
     click.option("--group", metavar="G", help="Experiment group."),
     click.option("--tag", "tags", multiple=True, metavar="T", help="Experiment tag; may be repeated."),

@@ -76,6 +76,7 @@ def test_a_dry_run_shows_what_applied_and_what_was_excluded(jobs):
         and "tags=ann sft" in shown
     )
     assert f"scratch/run3: it is excluded by {FILE.absolute()}" in shown
+    assert "usually not logs" not in shown
 
 
 def test_an_entry_may_name_one_log_of_a_flat_folder():

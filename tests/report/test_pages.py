@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import synthetic as log
 from support.browser import open_page
-from support.commands import CASES, EXAMPLES, cli, cli_json
+from support.commands import EXAMPLES, cli, cli_json
 from synthetic import Job, write
 
 from swanlab_ext import Run, Series, read_runs
