@@ -6,7 +6,6 @@ from swanlab_ext.analysis.labels import amount
 from swanlab_ext.failures.wording import shortened
 from swanlab_ext.language import COMMA, SEMICOLON, has_code, joined, plural, say
 from swanlab_ext.model.facts import FLAGS
-from swanlab_ext.model.failure import Failure
 from swanlab_ext.model.notices import CANNOT_COMPUTE
 from swanlab_ext.model.run import Run
 from swanlab_ext.report import conclusion, death, learning
@@ -25,17 +24,18 @@ _ERROR_LINE_CHARS = 150
 def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
     if not runs:
         return Document("", [Paragraph(say("Every run ended before that time."))])
-    pairs = list(zip(assessment.runs, runs, strict=True))
     blocks: list[Block] = []
     if len(runs) > 1:
         overview = Overview(assessment, runs)
         blocks += [overview.verdict(), overview.table(), Paragraph(cost_in_words(overview.totals))]
         blocks += overview.linearity().opened()
         blocks += overview.differences().opened() if sum(run.has_steps for run in runs) <= _MOST_TROUBLED else []
-    if len(runs) <= _MOST_RUNS_IN_DETAIL:
-        sections = [(_one_run if run.has_steps else _trouble)(report, run) for report, run in pairs]
-    else:
-        sections = [_trouble(report, run) for report, run in pairs if conclusion.needs_attention(report)]
+    is_detailed = len(runs) <= _MOST_RUNS_IN_DETAIL
+    sections = [
+        in_words_of(run, _section(report, run, is_detailed and run.has_steps))
+        for report, run in zip(assessment.runs, runs, strict=True)
+        if is_detailed or conclusion.needs_attention(report)
+    ]
     blocks += [block for section in sections[:_MOST_TROUBLED] for block in section]
     if len(sections) > _MOST_TROUBLED:
         blocks.append(Paragraph(say("{count:,} more need attention.", count=len(sections) - _MOST_TROUBLED), "warn"))
@@ -43,31 +43,23 @@ def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
     return Document(say("Training report"), [*blocks, Paragraph(hint, "note")])
 
 
-def _trouble(report: RunReport, run: Run) -> list[Block]:
-    """Say what is wrong with one of many runs, or with one that has no steps."""
-    error = _error(report.failure, report.time_zone, 1 if run.has_steps else _ERROR_LINES) if report.failure else []
-    return in_words_of(
-        run, [Heading(report.name), *conclusion.opening(report, run), *error, *conclusion.what_to_do(report, run)]
-    )
-
-
-def _error(failure: Failure, time_zone: str | None, most_lines: int) -> list[Block]:
-    blocks: list[Block] = [Paragraph("\n".join(shortened(failure.message, most_lines, _ERROR_LINE_CHARS)), "code")]
-    if place := joined(COMMA, [death.place_of(failure), failure.time and shown_time(failure.time, time_zone)]):
-        blocks.append(Paragraph(place, "note"))
-    return blocks
-
-
-def _one_run(report: RunReport, run: Run) -> list[Block]:
+def _section(report: RunReport, run: Run, with_figures: bool) -> list[Block]:
+    """Say how a run went. Of one among many, or one that has no steps, say only what is wrong."""
     blocks: list[Block] = [Heading(report.name), *conclusion.opening(report, run)]
-    if report.failure:
-        blocks += _error(report.failure, report.time_zone, _ERROR_LINES)
-    else:
+    if failure := report.failure:
+        most_lines = _ERROR_LINES if with_figures or not run.has_steps else 1
+        blocks.append(Paragraph("\n".join(shortened(failure.message, most_lines, _ERROR_LINE_CHARS)), "code"))
+        if place := joined(
+            COMMA, [death.place_of(failure), failure.time and shown_time(failure.time, report.time_zone)]
+        ):
+            blocks.append(Paragraph(place, "note"))
+    elif with_figures:
         blocks += death.last_output(report, run, _ERROR_LINE_CHARS)
+    if not with_figures:
+        return [*blocks, *conclusion.what_to_do(report, run)]
     blocks.append(conclusion.facts(report, run))
     blocks += [Paragraph(text) for text in (_figures(report), learning.best_checkpoint(report)) if text]
-    blocks += conclusion.what_to_do(report, run)
-    return in_words_of(run, blocks + _the_rest(report) + _wanted_flags(report))
+    return [*blocks, *conclusion.what_to_do(report, run), *_the_rest(report), *_wanted_flags(report)]
 
 
 def _figures(report: RunReport) -> str:

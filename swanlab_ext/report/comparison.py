@@ -19,12 +19,7 @@ from swanlab_ext.report.document import Block, Document, Heading, Mark, Paragrap
 from swanlab_ext.report.plots import TITLES
 
 _OF_RL = (metrics.EVAL_REWARD, metrics.ENTROPY, metrics.KL, metrics.RESPONSE_LENGTH, metrics.TRUNCATED_SHARE)
-_LIMITS = {
-    "mean_abs": say("limit on the mean"),
-    "mean_rel": say("limit on the mean"),
-    "step_rel": say("limit on every step"),
-    "grad_norm_rel": say("limit on every step"),
-}
+_ON_MEAN, _ON_STEPS = say("limit on the mean"), say("limit on every step")
 
 
 def comparison_document(result: Comparison, baseline: Run, candidate: Run, with_hints: bool) -> Document:
@@ -93,7 +88,7 @@ def _about(run: Run, steps: int) -> str:
 
 def _throughput(result: Comparison) -> str:
     if (ratio := result.throughput_ratio) is None:
-        return say("unknown: the runs have no throughput at the same steps")
+        return say("unknown: too few steps have a throughput in both runs")
     change = say("{share:.1%} faster", share=ratio - 1) if ratio >= 1 else say("{share:.1%} slower", share=1 - ratio)
     return say(
         "the candidate is {change} (ratio {ratio:.3f} of {measure}, at the same steps, without warm-up and stalls)",
@@ -158,22 +153,21 @@ def _mean_rewards(result: Comparison, baseline: Run, candidate: Run) -> Plot:
 def _error_plots(key: str, result: Comparison, baseline: Run, candidate: Run) -> list[Plot]:
     difference = Difference.of(*comparable(baseline, candidate, key))
     signed = Series.of(difference.steps, difference.signed, difference.steps)
-    ends, is_judged = signed.take(np.array([0, -1])), key == result.metric
+    absolute = Plot(say("Candidate - baseline"), {say("Error"): signed})
+    relative = Plot(say("Relative error (%)"), {say("Error"): signed.with_values(100 * difference.rel).finite()})
 
-    def limits(names: list[str], *factors: int) -> list[tuple[str, Series]]:
-        given = {_LIMITS[name]: limit for name in names if (limit := result.thresholds.get(name)) is not None}
-        return [
-            (name, ends.with_values(np.full(2, factor * limit))) for name, limit in given.items() for factor in factors
-        ]
+    def draw_limit(plot: Plot, label: str, name: str, factor: int) -> None:
+        if (limit := result.thresholds.get(name)) is not None:
+            ends = difference.steps[[0, -1]]
+            plot.limits.append((label, Series.of(ends, [factor * limit] * 2, ends)))
 
-    marks = _marks(result) if is_judged else []  # another metric may still agree there
-    absolute = limits(["mean_abs"] if is_judged else [], -1, 1)
-    relative = limits(
-        ["mean_rel", "step_rel"] if is_judged else ["grad_norm_rel"] * (result.metric == metrics.LOSS), 100
-    )
-    percent = signed.with_values(100 * difference.rel).finite()
-    return [
-        *([] if is_judged else [_both(key, baseline, candidate)]),
-        Plot(say("Candidate - baseline"), {say("Error"): signed}, marks, limits=absolute),
-        Plot(say("Relative error (%)"), {say("Error"): percent}, marks, limits=relative),
-    ]
+    if key != result.metric:  # the gradient norms, which may still agree where the losses have parted
+        if result.metric == metrics.LOSS:
+            draw_limit(relative, _ON_STEPS, "grad_norm_rel", 100)
+        return [_both(key, baseline, candidate), absolute, relative]
+    absolute.marks = relative.marks = _marks(result)
+    draw_limit(absolute, _ON_MEAN, "mean_abs", -1)
+    draw_limit(absolute, _ON_MEAN, "mean_abs", 1)
+    draw_limit(relative, _ON_MEAN, "mean_rel", 100)
+    draw_limit(relative, _ON_STEPS, "step_rel", 100)
+    return [absolute, relative]

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from swanlab_ext.errors import UsageError
-from swanlab_ext.language import Message, say, translated
+from swanlab_ext.language import Code, Message, say, translated
 from swanlab_ext.model.dates import seconds_of
 from swanlab_ext.model.facts import NUMBERED_ROWS
 from swanlab_ext.model.run import Run
@@ -15,6 +15,7 @@ from swanlab_ext.reading.options import zone_named
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_SETTINGS = 60
+_OF_ROWS = Code("{text}")  # wraps a message whose steps are only the numbers of rows
 # The word for a step beside its number, in each language, and the word for a row.
 _ROW_FOR_STEP = {"en": (r"\bstep(?=s? (?:is )?\d)", "row"), "zh": (r"(第 [\d、.-]+ )步", r"\1行")}
 
@@ -59,14 +60,14 @@ class Index(Table):
         return sorted((place for place, row in enumerate(self.rows) if row[column] != "-"), key=keys.__getitem__)
 
 
-@dataclass
-class Tiles:
-    """The key figures. Markdown shows them as a table."""
+class Tiles(Table):
+    """The key figures, each a row of a name, a value and a note. A page shows them side by side."""
 
-    tiles: list[tuple[str, str, str]] = field(default_factory=list)
+    def __init__(self) -> None:
+        super().__init__([say("Figure"), say("Value"), ""], [])
 
     def add(self, name: str, value: str, note: str = "") -> None:
-        self.tiles.append((name, value, note))
+        self.rows.append([name, value, note])
 
 
 class Mark(NamedTuple):
@@ -110,7 +111,7 @@ class Fold:
         return [Heading(self.title), *self.blocks] if self.blocks else []
 
 
-Block = Heading | Paragraph | Table | Tiles | Plot | Bar | Fold
+Block = Heading | Paragraph | Table | Plot | Bar | Fold
 
 
 @dataclass
@@ -123,29 +124,17 @@ class Document:
     pages_in_markdown: int = 0  # it can't hide any, so it has only the first
 
 
-class _OfRows(str):
-    """A message whose steps are only the numbers of rows."""
-
-    message: str
-
-
 def in_words_of(run: Run, blocks: list[Block]) -> list[Block]:
-    """Say "row 5" for "step 5" in the blocks of a run whose log tells no steps."""
+    """Say "row 5" for "step 5" in the blocks of a run whose log tells no steps. The user's own texts stay."""
 
     def reworded(text: str) -> str:
-        if not isinstance(text, Message):  # the user's own text
-            return text
-        of_rows = _OfRows(text)
-        of_rows.message = text
-        return of_rows
+        return _OF_ROWS.say(text=text) if isinstance(text, Message) else text
 
     for block in blocks if run.fact(NUMBERED_ROWS) else ():
         if isinstance(block, Paragraph):
             block.text = reworded(block.text)
         elif isinstance(block, Table):
             block.rows = [list(map(reworded, row)) for row in block.rows]
-        elif isinstance(block, Tiles):
-            block.tiles = [(name, value, reworded(note)) for name, value, note in block.tiles]
         elif isinstance(block, Plot):
             block.axis = say("row of the log (its steps are not known)")
     return blocks
@@ -153,8 +142,8 @@ def in_words_of(run: Run, blocks: list[Block]) -> list[Block]:
 
 def printable(text: object, language: str = "en") -> str:
     """Translate a text, and replace the characters that would steer a terminal."""
-    if isinstance(text, _OfRows):
-        return re.sub(*_ROW_FOR_STEP[language], printable(text.message, language))
+    if isinstance(text, Message) and text.code is _OF_ROWS:
+        return re.sub(*_ROW_FOR_STEP[language], printable(text.values["text"], language))
     return _CONTROL.sub("\ufffd", translated(text, language))
 
 

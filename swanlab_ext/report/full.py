@@ -30,12 +30,9 @@ def report_document(assessment: Assessment, runs: list[Run]) -> Document:
     blocks.append(overview.table())
     trained = [run for run in runs if run.has_steps]
     folds = [overview.differences(), overview.linearity()]
-    if len(trained) <= _FEW_RUNS:
-        blocks += plots.together(trained)
-        blocks += [block for fold in folds for block in fold.opened()]
-    else:
-        blocks += folds
-    in_markdown = len(runs) if len(trained) <= _FEW_RUNS else len(overview.troubled)
+    are_few = len(trained) <= _FEW_RUNS
+    blocks += [*plots.together(trained), *(block for fold in folds for block in fold.opened())] if are_few else folds
+    in_markdown = len(runs) if are_few else len(overview.troubled)
     return Document(say("Training report"), [*blocks, all_settings(assessment)], pages, in_markdown)
 
 
@@ -47,7 +44,9 @@ def _one_run(report: RunReport, run: Run, row: Row, scaled: Linearity | None) ->
     if not run.has_steps:
         return blocks + ending + form.run_form(report, None)
     main, *others = plots.plots_of(report, run)
-    learned = [conclusion.window(report, run), *learning.sentences(report, run), learning.best_checkpoint(report)]
+    if window := conclusion.window(report, run):
+        blocks.append(Paragraph(window))
+    learned = [*learning.sentences(report, run), learning.best_checkpoint(report)]
     blocks += [tiles.of_one_run(report, run, row), main, Paragraph(joined(SPACE, learned)), *ending, *_findings(report)]
     blocks += [*others, Heading(say("Where the time went"), 3), Paragraph(conclusion.when(report, run))]
     blocks += time_spent.bars(report) + prediction_blocks(run) + form.run_form(report, scaled)

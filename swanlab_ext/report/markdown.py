@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from swanlab_ext.language import COMMA, joined, say
-from swanlab_ext.report.document import Bar, Block, Document, Fold, Heading, Paragraph, Table, Tiles, printable
+from swanlab_ext.report.document import Bar, Block, Document, Fold, Heading, Paragraph, Table, printable
 
 # An underscore inside a word is no emphasis, and metric names stay readable without the backslash.
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -27,8 +27,6 @@ def _parts(blocks: list[Block], language: str) -> Iterator[str]:
             whole = sum(size for _, size, _ in block.parts)
             rows = [[name, joined(COMMA, [f"{size / whole:.1%}", words])] for name, size, words in block.parts if size]
             block = Table([say("Part"), say("Share")], rows)
-        elif isinstance(block, Tiles):
-            block = Table([say("Figure"), say("Value"), ""], list(map(list, block.tiles)))
         if isinstance(block, Heading):
             yield f"{'#' * block.level} {escaped(block.text)}"
         elif isinstance(block, Paragraph) and block.tone == "code":

@@ -66,6 +66,8 @@ class Overview:
             cells = cells_of(row)
             goals = [scenario.title for scenario in conclusion.missed_goals(self.reports[run])]
             cells[_PROBLEM] = joined(COMMA, [cells[_PROBLEM], *goals])
+            if row.state == "crashed" and not cells[_PROBLEM]:
+                cells[_PROBLEM] = say("unknown")
             if run.fact(NUMBERED_ROWS):
                 cells[say("Steps")] = say("{count:,} rows", count=row.last_step)
             lines.append({name: cells[name] for name in _SORTED_BY})
@@ -103,19 +105,18 @@ class Overview:
         """Show the few settings that tell the runs of each framework apart. One that all state gets a column."""
         blocks: list[Block] = []
         for framework in dict.fromkeys(run.format for run in self.rows):
-            group = [row for run, row in self.rows.items() if run.format == framework and row.settings]
+            group = [row for run, row in self.rows.items() if run.format == framework]
             keys = sorted(dict.fromkeys(key for row in group for key in row.settings), key=interest_in)
             shown = keys[:_MOST_SETTINGS]
+            group = [row for row in group if row.settings.keys() & shown]
             shared = [key for key in shown if all(key in row.settings for row in group)]
-            columns = [say("Run"), *shared, *([say("Settings")] if shared != shown else [])]
-            rows = []
+            lines: list[dict[str, str | None]] = []
             for row in group:
                 values = {key: shown_setting(row.settings[key], 40) for key in shown if key in row.settings}
                 others = joined(COMMA, (f"{key}={value}" for key, value in values.items() if key not in shared))
-                if values:
-                    rows.append([row.name, *(values[key] for key in shared), others][: len(columns)])
-            if rows:
-                blocks.append(Table(columns, rows, is_of_figures=shared == shown))
+                lines.append({say("Run"): row.name, **{key: values[key] for key in shared}, say("Settings"): others})
+            if lines:
+                blocks.append(replace(table_of(lines, []), is_of_figures=shared == shown))
             if len(keys) > len(shown):
                 blocks.append(Paragraph(say("{count:,} more settings differ.", count=len(keys) - len(shown)), "note"))
         return Fold(say("What differs"), blocks)

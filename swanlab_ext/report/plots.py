@@ -14,6 +14,7 @@ from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import NUMBERED_ROWS
 from swanlab_ext.model.run import Run
+from swanlab_ext.report.conclusion import has_fault
 from swanlab_ext.report.document import Mark, Plot
 
 TITLES = {
@@ -97,7 +98,8 @@ def _marks(report: RunReport, run: Run, key: str) -> list[Mark]:
     restarts = run.get(metrics.RESTART).steps.tolist()[:_MOST_RESTARTS]
     marks += [Mark(step, step, RULES["restart"].label, "event") for step in restarts]
     if report.failure and ends_within(run):
-        marks.append(Mark(report.last_step, report.last_step, say("failure")))
+        label, tone = (say("failure"), "bad") if has_fault(report) else (say("stopped"), "event")
+        marks.append(Mark(report.last_step, report.last_step, label, tone))
     return marks
 
 

@@ -1,11 +1,11 @@
-"""The key figures at the top of a page. One that is not known has no tile."""
+"""The key figures at the top of a page. Of one run, a figure that is not known has no tile."""
 
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.evaluation import NAMES
 from swanlab_ext.analysis.figures.performance import MFU
 from swanlab_ext.analysis.listing import Row, Totals
-from swanlab_ext.language import COMMA, joined, say
+from swanlab_ext.language import COMMA, SEMICOLON, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import NUMBERED_ROWS
 from swanlab_ext.model.notices import duration
@@ -17,9 +17,10 @@ from swanlab_ext.report.run_table import shown_hours
 def of_one_run(report: RunReport, run: Run, row: Row) -> Tiles:
     tiles, speed = Tiles(), report.throughput
     if curve := report.convergence:
-        start = say("from {start}", start=number(curve.start if curve.metric == metrics.REWARD else curve.first_value))
-        name = say("Reward") if curve.metric == metrics.REWARD else say("Training loss")
-        tiles.add(name, number(curve.end), start if curve.first_step < curve.last_step else "")
+        is_rl = curve.metric == metrics.REWARD
+        name, last = (say("Last reward"), row.last_reward) if is_rl else (say("Last loss"), row.last_loss)
+        start = say("from {start}", start=number(curve.first_value)) if curve.first_step < curve.last_step else ""
+        tiles.add(name, number(last), start)
     if key := row.best_eval_metric:
         where = joined(COMMA, [NAMES.get(key, key), say("step {step:,}", step=row.best_eval_step)])
         tiles.add(say("Best evaluation"), number(row.best_eval), where)
@@ -40,7 +41,7 @@ def of_one_run(report: RunReport, run: Run, row: Row) -> Tiles:
     if row.device_hours is not None:
         lost = row.lost_device_hours and say("{hours} lost", hours=shown_hours(row.lost_device_hours))
         devices = say("{name}: {value}", name=say("Devices"), value=f"{row.devices:,}")
-        tiles.add(say("Device-hours"), shown_hours(row.device_hours), joined(COMMA, [devices, lost or None]))
+        tiles.add(say("Device-hours"), shown_hours(row.device_hours), joined(SEMICOLON, [lost or None, devices]))
     return tiles
 
 

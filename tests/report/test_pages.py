@@ -102,7 +102,7 @@ def test_a_run_begins_with_what_is_wrong_then_its_figures_and_its_loss():
     verdict, _, tiles, plot, *_ = document.blocks
     assert (document.title, verdict.tone) == ("job", "warn")
     assert verdict.text.startswith("Needs attention: loss spike at step 30. The run finished.")
-    assert ("Steps", "60", "of 60") in tiles.tiles
+    assert ["Steps", "60", "of 60"] in tiles.rows
     assert (plot.title, plot.is_large) == ("Training loss", True)
     assert "Learning rate" in [plot.title for plot in plots_in(document)]
     assert "Needs attention: Below the target." in cli("report", job_log("ok"), "--target-throughput", 9000).stdout
@@ -122,7 +122,7 @@ def test_many_runs_have_the_cost_that_list_gives():
 def test_what_differs_has_only_what_is_stated():
     runs = run_of("a", lr=1, beta=1), run_of("b", lr=2, beta=2), run_of("c", lr=3)
     text = render_markdown(document_of(*runs)).partition("## What differs")[2].partition("<details>")[0]
-    assert "| Run | lr | Settings |" in text and "| a | 1 | beta=1 |" in text and "| c | 3 |  |" in text
+    assert "| Run | lr | Settings |" in text and "| a | 1 | beta=1 |" in text and "| c | 3 | - |" in text
 
 
 def test_the_save_that_killed_the_job_is_no_checkpoint():
@@ -140,6 +140,7 @@ def test_a_run_of_three_steps_is_no_baseline():
     assert cli_json("report", "runs")["linearity"] == []
     (report,) = cli_json("report", "runs/long", "--baseline", "runs/short")["runs"]
     assert report["objectives"] == [] and "too few steps" in report["warnings"][0]
+    assert cli_json("compare", "runs/short", "runs/long", status=None)["throughput_ratio"] is None
 
 
 def test_a_ticket_names_the_framework_and_never_calls_rows_steps():

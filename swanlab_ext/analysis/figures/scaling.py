@@ -71,6 +71,8 @@ def rates_at_same_steps(*runs: Run) -> tuple[str, list[float]] | None:
     """Do as `per_device`, over the steady steps that all runs trained."""
     speeds = [steady_throughput(run) for run in runs]
     first, last = max(speed.first_step or 0 for speed in speeds), min(speed.last_step or -1 for speed in speeds)
+    if last - first + 1 < _FEWEST_STEADY_STEPS:
+        return None
     if not all(((run.training_steps >= first) & (run.training_steps <= last)).any() for run in runs):
         return None
     parts = [run if run.fact("thinned_to") else within_steps(run, f"{first}:{last}") for run in runs]
