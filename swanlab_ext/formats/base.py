@@ -66,7 +66,7 @@ class LogFormat(Generic[L]):
     header_mark: ClassVar[re.Pattern[str] | None] = None  # identifies a file of this format that has no steps
     markers: ClassVar[tuple[Marker, ...]] = ()  # besides the saves, which all formats share
     # A pattern that is found in each line that `read_step` or `read_other` takes. Other lines are passed over in
-    # bulk, unless the format `needs_every_line` just then. It is not inherited, and without it all lines are read.
+    # bulk, unless the format is `in_list` just then. It is not inherited, and without it all lines are read.
     line_words: ClassVar[str]
     launch_type: ClassVar[type[Any]] = LoggedLaunch
     cell_style: ClassVar[CellStyle]  # for `cells`, where its step lines are `name: value` cells
@@ -103,6 +103,8 @@ class LogFormat(Generic[L]):
         self._headers_seen: set[str] = set()
         self._dump: Dump | None = None
         self._rows_at_foreign_step: int | None = None
+        self.in_list = False  # the next line may count whatever it says, as in a list of settings
+        self.bytes_read = 0  # by `read_file`
 
     @cached_property
     def cells(self) -> CellReader:
@@ -113,11 +115,6 @@ class LogFormat(Generic[L]):
         """Whether the present launch has logged a training row."""
         return bool(self.launch.steps)
 
-    @property
-    def needs_every_line(self) -> bool:
-        """Whether the next line may count whatever it says, as in a list of settings."""
-        return False
-
     def read_step(self, line: str) -> bool:
         """Read the line if it holds a step, and say whether it did. This is called for most lines: be quick."""
         raise NotImplementedError
@@ -125,11 +122,6 @@ class LogFormat(Generic[L]):
     def read_file(self, path: Path) -> None:
         """Read what was added to the file. Only a format of binary files does this, in place of `read_step`."""
         raise NotImplementedError
-
-    @property
-    def bytes_read(self) -> int:
-        """How far `read_file` has come."""
-        return 0
 
     def read_other(self, line: str) -> None:
         """Read settings and evaluations."""
@@ -147,14 +139,6 @@ class LogFormat(Generic[L]):
         run.samples_from_batch()
         if "seq_length" in run.facts:
             run.tokens_from_length()
-
-    @classmethod
-    def join_streams(cls, output: L, errors: L) -> L | None:
-        """Return a new launch with the rows of a console's standard output, placed with the help of its errors.
-
-        None if the errors tell nothing about the rows.
-        """
-        return None
 
     def feed(self, lines: Lines, marks: Marks = ()) -> tuple[list[str], bool]:
         """Read more lines. Returns those that held no step, and whether they may hold one of the `marks`.
@@ -215,7 +199,7 @@ class LogFormat(Generic[L]):
     @property
     def _may_pass_over(self) -> bool:
         is_in_dump = self._dump and self._dump.open
-        return not (is_in_dump or self._patterns or self._errors.needs_every_line or self.needs_every_line)
+        return not (is_in_dump or self._patterns or self._errors.needs_every_line or self.in_list)
 
     def pass_over(self, texts: list[str], numbers: Sequence[int]) -> None:
         """Do as `read_context` would with lines that have no telling word. `read_step` has seen only the first."""
@@ -356,6 +340,7 @@ class LogFormat(Generic[L]):
         self.launch = self.launch_type(self.launch.label, self._lines.path, self._line)
         self.launches.append(self.launch)
         self._errors = ErrorReader(self.launch.ending)
+        self.in_list = False
         self._headers_seen = set()
         self._rows_at_foreign_step = None
 

@@ -6,9 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from swanlab_ext.formats.common.patterns import UserPattern, matches
-from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.notices import with_hint
 
 SAMPLE_LINES = 500
 _LONGEST_LINE = 2000
@@ -67,11 +65,6 @@ def guess_pattern(lines: list[str]) -> UserPattern | None:
                 patterns[shape] = _pattern_of(cells, roles)
     tried = (UserPattern(patterns[shape]) for shape, _ in counts.most_common(_SHAPES_TRIED))
     return next((pattern for pattern in tried if _steps_rise(pattern, lines)), None)
-
-
-def guessed_notice(pattern: UserPattern) -> str:
-    fact = say("No known format fits, so its lines were read with the pattern '{pattern}'", pattern=pattern.pattern)
-    return with_hint(fact, say("If that is wrong, give a better one as --pattern"))
 
 
 def _cells_in(line: str) -> list[_Cell]:

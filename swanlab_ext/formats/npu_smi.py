@@ -3,7 +3,6 @@
 import re
 from array import array
 from collections.abc import Iterable
-from datetime import datetime, timezone
 from math import nan
 
 from swanlab_ext.line_parts import clock_in
@@ -88,9 +87,5 @@ def _time_in(line: str) -> float | None:
         day, hour, minute, second = map(int, found.group(2, 3, 4, 5))
         if found[6]:
             hour = hour % 12 + 12 if found[6] == "P" else hour % 12
-        try:
-            month = _MONTHS.index(found[1]) + 1
-            return datetime(int(found[7]), month, day, hour, minute, second, tzinfo=timezone.utc).timestamp()
-        except ValueError:
-            return None
+        return clock_in(f"{found[7]}-{_MONTHS.index(found[1]) + 1:02}-{day:02} {hour:02}:{minute:02}:{second:02}")
     return None

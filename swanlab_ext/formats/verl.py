@@ -148,8 +148,10 @@ class Verl(LogFormat[VerlLaunch]):
 
     @staticmethod
     def derive(run: Derivation[VerlLaunch]) -> None:
-        if run.launch.three_decimals:
-            _drop_rounded_rates(run)
+        for key in run.series if run.launch.three_decimals else ():
+            if key.endswith("/lr") and run.drop(key, run.series[key].values == 0):
+                notice = say("{key} was printed as 0.000, too few decimals to know it, and is left out", key=key)
+                run.notices.append(notice)
         rates = {found[1]: found for key in run.series if (found := _SCALED.fullmatch(key))}
         for name in ("actor/lr", "train/lr"):
             run.alias(metrics.LEARNING_RATE, name)
@@ -175,15 +177,6 @@ class Verl(LogFormat[VerlLaunch]):
             tokens = run.series["train/global_tokens"].at(run.step_time.steps)
             run.tokens_from_count(tokens, token_formulas.GLOBAL_TOKENS)
         run.samples_from_batch()
-
-
-def _drop_rounded_rates(run: Derivation[VerlLaunch]) -> None:
-    """Leave out a learning rate that three decimals show as 0.000."""
-    for key in [key for key in run.series if key.endswith("/lr")]:
-        zero = run.series[key].values == 0
-        if zero.any():
-            run.drop(key, zero)
-            run.notices.append(say("{key} was printed as 0.000, too few decimals to know it, and is left out", key=key))
 
 
 def _add_up_phases(run: Derivation[VerlLaunch]) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 
 from swanlab_ext.model.series import Floats, Ints
 
+CLOCK_SKEW_S = 120  # between the nodes of one job
+START_UP_S = 3600  # from the last line of set-up to the first step line
 _QUARTER_HOUR = 900  # zones change their offsets on one
 
 

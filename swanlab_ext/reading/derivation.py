@@ -97,7 +97,7 @@ def time_rows(
     elsewhere = Series.join(launch.times_elsewhere)
     began = next((seen.logged.started for seen in reversed(launch.everyone) if seen.logged.started), None)
     clock: Clock = "logged"
-    if logged.has_clock:
+    if not np.isnan(logged.times).all():
         times = to_utc(with_gaps_filled(steps, np.array(logged.times)), zone)
     elif len(elsewhere):
         times = np.interp(steps, elsewhere.steps, elsewhere.times)

@@ -28,7 +28,7 @@ from swanlab_ext.model.facts import as_config
 from swanlab_ext.model.failure import Failure, LogEnding
 from swanlab_ext.model.run import Run, iso_date
 from swanlab_ext.plain import encodable
-from swanlab_ext.reading.clock import to_utc
+from swanlab_ext.reading.clock import CLOCK_SKEW_S, START_UP_S, to_utc
 from swanlab_ext.reading.joining.launch import Launch
 from swanlab_ext.reading.names import name_without_steps
 from swanlab_ext.reading.source_reader import SourceReader
@@ -39,8 +39,6 @@ from swanlab_ext.reading.sources.source_text import Stamp, stamps_of
 from swanlab_ext.reading.sources.text import DAMAGED_ARCHIVE, GLANCE_BYTES, last_lines, lines_before_last
 from swanlab_ext.redact import redact_config, redact_text
 
-_CLOCK_SKEW_S = 120
-_START_UP_S = 3600
 _LONGEST_WAIT_S = 6 * 3600  # from one rank's death to the last of its consequences
 _LINES_BEFORE_ERROR = 3  # they may show that it was caught
 
@@ -58,7 +56,7 @@ class Endings:
         consoles = self._consoles_after_last_step(last, others)
         devices = self.tails.of_devices(device_logs)
         logged = last.logged
-        if earliest := (logged.times[-1] - _CLOCK_SKEW_S if logged.clocked else logged.started):
+        if earliest := (logged.times[-1] - CLOCK_SKEW_S if logged.clocked else logged.started):
             devices = [since(ending, earliest, earliest) for ending in devices]
         # Without a clock, an error in a device's log may be any launch's, and only helps to explain a death.
         may_have_died = logged.clocked or not devices or judge(consoles) is not None
@@ -96,7 +94,7 @@ class Endings:
             if is_of_earlier_launch and not any(reader.has_steps for reader in self._readers_of(group)):
                 continue  # these are the other logs of a launch that trained, and that a later one resumed
             takes_unnamed = bool(device_logs) and len(groups) == 1
-            files = device_logs_of(job, group, takes_unnamed) if group else device_logs
+            files = job.device_logs_of(group, takes_unnamed) if group else device_logs
             if run := self._run_without_steps(name_without_steps(job, group), group, files):
                 dead.append((run, group))
         return dead
@@ -114,7 +112,7 @@ class Endings:
                 ending = with_set_up_errors_outlived(ending)
                 if last.logged.clocked:  # some logs are appended to, so their last error may be an earlier launch's
                     times = last.logged.times
-                    ending = since(ending, times[-1] - _CLOCK_SKEW_S, times[0] - _START_UP_S)
+                    ending = since(ending, times[-1] - CLOCK_SKEW_S, times[0] - START_UP_S)
             consoles.append(ending)
         # Of errors at one moment the first counts, and the log of the last rank is the likeliest to have a clock.
         own_count = len(last.everyone)
@@ -127,7 +125,7 @@ class Endings:
         devices = self.tails.of_devices(device_logs)
         # Each launch adds to a rank's error log and to plog, so only their latest errors are this launch's.
         latest = max((error.time or 0 for ending in consoles + devices for error in ending.evidence), default=0)
-        earliest = max(latest - _LONGEST_WAIT_S, (started or 0) - _START_UP_S)
+        earliest = max(latest - _LONGEST_WAIT_S, (started or 0) - START_UP_S)
         recent = [
             since(ending, earliest, 0) if source.is_error_log else ending
             for source, ending in zip(sources, consoles, strict=True)
@@ -196,17 +194,6 @@ def other_logs_of(last_launches: list[Launch], spare: list[Source]) -> list[list
         if owner is not None:
             others[owner].append(source)
     return others
-
-
-def device_logs_of(job: Job, sources: list[Source], takes_unnamed: bool) -> list[Path]:
-    """Return the plog files of the launch that wrote these sources.
-
-    A platform keeps them in a folder with the launch's name. `takes_unnamed`: take all those that lie elsewhere too.
-    """
-    launches: set[str | None] = {source.launch for source in sources}
-    if takes_unnamed:
-        launches.add(None)
-    return [file for launch, files in job.device_logs_by_launch().items() if launch in launches for file in files]
 
 
 def _is_beside_processes(source: Source) -> bool:

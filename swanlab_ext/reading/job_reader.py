@@ -1,9 +1,12 @@
 """Read a job's files into its runs, once or again and again. Each time, only what was added is parsed."""
 
 import hashlib
+import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from swanlab_ext.errors import show_traceback
 from swanlab_ext.failures.wording import headline
@@ -14,12 +17,11 @@ from swanlab_ext.model.facts import PREFIX, contradict, facts_in
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP
 from swanlab_ext.model.run import Run
 from swanlab_ext.plain import encodable
-from swanlab_ext.reading.endings import Endings, device_logs_of, other_logs_of
+from swanlab_ext.reading.endings import Endings, other_logs_of
 from swanlab_ext.reading.hardware import attach_hardware
 from swanlab_ext.reading.joining.grouping import Runs, group_into_runs
 from swanlab_ext.reading.joining.launch import Launch
 from swanlab_ext.reading.joining.ranks import Likeness, likeness
-from swanlab_ext.reading.joining.waiting import should_wait
 from swanlab_ext.reading.names import make_names_unique, name_of
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.run_builder import RunBuilder
@@ -29,10 +31,13 @@ from swanlab_ext.reading.sources.jobs import Job, PassedOver
 from swanlab_ext.reading.sources.layouts import VERSION_FOLDER
 from swanlab_ext.reading.sources.scratch import Origin
 from swanlab_ext.reading.sources.source import Source, natural
-from swanlab_ext.reading.sources.source_text import OnRead, Stamp, stamps_of
+from swanlab_ext.reading.sources.source_text import OnRead, Stamp
 from swanlab_ext.reading.sources.text import DAMAGED_ARCHIVE, GLANCE_BYTES, last_lines
 from swanlab_ext.reading.why_unused import why_unused
 from swanlab_ext.redact import redact_text
+
+_RANK_LAG_S = 120  # that one rank's log may be behind another's, through buffers and file sync
+_QUIET_S = 600  # after which logs that have not changed are not expected to
 
 
 @dataclass
@@ -59,7 +64,6 @@ class JobReader:
         self._options = options
         self._on_read = on_read
         self._readers: dict[Path, SourceReader] = {}
-        self._without_steps: dict[Path, Stamp | None] = {}  # the ranks' logs whose ends showed no step
         self._attachments = Attachments([])
         self._endings = Endings(self._readers, options.zone(), options.encoding)
         self._builders: dict[tuple[Path, int], RunBuilder] = {}  # of the runs last given out, by `_beginning_of`
@@ -137,18 +141,12 @@ class JobReader:
     def _ends_in_steps(self, source: Source, formats: list[Format]) -> bool:
         """Tell whether a log that is not parsed has a step line near its end."""
         path = source.parts[-1]
+        marks = tuple(format.step_mark for format in formats or FORMATS)
         try:
-            stamp = stamps_of([path]).get(path)
-            if stamp and self._without_steps.get(path) == stamp:
-                return False
-            end = last_lines(path, GLANCE_BYTES, self._options.encoding)
+            return _has_mark_near_end(path, Stamp.of(path.stat()), marks, self._options.encoding)
         except (OSError, *DAMAGED_ARCHIVE) as error:
             show_traceback(error)
             return True  # parsing it will say what is wrong
-        if marks_in("\n".join(end.texts), [format.step_mark for format in formats or FORMATS]):
-            return True
-        self._without_steps[path] = stamp
-        return False
 
     def _reading(self, final: bool | set[Path]) -> Reading:
         readers = [self._readers[path] for path in sorted(self._readers, key=natural)]
@@ -189,11 +187,24 @@ class JobReader:
                     seen.logged.facts["load_dir"] = str(Path(str(saved_to or resumed[0].parent), resumed[0].name))
 
     def _should_wait(self, first: Launch, final: bool | set[Path]) -> bool:
+        """Tell whether another log may yet take the place of a new run's first, from which its id comes for good."""
+        main = first.main
         was_given_out = any(_beginning_of(copy) in self._builders for copy in first.copies)
-        if was_given_out or _is_final(first.main.source, final):
+        if was_given_out or _is_final(main.source, final) or first.has_error or first.finished:
             return False
-        last_change = max(reader.text.modified for reader in self._readers.values())
-        return should_wait(first, self.job.sources, last_change)
+        if time.time() - max(reader.text.modified for reader in self._readers.values()) > _QUIET_S:
+            return False
+        has_one_row = len(main.logged.steps) == 1
+        if first.begins_like and has_one_row:  # it may be a copy of that log
+            return True
+        if not main.format.every_rank_logs or not main.source.is_process_log:
+            return False
+        # An early pipeline stage, or any other rank, may have printed before the one whose values count.
+        ranks = [source.rank or 0 for source in self.job.sources if source.launch_name == main.source.launch_name]
+        last_rank = max(*ranks, first.facts.get("devices", 1) - 1)
+        if main.source.rank == (0 if first.first_rank_has_loss else last_rank):
+            return False
+        return main.logged.times[-1] - main.logged.times[0] < _RANK_LAG_S if main.logged.clocked else has_one_row
 
     def _add_runs(self, reading: Reading, runs: Runs, spare: list[Source]) -> None:
         earlier_builders = self._builders
@@ -212,7 +223,7 @@ class JobReader:
                 reading.passed_over.append(PassedOver(run.files[0], reason, serious=True))
                 continue
             last_sources = [seen.source for seen in launches[-1].everyone]
-            device_logs = device_logs_of(self.job, last_sources, takes_unnamed=launches is runs[-1])
+            device_logs = self.job.device_logs_of(last_sources, takes_unnamed=launches is runs[-1])
             self._endings.settle(run, launches[-1], others, device_logs, builder.secrets)
             last = launches[-1].main
             in_log = self._readers[last.source.path].logged
@@ -273,6 +284,11 @@ class JobReader:
             reading.passed_over.append(PassedOver(self.job.folder, self._endings.tails.notice, serious=True))
         reading.passed_over += [why(source) for source in unused if source not in dead]
         reading.passed_over += self._endings.tails.problems.values()
+
+
+@lru_cache(maxsize=2**16)  # asked for each rank, at every poll
+def _has_mark_near_end(path: Path, stamp: Stamp, marks: tuple[Any, ...], encoding: str | None) -> bool:
+    return bool(marks_in("\n".join(last_lines(path, GLANCE_BYTES, encoding).texts), marks))
 
 
 def _share_a_launch(one: SourceReader, other: SourceReader) -> bool:

@@ -24,9 +24,10 @@ from swanlab_ext.formats import (
 from swanlab_ext.formats.base import Lines, LogFormat, Role
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.common.patterns import STEP, UserPattern, compiled, matches
-from swanlab_ext.formats.line_shape import SAMPLE_LINES, guess_pattern, guessed_notice, lines_with_a_loss
+from swanlab_ext.formats.line_shape import SAMPLE_LINES, guess_pattern, lines_with_a_loss
 from swanlab_ext.language import say
 from swanlab_ext.model.failure import LogEnding
+from swanlab_ext.model.notices import with_hint
 from swanlab_ext.reading.hardware import HardwareLog
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.jobs import PassedOver
@@ -137,8 +138,10 @@ class SourceReader:
             for parser in self._parsers:
                 parser.pause(final)
             if self._guess:
+                guess = self._guess.pattern
+                fact = say("No known format fits, so its lines were read with the pattern '{pattern}'", pattern=guess)
                 for launch in self.logged:
-                    launch.note(guessed_notice(self._guess))
+                    launch.note(with_hint(fact, say("If that is wrong, give a better one as --pattern")))
         return grew
 
     def read_by_guess(self, final: bool) -> None:

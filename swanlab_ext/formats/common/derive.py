@@ -45,19 +45,17 @@ class Derivation(Generic[L]):
         if len(points):
             self.series[key] = points
 
-    def drop(self, key: str, where: NDArray[np.bool_]) -> None:
-        """Leave out the points of `key` that are flagged in `where`."""
+    def drop(self, key: str, where: NDArray[np.bool_]) -> bool:
+        """Leave out the points of `key` that are flagged in `where`, and say whether there are any."""
         if where.any():
             self.series[key] = self.series[key].take(~where)
+        return bool(where.any())
 
     def alias(self, key: str, *sources: str, scale: float = 1.0) -> None:
         """Give the first of `sources` that exists a common name as well."""
         source = next((self.series[name] for name in sources if name in self.series), None)
         if source is not None and key not in self.series:
             self.series[key] = source if scale == 1 else source.with_values(source.values * scale)
-
-    def mark_nonfinite(self, where: Series) -> None:
-        self.put(metrics.NONFINITE, Series.join([self.get(metrics.NONFINITE), where.with_values(np.ones(len(where)))]))
 
     def has(self, key: str, *facts: str) -> bool:
         """Whether the facts that `key` needs are known. If not, the user is told which flags supply them."""

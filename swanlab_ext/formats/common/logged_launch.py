@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from math import isnan, nan
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,6 @@ class LoggedLaunch:
     started: float | None = None  # the last clock before the first step
     first_saved: float | None = None  # the clock of its first save, which dates a log that has lost its header
     first_row: str = ""  # as logged: a new experiment's id is made from it
-    has_clock: bool = False  # on any of its rows
     utc: bool = False
     training_began: bool = False  # the log says so, whether or not a step followed
     is_data_file: bool = False  # written by a file logger, and so no console
@@ -71,11 +70,7 @@ class LoggedLaunch:
             self.identify_by(step, time, zip(keys, values, strict=True))
         self.steps.append(step)
         self.row_lines.append(line)
-        if time is None:
-            self.times.append(nan)
-        else:
-            self.times.append(time)
-            self.has_clock = True
+        self.times.append(nan if time is None else time)
         self.extend_row(keys, values)
 
     def identify_by(self, step: int, time: float | None, cells: Iterable[tuple[str, float]]) -> None:
@@ -172,6 +167,10 @@ class LoggedLaunch:
         self._extras = dict(zip(moved(np.array(list(self._extras), int)).tolist(), self._extras.values(), strict=True))
         self.steps = array("q", steps.tolist())
 
+    def with_errors(self, errors: Any) -> "LoggedLaunch":
+        """Return a launch that also knows what went to standard error, if that helps to tell its rows' steps."""
+        return self
+
     def with_rows_numbered(self) -> "LoggedLaunch":
         """Return a launch in which the rows that have no steps are counted from 1, if this kind has such rows."""
         return self
@@ -202,8 +201,7 @@ class LoggedLaunch:
     def interval(self) -> int:
         """Steps between two rows."""
         first = self.steps[:3]
-        gaps = [after - before for before, after in zip(first, first[1:], strict=False)]
-        if gaps:
+        if gaps := [after - before for before, after in pairwise(first)]:
             return gaps[-1] if first[0] <= 1 else gaps[0]  # step 1 is often logged out of turn
         stated = self.config.get("log_interval") or self.config.get("logging_steps")
         return stated if isinstance(stated, int) else 1

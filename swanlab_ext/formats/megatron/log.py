@@ -23,7 +23,7 @@ _VALIDATION = re.compile(r"validation(\S{0,100}) (?:loss at ([^|]{1,80})|after i
 _MEMORY = re.compile(rf"memory \(MB\) \| allocated: {NUMBER} \| max allocated: ([\d.]{{1,40}}) \|")
 _PARAMETERS = re.compile(r"Total number of parameters in billions: (\d{1,6}\.\d\d)")
 _MM_CELL = re.compile(r"\| (?:tokens per sample|loss|generator +loss|discriminator loss):")
-_LLM_SIGNS = ("MindSpeed-LLM Arguments", "mindspeed_llm", "Running training (FSDP2)")
+_LLM_SIGN = re.compile(r"MindSpeed-LLM Arguments|mindspeed_llm|Running training \(FSDP2\)")
 
 _MILLISECONDS = "perf/elapsed_ms"  # until derive() turns it into seconds
 _CONSUMED_TOKENS = "train/consumed_tokens"
@@ -110,10 +110,6 @@ class Megatron(LogFormat[MegatronLaunch]):
         self._last_keys: Keys = ()
         self._closes_with_pipe = False
 
-    @property
-    def needs_every_line(self) -> bool:
-        return self._timers.is_in_list or self._timers.is_in_maxima or self._settings.is_in_block
-
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line)
         for before, head, body in pieces:
@@ -167,6 +163,7 @@ class Megatron(LogFormat[MegatronLaunch]):
     def read_other(self, line: str) -> None:
         self._timers.feed(line)
         self._settings.feed(line)
+        self.in_list = self._timers.is_in_list or self._timers.is_in_maxima or self._settings.is_in_block
         if "validation" in line:
             self._read_validation(line)
         elif "memory (MB)" in line:
@@ -175,11 +172,10 @@ class Megatron(LogFormat[MegatronLaunch]):
                 self.launch.facts["peak_memory_gb"] = max(peak, round((number(text) or 0) / 1024, 3))
         elif "billions" in line and (found := _PARAMETERS.search(line)):
             self.launch.facts["parameters"] = round(float(found[1]) * 1e9)
-        if "MindSpeed" in line or "indspeed" in line or "FSDP2" in line:
-            if any(sign in line for sign in _LLM_SIGNS):
-                self.label("mindspeed-llm")
-            elif "mindspeed_mm" in line:
-                self.label("mindspeed-mm")
+        if _LLM_SIGN.search(line):
+            self.label("mindspeed-llm")
+        elif "mindspeed_mm" in line:
+            self.label("mindspeed-mm")
 
     def _read_validation(self, line: str) -> None:
         for before, head, body in split_before(_VALIDATION, line):
@@ -197,9 +193,8 @@ class Megatron(LogFormat[MegatronLaunch]):
     @staticmethod
     def derive(run: Derivation[MegatronLaunch]) -> None:
         if elapsed := run.series.pop(_MILLISECONDS, None):
-            run.put(
-                metrics.STEP_TIME, Series.join([elapsed.with_values(elapsed.values / 1000), run.get(metrics.STEP_TIME)])
-            )
+            seconds = elapsed.with_values(elapsed.values / 1000)
+            run.put(metrics.STEP_TIME, Series.join([seconds, run.get(metrics.STEP_TIME)]))
         elif mean := run.get(_MEAN_MILLISECONDS):
             run.put(metrics.STEP_TIME, run.per_step(mean.with_values(mean.values * mean.steps / 1000)))
         run.batch_size_as_logged()
@@ -268,7 +263,8 @@ def _mark_missing_losses(run: Derivation[MegatronLaunch]) -> None:
     healthy = ~(skipped > 0) & np.isfinite(norms) & ((norms > 0) | is_alone)
     if (~printed & healthy).any():
         run.notices.append(say("Some healthy steps have no loss, since Megatron does not print a loss of 0 or below"))
-    run.mark_nonfinite(counts.take((~printed & ~healthy) | (counts.values > 0)))
+    marks = counts.with_values(np.ones(len(counts))).take((~printed & ~healthy) | (counts.values > 0))
+    run.put(metrics.NONFINITE, Series.join([run.get(metrics.NONFINITE), marks]))
 
 
 def _derive_tokens(run: Derivation[MegatronLaunch]) -> None:

@@ -1,7 +1,6 @@
 """MindCV: `Epoch: [3/300], batch: [625/625], loss: 6.6, lr: 0.0001, time: 758.8s`, and its validations."""
 
 import re
-from typing import Any
 
 from swanlab_ext.formats.base import LogFormat, split_before
 from swanlab_ext.formats.common.derive import Derivation
@@ -32,12 +31,6 @@ class MindCV(LogFormat[LoggedLaunch]):
     line_words = "batch:|Essential Experiment|Validation "
     markers = (Marker("INFO - Start training", Event.STARTS), Marker("Finish training!", Event.ENDS))
 
-    _is_in_settings = False
-
-    @property
-    def needs_every_line(self) -> bool:
-        return self._is_in_settings
-
     def read_step(self, line: str) -> bool:
         pieces = split_before(_STEP, line) if "batch:" in line else []
         for before, head, body in pieces:
@@ -51,51 +44,39 @@ class MindCV(LogFormat[LoggedLaunch]):
             if cells[2]:
                 values[metrics.LEARNING_RATE] = float(cells[2])
             if self.row(step, clock_in(before), tuple(values), values.values()):
-                self._is_in_settings = False
+                self.in_list = False
                 self.launch.facts["total_steps"] = epochs * batches
-                self._time_last_row(values[_SECONDS], epoch_began_after=step - batch)
+                # The last batch of an epoch is always logged, so a line never covers more than its own epoch.
+                previous = max([step - batch, *self.launch.steps[-2:-1]])
+                if step > previous:
+                    self.launch.extend_row((metrics.STEP_TIME,), [values[_SECONDS] / (step - previous)])
         return bool(pieces)
-
-    def _time_last_row(self, seconds: float, epoch_began_after: int) -> None:
-        """The last batch of an epoch is always logged, so a line never covers more than its own epoch."""
-        steps = self.launch.steps
-        previous = max(steps[-2], epoch_began_after) if len(steps) > 1 else epoch_began_after
-        if steps[-1] > previous:
-            self.launch.extend_row((metrics.STEP_TIME,), [seconds / (steps[-1] - previous)])
 
     def read_other(self, line: str) -> None:
         if "Essential Experiment Configurations" in line:
             self.header("settings")
-            self._is_in_settings = True
+            self.in_list = True
         elif "Validation " in line and self.launch.steps:
-            self._read_validation(line)
-        elif self._is_in_settings and not line.endswith(CUT) and (found := _SETTING.fullmatch(without_launcher(line))):
-            self._read_setting(found[1], setting(found[2]))
-
-    def _read_setting(self, name: str, value: Any) -> None:
-        launch = self.launch
-        launch.config[re.sub(r"\W+", "_", name.partition("[")[0].lower())] = value
-        if name in _COUNTS and type(value) is int and value > 0:
-            launch.facts[_COUNTS[name]] = value
-        elif name == "Model":
-            launch.facts["model"] = str(value)
-        self._is_in_settings = name != _LAST_SETTING
-
-    def _read_validation(self, line: str) -> None:
-        before, _, text = line.partition("Validation ")
-        scores = {}
-        for name, value, unit in _SCORE.findall(text):
-            if unit == "%":
-                scores[f"eval/{name.lower()}"] = float(value) / 100
-            elif name == "time":
-                scores[metrics.EVAL_TIME] = float(value)
-        self.launch.add_extra(scores, time=clock_in(before))
+            before, _, text = line.partition("Validation ")
+            scores = {}
+            for name, value, unit in _SCORE.findall(text):
+                if unit == "%":
+                    scores[f"eval/{name.lower()}"] = float(value) / 100
+                elif name == "time":
+                    scores[metrics.EVAL_TIME] = float(value)
+            self.launch.add_extra(scores, time=clock_in(before))
+        elif self.in_list and not line.endswith(CUT) and (found := _SETTING.fullmatch(without_launcher(line))):
+            name, value = found[1], setting(found[2])
+            self.launch.config[re.sub(r"\W+", "_", name.partition("[")[0].lower())] = value
+            if name in _COUNTS and type(value) is int and value > 0:
+                self.launch.facts[_COUNTS[name]] = value
+            elif name == "Model":
+                self.launch.facts["model"] = str(value)
+            self.in_list = name != _LAST_SETTING
 
     @staticmethod
     def derive(run: Derivation[LoggedLaunch]) -> None:
-        rates = run.get(metrics.LEARNING_RATE)
-        if (rates.values == 0).any():
-            run.drop(metrics.LEARNING_RATE, rates.values == 0)
+        if run.drop(metrics.LEARNING_RATE, run.get(metrics.LEARNING_RATE).values == 0):
             run.notices.append(
                 say("Learning rates that were printed as 0.000000 have too few decimals, and are left out")
             )

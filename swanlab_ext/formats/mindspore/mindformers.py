@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from math import isfinite
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from swanlab_ext.formats.common.markers import Event, Marker, count
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, NUMBER, clock_in, without_launcher
 from swanlab_ext.model import metrics, token_formulas
+from swanlab_ext.model.series import EMPTY
 
 _STEP = re.compile(r"step:\[ *(\d{1,14})/ *(\d{1,14})\], ")
 _EPOCH = re.compile(r"Epoch:\[ *(\d{1,9})/ *(\d{1,9})\], $")
@@ -48,7 +48,6 @@ class MindFormersLaunch(LoggedLaunch):
 
     pynative: bool = False
     has_row_without_loss: bool = False
-    has_finite_norm: bool = False
 
 
 class MindFormers(LogFormat[MindFormersLaunch]):
@@ -128,8 +127,6 @@ class MindFormers(LogFormat[MindFormersLaunch]):
             launch.facts["total_steps"] = total
             launch.pynative = not epoch
         launch.has_row_without_loss |= not has_loss
-        if not launch.has_finite_norm and metrics.GRAD_NORM in values:
-            launch.has_finite_norm = isfinite(values[metrics.GRAD_NORM])
 
     def _read_cells(self, body: str) -> dict[str, float] | None:
         text = body.partition(" }")[0]
@@ -209,7 +206,8 @@ class MindFormers(LogFormat[MindFormersLaunch]):
 def _drop_what_a_stage_lacks(run: Derivation[MindFormersLaunch]) -> None:
     norm = run.get(metrics.GRAD_NORM)
     if run.launch.pynative and norm:  # there, NaN also means "not available"
-        known = np.isin(norm.steps, run.get(metrics.LOSS).steps) & run.launch.has_finite_norm
+        has_finite_norm = bool(run.launch.series.get(metrics.GRAD_NORM, EMPTY).finite())
+        known = np.isin(norm.steps, run.get(metrics.LOSS).steps) & has_finite_norm
         run.drop(metrics.GRAD_NORM, np.isnan(norm.values) & ~known)
     rank = run.facts.get("rank")
     devices = run.facts.get("devices")

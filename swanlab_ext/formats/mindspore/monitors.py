@@ -27,22 +27,20 @@ class MindSpore(EpochFormat):
         pieces = split_before(_STEP, line)
         for before, head, body in pieces:
             loss = float("nan") if body.startswith("NAN or INF") else last_number(body)
-            if loss is None or int(head[1]) < 1:
+            epoch, step, time = int(head[1]), int(head[2]), clock_in(before)
+            if loss is None or epoch < 1:
                 self.unreadable(line)
             else:
-                self._add(int(head[1]), int(head[2]), clock_in(before), loss)
+                values = {metrics.LOSS: loss, metrics.EPOCH: float(epoch)}
+                if self.row_in_epoch(epoch, step, time, values) and len(self.launch.steps) == 1:
+                    self.launch.identify_by((epoch - 1) * EPOCH_SPAN + step, time, values.items())
+                    self.launch.resumed_from = 0 if epoch == 1 else None
                 if "Error: " in before:  # the line is the exception that a NaN loss raises
                     self.read_errors(line)
             self.read_other(body)
         if not pieces and ", loss is " in line:
             self.unreadable(line)
         return bool(pieces)
-
-    def _add(self, epoch: int, step: int, time: float | None, loss: float) -> None:
-        values = {metrics.LOSS: loss, metrics.EPOCH: float(epoch)}
-        if self.row_in_epoch(epoch, step, time, values) and len(self.launch.steps) == 1:
-            self.launch.identify_by((epoch - 1) * EPOCH_SPAN + step, time, values.items())
-            self.launch.resumed_from = 0 if epoch == 1 else None
 
     def read_other(self, line: str) -> None:
         if not self.launch.steps:

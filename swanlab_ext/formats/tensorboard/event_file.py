@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from swanlab_ext import limits
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.language import say
 
 _HEAD, _CHECK = struct.Struct("<QI"), struct.Struct("<I")  # a record is: length, check, bytes, check
-_BLOCK_BYTES = limits.MIB
 _MASK = 0xA282EAD8
 
 
@@ -39,25 +37,19 @@ class EventFile:
         """Yield the events from where the last call stopped, up to a record that is incomplete or damaged."""
         with path.open("rb") as file:
             file.seek(self.offset)
-            data = b""
-            while not self.is_damaged and (more := file.read(max(_BLOCK_BYTES, len(data)))):
-                data += more
-                start = 0
-                while len(data) - start >= _HEAD.size:
-                    size, check = _HEAD.unpack_from(data, start)
-                    end = start + _HEAD.size + size
-                    if end + _CHECK.size > len(data):
-                        self.is_damaged = check != self._check(data[start : start + 8])
-                        break
-                    record = data[start + _HEAD.size : end]
-                    if not record or self._check(record) != _CHECK.unpack_from(data, end)[0]:
-                        self.is_damaged = True
-                        break
-                    start = end + _CHECK.size
+            end = path.stat().st_size
+            while not self.is_damaged and len(head := file.read(_HEAD.size)) == _HEAD.size:
+                size, check = _HEAD.unpack(head)
+                following = self.offset + _HEAD.size + size + _CHECK.size
+                if following > end:
+                    self.is_damaged = check != self._check(head[:8])
+                    break
+                record = file.read(size)
+                self.is_damaged = not record or file.read(_CHECK.size) != _CHECK.pack(self._check(record))
+                if not self.is_damaged:
+                    self.offset = following
                     yield self._parse(record)
-                data = data[start:]
-                self.offset += start
-            self.is_cut = bool(data)
+            self.is_cut = self.offset < end
 
 
 def number_in(tensor: Any) -> float | None:

@@ -1,7 +1,6 @@
 """Turn the events of one file into launches."""
 
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -60,10 +59,6 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
         self._has_step_times = False
         self._final_evaluations = Counter[str]()
 
-    @property
-    def bytes_read(self) -> int:
-        return self._file.offset if self._file else 0
-
     def read_file(self, path: Path) -> None:
         self._file = self._file or EventFile()
         step = -1
@@ -86,6 +81,7 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
                     scalars = {}
                 scalars[tag] = (value, event.wall_time)
         self._add(step, scalars)
+        self.bytes_read = self._file.offset
         if self._leads is _LEADS and not self.launches[0].steps and (lead := self._most_logged_key()):
             self._leads = {lead, *_LEADS}
             self._file = None
@@ -98,14 +94,11 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
         keys = [key for key in series if not key.startswith(_ASIDE) and key not in _PROGRESS and len(series[key]) > 2]
         return max(keys, key=lambda key: len(series[key]), default=None)
 
-    def _recognise(self, tags: Collection[str]) -> None:
-        if self._framework is UNKNOWN_WRITER and not self._tags_seen.issuperset(tags):
-            self._framework = framework_of(tags, self.launch.config)
-            if len(self._tags_seen) < limits.KEYS_PER_LAUNCH:
-                self._tags_seen.update(tags)
-
     def _add(self, step: int, scalars: Scalars) -> None:
-        self._recognise(scalars)
+        if self._framework is UNKNOWN_WRITER and not self._tags_seen.issuperset(scalars):
+            self._framework = framework_of(scalars, self.launch.config)
+            if len(self._tags_seen) < limits.KEYS_PER_LAUNCH:
+                self._tags_seen.update(scalars)
         values: dict[str, float] = {}
         scores: dict[str, float] = {}
         lead: tuple[str, float] | None = None
@@ -126,7 +119,11 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
         elif values:
             launch.add_extra(values, step)
         if scores:
-            self._add_scores(step, scores)
+            if step == self.launch.config.get("train_iters"):
+                scores = {self._final_key(key, step): value for key, value in scores.items()}
+            self.launch.add_extra(scores, step)
+            self._timer.leave_out(scores.get(EVAL_RUNTIME, 0))
+            self.launch.finished |= "single_value/train_loss" in scores
         self.launch.framework = self._framework
         if self._framework.label:
             self.label(self._framework.label)
@@ -138,14 +135,6 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
             values[metrics.STEP_TIME] = step_time
         if self.row(step, time, tuple(values), values.values()) and len(self.launch.steps) == 1:
             self.launch.identify_by(step, time, [(lead, values[lead])])
-
-    def _add_scores(self, step: int, scores: dict[str, float]) -> None:
-        launch = self.launch
-        if step == launch.config.get("train_iters"):
-            scores = {self._final_key(key, step): value for key, value in scores.items()}
-        launch.add_extra(scores, step)
-        self._timer.leave_out(scores.get(EVAL_RUNTIME, 0))
-        launch.finished |= "single_value/train_loss" in scores
 
     def _final_key(self, key: str, step: int) -> str:
         """Return the key of a score at the last step. There Megatron tags its test as `validation` too."""

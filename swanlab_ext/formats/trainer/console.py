@@ -58,14 +58,12 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
         r"|(?:it/s|s/it)\] {0,40}\n {3,400}\n {0,2}\d{1,3}%\|"  # standard error alone, with a bar that is redrawn
     )
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._follows_bar = False
-        self._bar_step = 0
-        self._bar_step_at_row = 0
-        self._follows_row = False
-        self._is_wiped = False
-        self._stored_launches = 0  # those before the present one, which are whole
+    _follows_bar = False
+    _bar_step = 0
+    _bar_step_at_row = 0
+    _follows_row = False
+    _is_wiped = False
+    _stored_launches = 0  # those before the present one, which are whole
 
     @property
     def has_trained(self) -> bool:
@@ -204,16 +202,11 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
             if "Saving prediction results to" in line and not self.launch.training_began:
                 self.training_ends()
             read_sizes(self.launch, line, transcript.header)
-            if "_st" in line:
-                self._read_settings(line)
-
-    def _read_settings(self, line: str) -> None:
-        """Read the TrainingArguments, which many scripts print in the order of the alphabet."""
-        header = self.launch.transcript.header
-        for name, value in _INTERVAL_SETTING.findall(line):
-            header[f"{name}_steps"] = float(value)
-        for name in _BY_EPOCH_SETTING.findall(line):
-            header.pop(f"{name}_steps", None)
+            if "_st" in line:  # the TrainingArguments, which many scripts print in the order of the alphabet
+                for name, value in _INTERVAL_SETTING.findall(line):
+                    transcript.header[f"{name}_steps"] = float(value)
+                for name in _BY_EPOCH_SETTING.findall(line):
+                    transcript.header.pop(f"{name}_steps", None)
 
     def _read_scores(self, text: str) -> None:
         """Read an evaluation or the closing summary."""
@@ -246,13 +239,6 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
             launch.store_steps(final or launch is not self.launch)
         self._stored_launches = len(self.launches) - 1
         super().pause(final)
-
-    @classmethod
-    def join_streams(cls, output: ConsoleLaunch, errors: ConsoleLaunch) -> ConsoleLaunch | None:
-        tells_more = errors.transcript.bars or errors.training_began
-        if not output.rows or output.transcript.bars or errors.rows or not tells_more:
-            return None
-        return output.with_errors(errors)
 
     @staticmethod
     def derive(run: Derivation[ConsoleLaunch]) -> None:

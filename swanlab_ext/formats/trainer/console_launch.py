@@ -17,7 +17,7 @@ from swanlab_ext.model.facts import NUMBERED_ROWS, REACHED_STEP
 from swanlab_ext.model.notices import with_hint
 from swanlab_ext.model.series import EMPTY, Floats, Ints
 
-_OF_STORED_ROWS = ("steps", "times", "row_lines", "first_row", "has_clock")  # and a launch's private tables
+_OF_STORED_ROWS = ("steps", "times", "row_lines", "first_row")  # and a launch's private tables
 
 
 class Row(NamedTuple):
@@ -53,7 +53,9 @@ class ConsoleLaunch(LoggedLaunch):
                 self.extend_row(tuple(news), news.values())
 
     def with_errors(self, errors: "ConsoleLaunch") -> "ConsoleLaunch":
-        """Return a copy that also knows the bars and the header which went to standard error."""
+        tells_more = errors.transcript.bars or errors.training_began
+        if not self.rows or self.transcript.bars or errors.rows or not tells_more:
+            return self
         transcript = replace(
             self.transcript,
             bars=errors.transcript.bars,
@@ -90,8 +92,9 @@ class ConsoleLaunch(LoggedLaunch):
         score_steps = place_evaluations(transcript, bars, row_steps)
         if not final and _awaits_its_bar(transcript, bars) and len(self.stored_rows) < len(row_steps):
             row_steps = row_steps[:-1]
-        if not _begins_with(row_steps, self.stored_rows) or not _begins_with(score_steps, self.stored_scores):
-            self.forget_steps()
+        for steps, stored in ((row_steps, self.stored_rows), (score_steps, self.stored_scores)):
+            if not np.array_equal(steps[: len(stored)], stored):
+                self.forget_steps()
         self._store(row_steps, score_steps, bars.seconds_at(row_steps), has_bars=bool(len(bars.steps)))
         if self.steps and bars.total:
             self.facts.setdefault("total_steps", bars.total)
@@ -179,7 +182,3 @@ def _awaits_its_bar(transcript: Transcript, bars: TrainingBars) -> bool:
     if not transcript.row_count or transcript.final_epoch or transcript.stated_steps[-1] != UNKNOWN:
         return False
     return bool(bars.before[-1] != UNKNOWN and bars.after[-1] == UNKNOWN)
-
-
-def _begins_with(steps: Ints, beginning: Ints) -> bool:
-    return np.array_equal(steps[: len(beginning)], beginning)

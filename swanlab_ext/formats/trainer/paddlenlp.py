@@ -63,12 +63,6 @@ class PaddleNLP(LogFormat[PaddleLaunch]):
         is_surely_cell=re.compile(r"global_step: |interval_\w{1,60}: |\w{0,20}epoch: ").match,
     )
 
-    _settings_of: LoggedLaunch | None = None
-
-    @property
-    def needs_every_line(self) -> bool:
-        return self._settings_of is self.launch and not self.launch.training_began
-
     def read_step(self, line: str) -> bool:
         if ", global_step: " not in line:
             return False
@@ -89,12 +83,13 @@ class PaddleNLP(LogFormat[PaddleLaunch]):
 
     def read_other(self, line: str) -> None:
         launch = self.launch
+        self.in_list &= not launch.training_began
         if ("_runtime: " in line or ", epoch: " in line or "_or_epoch: " in line) and (found := _SUMMARY.search(line)):
             self._read_summary(line[: found.start()], line[found.start() :])
         elif " Configuration Arguments" in line and (found := _TITLE.search(line)):
             self.header(found[1] or None)
-            self._settings_of = self.launch
-        elif self._settings_of is launch and not launch.training_began and (found := _SETTING.search(line)):
+            self.in_list = True
+        elif self.in_list and (found := _SETTING.search(line)):
             if not line.endswith(CUT):
                 launch.config[found[1]] = setting(found[2])
         elif not launch.steps:

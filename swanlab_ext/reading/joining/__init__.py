@@ -6,8 +6,7 @@ A launch has three forms, each built on the one before:
 - `SourceLaunch` adds which source and which format that was.
 - `Launch` is all of its sources together.
 
-`grouping` calls the other modules in order. `streams` joins the two files of a console, `ranks` joins the copies of a
-launch's steps, and `headers` adds the logs that have no steps. `restarts` chains launches into runs, and
-`second_records` fills a run from state files, consoles and event files. `waiting` tells which new runs of a followed
-job are too young to be given out.
+`grouping` calls the other modules in order. `ranks` joins the copies of a launch's steps, and `headers` adds the logs
+that have no steps. `restarts` chains launches into runs, and `second_records` fills a run from state files, consoles
+and event files.
 """

@@ -1,6 +1,7 @@
 """Decide which launches make which run. First records come first, and then each kind of second record in turn."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from swanlab_ext.formats import FORMATS
 from swanlab_ext.formats.base import Role
@@ -12,8 +13,7 @@ from swanlab_ext.reading.joining.headers import attach_headers
 from swanlab_ext.reading.joining.launch import Launch, lead_key
 from swanlab_ext.reading.joining.ranks import join_ranks
 from swanlab_ext.reading.joining.restarts import join_restarts
-from swanlab_ext.reading.joining.second_records import fill, fill_from, join_second_record
-from swanlab_ext.reading.joining.streams import join_streams
+from swanlab_ext.reading.joining.second_records import fill, join_second_record, series_of
 from swanlab_ext.reading.source_reader import SourceLaunch
 from swanlab_ext.reading.sources.source import natural
 
@@ -22,8 +22,10 @@ Runs = list[list[Launch]]  # the launches of each
 
 def group_into_runs(all_seen: list[SourceLaunch], numbers_rows: bool) -> tuple[Runs, list[SourceLaunch]]:
     """Return the launches of each run, and what belongs to none. `numbers_rows` is as in `ReadOptions`."""
-    all_seen, other_halves = join_streams(all_seen)
-    own_lines = _own_lines_beside_steps(all_seen)
+    all_seen, other_halves = _join_streams(all_seen)
+    # Some ranks may print only the team's own lines, while another prints the framework's steps.
+    names = {seen.source.launch_name for seen in _with_steps(all_seen) if seen.format is not OwnLines}
+    own_lines = [seen for seen in all_seen if seen.format is OwnLines and seen.source.launch_name in names]
     by_role: dict[Role, list[SourceLaunch]] = defaultdict(list)
     for seen in all_seen:
         if seen not in own_lines:
@@ -36,13 +38,17 @@ def group_into_runs(all_seen: list[SourceLaunch], numbers_rows: bool) -> tuple[R
             launches = join_ranks(_with_steps(of_format))
             attach_headers(launches, of_format)
             (trainer_runs if format.has_companions else runs).extend(join_restarts(launches))
-    _add_snapshots(trainer_runs, by_role[Role.SNAPSHOT])
+    snapshots = [[Launch([snapshot])] for snapshot in _newest_snapshots(_with_steps(by_role[Role.SNAPSHOT]))]
+    trainer_runs += [record for record in snapshots if not join_second_record(trainer_runs, record)]
     other_consoles = _add_consoles(trainer_runs, by_role[Role.CONSOLE])
-    runs += trainer_runs + _runs_of_consoles(other_consoles)
+    runs += trainer_runs + join_restarts(join_ranks(_with_steps(other_consoles)))
     _add_copies(runs, by_role[Role.COPY], other_consoles)
     if numbers_rows:
         in_runs = {seen.source for run in runs for launch in run for seen in launch.everyone}
-        runs += _runs_of_numbered_rows([seen for seen in other_consoles if seen.source not in in_runs])
+        unplaced = [seen for seen in other_consoles if seen.source not in in_runs]
+        for seen in unplaced:
+            seen.logged = seen.logged.with_rows_numbered()
+        runs += [[launch] for launch in join_ranks(_with_steps(unplaced))]
 
     launches = [launch for run in runs for launch in run]
     by_name = {launch.main.source.launch_name: launch for launch in launches}
@@ -59,16 +65,29 @@ def _with_steps(all_seen: list[SourceLaunch]) -> list[SourceLaunch]:
     return [seen for seen in all_seen if seen.logged.steps]
 
 
-def _own_lines_beside_steps(all_seen: list[SourceLaunch]) -> list[SourceLaunch]:
-    """Return the ranks that print only the team's own lines, while another prints the framework's steps."""
-    names = {seen.source.launch_name for seen in _with_steps(all_seen) if seen.format is not OwnLines}
-    return [seen for seen in all_seen if seen.format is OwnLines and seen.source.launch_name in names]
+def _join_streams(all_seen: list[SourceLaunch]) -> tuple[list[SourceLaunch], dict[SourceLaunch, SourceLaunch]]:
+    """Put each console together that was split, as by SLURM, into a file of metric lines and one of bars.
 
-
-def _add_snapshots(runs: Runs, snapshots: list[SourceLaunch]) -> None:
-    """Join each run's newest snapshot to it. One that has no run becomes a run."""
-    records = [[Launch([snapshot])] for snapshot in _newest_snapshots(_with_steps(snapshots))]
-    runs += [record for record in records if not join_second_record(runs, record)]
+    Returns the launches with each split one made whole, and for each of those its half in the other stream.
+    """
+    halves: dict[object, list[SourceLaunch]] = defaultdict(list)  # by their paths
+    for seen in all_seen:
+        if seen.source.other_stream and seen.format.role is Role.CONSOLE:
+            halves[seen.source.path].append(seen)
+    made_whole: dict[SourceLaunch, SourceLaunch] = {}
+    other_halves: dict[SourceLaunch, SourceLaunch] = {}
+    for in_file in halves.values():
+        source = in_file[0].source
+        outputs = [seen for seen in in_file if seen.logged.loose_rows and source.stream == "out"]
+        in_errors = [seen for seen in halves.get(source.other_stream, []) if not seen.logged.loose_rows]
+        if len(in_errors) > len(outputs):
+            in_errors = [seen for seen in in_errors if seen.logged.training_began]
+        if len(in_errors) == len(outputs):  # else the streams differ on how many launches trained
+            for output, errors in zip(outputs, in_errors, strict=True):
+                made_whole[output] = replace(output, logged=output.logged.with_errors(errors.logged))
+                other_halves[made_whole[output]] = errors
+    taken = set(other_halves.values())
+    return [made_whole.get(seen, seen) for seen in all_seen if seen not in taken], other_halves
 
 
 def _newest_snapshots(snapshots: list[SourceLaunch]) -> list[SourceLaunch]:
@@ -110,7 +129,7 @@ def _add_consoles(runs: Runs, consoles: list[SourceLaunch]) -> list[SourceLaunch
         if run[0].main.format.role is Role.SNAPSHOT:  # a console goes on after the last checkpoint
             with_steps = [seen for seen in _with_steps(run[0].headers) if seen.format.role is Role.CONSOLE]
             for record in join_restarts([Launch([console]) for console in with_steps]):
-                fill_from(run, record)
+                fill(run, series_of(record))
     joined = {header for launch in launches for header in launch.headers}
     return [console for console in consoles if console not in joined]
 
@@ -136,16 +155,6 @@ def _add_consoles_without_rows(runs: Runs, consoles: list[SourceLaunch]) -> None
         if owner:
             with_rows = [header for header in owner.headers if header.logged.loose_rows]  # these are trusted more
             owner.headers.insert(owner.headers.index(with_rows[0]) if with_rows else len(owner.headers), console)
-
-
-def _runs_of_consoles(consoles: list[SourceLaunch]) -> Runs:
-    return join_restarts(join_ranks(_with_steps(consoles)))
-
-
-def _runs_of_numbered_rows(consoles: list[SourceLaunch]) -> Runs:
-    for seen in consoles:
-        seen.logged = seen.logged.with_rows_numbered()
-    return [[launch] for launch in join_ranks(_with_steps(consoles))]
 
 
 def _add_copies(runs: Runs, copies: list[SourceLaunch], consoles: list[SourceLaunch]) -> None:

@@ -3,79 +3,67 @@
 from collections import defaultdict
 
 from swanlab_ext.model.facts import contradict
+from swanlab_ext.reading.clock import CLOCK_SKEW_S, START_UP_S
 from swanlab_ext.reading.joining.launch import Launch
-from swanlab_ext.reading.joining.ranks import CLOCK_SKEW_S, named_as_two_launches, shared_name
+from swanlab_ext.reading.joining.ranks import named_as_two_launches, shared_name
 from swanlab_ext.reading.source_reader import SourceLaunch
 from swanlab_ext.reading.sources.source import Source
 
-_START_UP_S = 3600  # from the last line of set-up to the first step line
 
+def attach_headers(launches: list[Launch], all_seen: list[SourceLaunch]) -> None:
+    """Give one format's launches those of `all_seen` that have no steps.
 
-def attach_headers(launches: list[Launch], all_seen: list[SourceLaunch]) -> list[SourceLaunch]:
-    """Give the launches those of `all_seen` that have no steps. Returns the ones that belong to none."""
-    owners = _Owners(launches, all_seen)
-    strays = []
-    for header in owners.headers:
-        if owner := owners.of(header):
-            owner.headers.append(header)
-        else:
-            strays.append(header)
-    return strays
+    Look in the header's own log, then in logs that are named alike, and then for a launch without settings.
+    """
+    by_copy = {copy: launch for launch in launches for copy in launch.copies}
+    by_launch_name: dict[str, list[Launch]] = defaultdict(list)
+    by_run_name: dict[str, list[Launch]] = defaultdict(list)
+    for launch in launches:
+        for name in {shared_name(copy.source) for copy in launch.copies}:
+            by_launch_name[name].append(launch)
+        by_run_name[launch.main.source.run_name].append(launch)
+    in_source: dict[Source, list[SourceLaunch]] = defaultdict(list)
+    for seen in all_seen:
+        in_source[seen.source].append(seen)
+    all_bare = [launch for launch in launches if "total_steps" in launch.main.facts and not launch.has_settings]
 
-
-class _Owners:
-    """One format's launches, indexed by all that a header may have in common with them."""
-
-    def __init__(self, launches: list[Launch], all_seen: list[SourceLaunch]) -> None:
-        self.headers = [seen for seen in all_seen if not seen.logged.steps]
-        self._by_copy = {copy: launch for launch in launches for copy in launch.copies}
-        self._by_launch_name: dict[str, list[Launch]] = defaultdict(list)
-        self._by_run_name: dict[str, list[Launch]] = defaultdict(list)
-        for launch in launches:
-            for name in {shared_name(copy.source) for copy in launch.copies}:
-                self._by_launch_name[name].append(launch)
-            self._by_run_name[launch.main.source.run_name].append(launch)
-        self._bare = [launch for launch in launches if "total_steps" in launch.main.facts and not launch.has_settings]
-        self._in_source: dict[Source, list[SourceLaunch]] = defaultdict(list)
-        for seen in all_seen:
-            self._in_source[seen.source].append(seen)
-
-    def of(self, header: SourceLaunch) -> Launch | None:
-        """Look in the header's own log, then in logs that are named alike, and then for a launch without settings."""
+    headers = [seen for seen in all_seen if not seen.logged.steps]
+    for header in headers:
         source = header.source
-        siblings = self._in_source[source]
+        siblings = in_source[source]
+        has_rank = source.rank is not None
         if any(sibling.logged.steps for sibling in siblings):
-            return self._in_same_source(header, siblings)
-        if source.rank is not None:
-            if named_alike := _fitting(header, self._by_launch_name[shared_name(source)]):
-                return _by_order_or_time(header, siblings, named_alike)
-            if owner := _next_in_time(header, _fitting(header, self._by_run_name[source.run_name])):
-                return owner
-        if not header.logged.training_began or "total_steps" not in header.facts:
-            return None
-        bare = [launch for launch in _fitting(header, self._bare) if not launch.has_settings]
-        if owner := _next_in_time(header, bare):
-            return owner
-        is_only_pair = len(bare) == 1 and len(self.headers) == 1
-        if is_only_pair and not (bare[0].logged.clocked and header.logged.started):  # no clock speaks against it
-            return bare[0]
-        return None
-
-    def _in_same_source(self, header: SourceLaunch, siblings: list[SourceLaunch]) -> Launch | None:
-        place = siblings.index(header)
-        logged = header.logged
-        is_last = header is siblings[-1]
-        # After a launch that has an error itself, another error is another death.
-        gives_the_end = logged.finished or (logged.has_error and not siblings[place - 1].logged.has_error)
-        if logged.resumed_from and is_last and gives_the_end:
-            neighbour = siblings[place - 1]
-            header.is_epilogue = True
-        elif not (logged.has_error or logged.finished or logged.training_began or is_last):
-            neighbour = siblings[place + 1]  # several nodes print their headers into one stream
+            owner = _in_same_source(header, siblings, by_copy)
+        elif has_rank and (named_alike := _fitting(header, by_launch_name[shared_name(source)])):
+            owner = _by_order_or_time(header, siblings, named_alike)
         else:
-            return None
-        owner = self._by_copy.get(neighbour)
-        return owner if owner and _fitting(header, [owner]) else None
+            owner = _next_in_time(header, _fitting(header, by_run_name[source.run_name])) if has_rank else None
+            if owner is None and header.logged.training_began and "total_steps" in header.facts:
+                bare = [launch for launch in _fitting(header, all_bare) if not launch.has_settings]
+                is_only_pair = len(bare) == 1 and len(headers) == 1
+                has_no_clock = is_only_pair and not (bare[0].logged.clocked and header.logged.started)
+                owner = bare[0] if has_no_clock else _next_in_time(header, bare)
+        if owner:
+            owner.headers.append(header)
+
+
+def _in_same_source(
+    header: SourceLaunch, siblings: list[SourceLaunch], by_copy: dict[SourceLaunch, Launch]
+) -> Launch | None:
+    place = siblings.index(header)
+    logged = header.logged
+    is_last = header is siblings[-1]
+    # After a launch that has an error itself, another error is another death.
+    gives_the_end = logged.finished or (logged.has_error and not siblings[place - 1].logged.has_error)
+    if logged.resumed_from and is_last and gives_the_end:
+        neighbour = siblings[place - 1]
+        header.is_epilogue = True
+    elif not (logged.has_error or logged.finished or logged.training_began or is_last):
+        neighbour = siblings[place + 1]  # several nodes print their headers into one stream
+    else:
+        return None
+    owner = by_copy.get(neighbour)
+    return owner if owner and _fitting(header, [owner]) else None
 
 
 def _fitting(header: SourceLaunch, launches: list[Launch]) -> list[Launch]:
@@ -116,7 +104,7 @@ def _next_in_time(header: SourceLaunch, launches: list[Launch]) -> Launch | None
     if header.logged.started is None:
         return None
     waits = {launch: _wait(header, launch) for launch in launches if launch.logged.clocked}
-    near = [launch for launch, wait in waits.items() if -CLOCK_SKEW_S <= wait <= _START_UP_S + _first_gap(launch)]
+    near = [launch for launch, wait in waits.items() if -CLOCK_SKEW_S <= wait <= START_UP_S + _first_gap(launch)]
     return min(near, key=lambda launch: (waits[launch] < 0, abs(waits[launch])), default=None)
 
 

@@ -10,12 +10,12 @@ from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import contradict
 from swanlab_ext.model.series import Floats, Ints, Series
+from swanlab_ext.reading.clock import CLOCK_SKEW_S
 from swanlab_ext.reading.joining.launch import Launch, lead_key
 from swanlab_ext.reading.source_reader import SourceLaunch
 from swanlab_ext.reading.sources.layouts import VERSION_FOLDER
 from swanlab_ext.reading.sources.source import Source
 
-CLOCK_SKEW_S = 120  # between the nodes of one job
 _LOCKSTEP_S = 10  # how far the ranks of one job drift apart, beyond one step
 _SHARED_BY_RANKS = ("devices", "global_batch_size", "seq_length", "layers", "hidden_size", "model")
 _ROWS_COMPARED = 2000

@@ -39,8 +39,8 @@ def join_second_record(candidates: list[list[Launch]], record: list[Launch]) -> 
     record_rows = _row_count(record)
     best = None
     for launches in candidates:  # of equal fits, the latest wins
-        values = _values_beside(record, launches)
-        agreement = _agreement(_series_of(launches), values, role)
+        values = _rows_in_order(record[0].logged, launches[0].logged) if role is Role.CONSOLE else series_of(record)
+        agreement = _agreement(series_of(launches), values, role)
         if agreement is None:
             continue
         rows_apart = abs(_row_count(launches) - record_rows)
@@ -56,7 +56,13 @@ def join_second_record(candidates: list[list[Launch]], record: list[Launch]) -> 
         return False
     _, launches, values = best
     fill(launches, values, _real_times(record))
-    _attach_sources(launches[-1], record)
+    last = launches[-1]  # it takes settings, errors and its end from the record too
+    sources = [seen for launch in record for seen in launch.everyone]
+    if role is Role.COPY:
+        last.headers = sources + last.headers  # the least trusted
+        last.ends_elsewhere = record[-1].finished and record[-1].logged.steps[-1] >= last.logged.steps[-1]
+    else:
+        last.headers += sources
     return True
 
 
@@ -75,27 +81,13 @@ def fill(launches: list[Launch], values: dict[str, Series], real_times: Series |
             launch.times_elsewhere.append(real_times.since(first).until(last))
 
 
-def _series_of(launches: list[Launch]) -> dict[str, Series]:
+def series_of(launches: list[Launch]) -> dict[str, Series]:
     return join_launches([launch.series() for launch in launches], [later.checkpoint for later in launches[1:]])
 
 
-def fill_from(launches: list[Launch], record: list[Launch]) -> None:
-    """Fill a run from a record that is known to be its own."""
-    fill(launches, _series_of(record), _real_times(record))
-
-
 def _row_count(launches: list[Launch]) -> int:
-    logs = [launch.logged for launch in launches]
-    if launches[0].main.format.role is Role.CONSOLE:
-        return sum(len(logged.loose_rows) for logged in logs)
-    return sum(len(logged.steps) for logged in logs)
-
-
-def _values_beside(record: list[Launch], launches: list[Launch]) -> dict[str, Series]:
-    """Return the record's values, as they would be if it belonged to these launches."""
-    if record[0].main.format.role is Role.CONSOLE:
-        return _rows_in_order(record[0].logged, launches[0].logged)
-    return _series_of(record)
+    is_console = launches[0].main.format.role is Role.CONSOLE
+    return sum(len(launch.logged.loose_rows if is_console else launch.logged.steps) for launch in launches)
 
 
 def _rows_in_order(console: LoggedLaunch, launch: LoggedLaunch) -> dict[str, Series]:
@@ -134,13 +126,3 @@ def _real_times(record: list[Launch]) -> Series | None:
         return None
     rows = [{"": Series.of(*map(np.array, (one.logged.steps, one.logged.times, one.logged.times)))} for one in record]
     return join_launches(rows, [later.checkpoint for later in record[1:]]).get("")
-
-
-def _attach_sources(last: Launch, record: list[Launch]) -> None:
-    """Let the run's last launch take settings, errors and its end from the record too."""
-    sources = [seen for launch in record for seen in launch.everyone]
-    if record[0].main.format.role is Role.COPY:
-        last.headers = sources + last.headers  # the least trusted
-        last.ends_elsewhere = record[-1].finished and record[-1].logged.steps[-1] >= last.logged.steps[-1]
-    else:
-        last.headers += sources

@@ -8,11 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from swanlab_ext.failures import plog
-from swanlab_ext.reading.sources import layouts
+from swanlab_ext.reading.sources import layouts, related
 from swanlab_ext.reading.sources.attachments import Attachments, resumed_checkpoint
 from swanlab_ext.reading.sources.folder_names import names_of_folders, without_pod_number
-from swanlab_ext.reading.sources.nodes import files_of_nodes, numbered_files
-from swanlab_ext.reading.sources.related import event_files_of_wandb_runs, with_streams_paired, with_trees_grouped
 from swanlab_ext.reading.sources.scratch import STDIN, Origin, Scratch
 from swanlab_ext.reading.sources.source import PassedOver, Source, natural, rotation
 from swanlab_ext.reading.sources.walk import ATTACHMENTS, FolderCache, Walk, refuse_address
@@ -53,12 +51,13 @@ class Job:
     def files(self) -> list[Path]:
         return [part for source in self.sources for part in source.parts] + self.attachments + self.device_logs
 
-    def device_logs_by_launch(self) -> dict[str | None, list[Path]]:
-        """Return its device logs by the `Source.launch` that a platform filed them under, the others under None."""
-        by_launch: dict[str | None, list[Path]] = {}
-        for file in self.device_logs:
-            by_launch.setdefault(_launch_of_device_log(file), []).append(file)
-        return by_launch
+    def device_logs_of(self, sources: list[Source], takes_unnamed: bool) -> list[Path]:
+        """Return the plog files of the launch that wrote these sources.
+
+        A platform keeps them in a folder with the launch's name. `takes_unnamed`: take those that lie elsewhere too.
+        """
+        launches = {source.launch for source in sources} | ({None} if takes_unnamed else set())
+        return [file for file in self.device_logs if _launch_of_device_log(file) in launches]
 
 
 @lru_cache(maxsize=2**16)  # asked for each of a folder's runs, at every poll
@@ -102,8 +101,8 @@ class JobFinder:
         if walk.passed_over != self._passed_over:
             self._passed_over = walk.passed_over
         if walk.files != self._files:
-            self._numbered = numbered_files(walk.files)
-        of_nodes = files_of_nodes(self._numbered)
+            self._numbered = related.numbered_files(walk.files)
+        of_nodes = related.files_of_nodes(self._numbered)
         if (walk.files, of_nodes) != (self._files, self._of_nodes):
             self._of_nodes = of_nodes
             self._jobs = self._jobs_of(walk)
@@ -117,7 +116,7 @@ class JobFinder:
         _put_resumes_with_their_first_launches(by_folder)
         jobs = [job for job in by_folder.values() if job.sources or job.device_logs]
         for job in jobs:
-            job.sources = _with_numbering_checked(with_streams_paired(with_trees_grouped(job.sources)))
+            job.sources = _with_numbering_checked(related.with_streams_paired(related.with_trees_grouped(job.sources)))
             if walk.origins:
                 job.origin = next(filter(None, map(walk.origins.get, [job.folder, *job.folder.parents])), None)
         names = names_of_folders(map(_home, jobs))
@@ -181,7 +180,7 @@ def _put_wandb_consoles_with_their_events(jobs: dict[Path, Job]) -> None:
         for folder in runs_by_project.keys() & file.parents:
             events_by_project[folder].append(file)
     for project, event_files in events_by_project.items():
-        for run_folder, files in event_files_of_wandb_runs(runs_by_project[project], event_files).items():
+        for run_folder, files in related.event_files_of_wandb_runs(runs_by_project[project], event_files).items():
             owner, *others = {owners[file].folder for file in files}
             if not others and owner != run_folder:
                 jobs[owner].sources += jobs[run_folder].sources
