@@ -1,7 +1,6 @@
 """The console of EasyR1, a fork of VeRL: `Step N`, and below it VeRL's metrics as YAML. `verl` reads its JSON lines."""
 
 import re
-from typing import Any
 
 from swanlab_ext.formats.base import Role
 from swanlab_ext.formats.common.literals import Tree
@@ -20,12 +19,11 @@ class EasyR1Console(Verl):
     step_mark = re.compile(r"Step \d{1,14}[ \t]{0,80}\n[^\n]{0,200}\b(?:actor|critic|val):[ \t]{0,80}\n")
     header_mark = None
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._process: Process | None = None  # that is printing a block
-        self._step = 0
-        self._tree = Tree("/")
-        self._before_reward: dict[str, float] | None = {}
+    _process: Process | None = None  # that is printing a block
+    # Of that block:
+    _step: int
+    _tree: Tree
+    _before_reward: dict[str, float] | None
 
     def read_step(self, line: str) -> bool:
         if "Step " in line and (found := _TITLE.search(line)):

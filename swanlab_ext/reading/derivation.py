@@ -47,11 +47,9 @@ def derive_launches(
             known |= stated[other]
             config |= other.config
             if "devices" in stated[other] and "devices" not in flags:
+                step = launch.logged.steps[0]
                 notices.append(
-                    say(
-                        "The launch from step {step:,} has no settings, so those of another launch are used",
-                        step=launch.logged.steps[0],
-                    )
+                    say("The launch from step {step:,} has no settings, so those of another launch are used", step=step)
                 )
         known |= stated[launch]
         config |= launch.config

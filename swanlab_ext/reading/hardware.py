@@ -13,8 +13,7 @@ from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import EMPTY, Series, join_by_key
 from swanlab_ext.reading.clock import to_utc, with_gaps_filled
 from swanlab_ext.reading.sources import layouts
-from swanlab_ext.reading.sources.jobs import PassedOver
-from swanlab_ext.reading.sources.source import Source, natural
+from swanlab_ext.reading.sources.source import PassedOver, Source, natural
 
 _CARDS_PER_NODE = 8
 _NEAR_S = 3600
@@ -28,7 +27,6 @@ class HardwareLog:
     def __init__(self, source: Source, zone: tzinfo | None) -> None:
         self.source = source
         self.tables = npu_smi.NpuTables()
-        self.has_all_times = True
         self._zone = zone
         self._samples = EMPTY
         self._by_chip: dict[Chip, dict[str, Series]] = {}
@@ -45,7 +43,6 @@ class HardwareLog:
         if len(self.tables.times) > known:
             times = to_utc(np.array(self.tables.times[known:]), self._zone)
             self._samples = Series.join([self._samples, Series(np.arange(known, known + len(times)), times, times)])
-            self.has_all_times &= not np.isnan(times).any()
         return self._samples
 
     @property
@@ -107,7 +104,7 @@ def _add_node(run: Run, logs: list[HardwareLog], first_npu: int) -> None:
                 key = f"{metrics.SYSTEM_PREFIX}npu.{first_npu + npu}-{chip}.{suffix}"
                 pieces[key].append(Series(points.steps + count, points.values, points.times) if count else points)
         count += len(log.samples)
-    times = None if all(log.has_all_times for log in logs) else _estimated_times(run, logs)
+    times = _estimated_times(run, logs) if any(np.isnan(log.samples.times).any() for log in logs) else None
     for key in pieces:
         points = Series.join(pieces[key])
         if times is not None:

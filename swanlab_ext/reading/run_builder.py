@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timezone
 from typing import Any
@@ -131,59 +132,47 @@ def _records_of(launches: list[Launch]) -> list[LaunchRecord]:
     return records
 
 
-def _notices_of_joining(launches: list[Launch], abandoned_steps: int) -> list[str]:
-    notices: list[str] = []
+def _notices_of_joining(launches: list[Launch], abandoned_steps: int) -> Iterator[str]:
     first = launches[0]
     resumed_at = [f"{launch.logged.steps[0]:,}" for launch in launches[1:]]
     if resumed_at and not abandoned_steps:
-        notices.append(RESUMED.say(steps=some(resumed_at, _RESTARTS_NAMED)))
+        yield RESUMED.say(steps=some(resumed_at, _RESTARTS_NAMED))
     elif resumed_at:
-        notices.append(
-            say(
-                "Resumed at step {steps}; {count:,} logged steps beyond a checkpoint were left out",
-                steps=some(resumed_at, _RESTARTS_NAMED),
-                count=abandoned_steps,
-            )
+        yield say(
+            "Resumed at step {steps}; {count:,} logged steps beyond a checkpoint were left out",
+            steps=some(resumed_at, _RESTARTS_NAMED),
+            count=abandoned_steps,
         )
     if first.may_continue:
-        notices.append(
-            say(
-                "It resumes from step {step:,}, but nothing shows that it continues {file}. They are kept as two runs",
-                step=first.checkpoint,
-                file=encodable(first.may_continue.path.name),
-            )
+        yield say(
+            "It resumes from step {step:,}, but nothing shows that it continues {file}. They are kept as two runs",
+            step=first.checkpoint,
+            file=encodable(first.may_continue.path.name),
         )
     if first.begins_like:
-        notices.append(
-            say(
-                "Only its first step can be compared with {file}. That is too little, so they are kept as two runs",
-                file=encodable(first.begins_like.path.name),
-            )
+        yield say(
+            "Only its first step can be compared with {file}. That is too little, so they are kept as two runs",
+            file=encodable(first.begins_like.path.name),
         )
     if any(launch.ranks_disagree for launch in launches):
-        rank = launches[-1].main.source.rank
-        notices.append(say("The ranks log different losses. Those of rank {rank} are used", rank=rank))
-    return notices
+        yield say("The ranks log different losses. Those of rank {rank} are used", rank=launches[-1].main.source.rank)
 
 
-def _notices_of_nan(run: Run, keys_with_nan: list[str]) -> list[str]:
-    notices: list[str] = []
+def _notices_of_nan(run: Run, keys_with_nan: list[str]) -> Iterator[str]:
     if keys_with_nan:
-        notices.append(say("NaN or infinite values of {keys} were left out", keys=some(sorted(keys_with_nan))))
+        yield say("NaN or infinite values of {keys} were left out", keys=some(sorted(keys_with_nan)))
     if marks := run.get(metrics.NONFINITE):
         steps = plural(len(marks), "1 logged step", "{count:,} logged steps")
-        notices.append(NOT_FINITE.say(steps=steps, first=marks.steps[0]))
-    return notices
+        yield NOT_FINITE.say(steps=steps, first=marks.steps[0])
 
 
-def _notices_of_sources(launches: list[Launch]) -> list[str]:
-    """Return what the parsers noted, and one notice for each kind of line that they had trouble with."""
-    notices: list[str] = []
+def _notices_of_sources(launches: list[Launch]) -> Iterator[str]:
+    """Yield what the parsers noted, and one notice for each kind of line that they had trouble with."""
     counts: Counter[str] = Counter()
     places: dict[str, list[str]] = defaultdict(list)
     for launch in launches:
         for seen in launch.everyone:
-            notices += seen.logged.notices + seen.text.damage
+            yield from seen.logged.notices + seen.text.damage
         for seen in (*launch.headers, launch.main):  # the other copies have the same lines
             counts.update(seen.logged.problem_counts)
             for what, found_at in seen.logged.problem_places.items():
@@ -194,5 +183,4 @@ def _notices_of_sources(launches: list[Launch]) -> list[str]:
         if count > len(first_places):
             named = say("{names} and {count:,} more", names=named, count=count - len(first_places))
         lines = plural(count, "1 line", "{count:,} lines")
-        notices.append(say("{lines} {what}: {places}", lines=lines, what=what, places=named))
-    return notices
+        yield say("{lines} {what}: {places}", lines=lines, what=what, places=named)

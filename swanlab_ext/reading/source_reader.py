@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from swanlab_ext import limits
@@ -30,8 +31,7 @@ from swanlab_ext.model.failure import LogEnding
 from swanlab_ext.model.notices import with_hint
 from swanlab_ext.reading.hardware import HardwareLog
 from swanlab_ext.reading.options import ReadOptions
-from swanlab_ext.reading.sources.jobs import PassedOver
-from swanlab_ext.reading.sources.source import Source
+from swanlab_ext.reading.sources.source import PassedOver, Source
 from swanlab_ext.reading.sources.source_text import OnRead, ReadAgain, SourceText
 from swanlab_ext.reading.sources.text import BLOCK_BYTES, DAMAGED_ARCHIVE, whole_text
 
@@ -114,10 +114,10 @@ class SourceReader:
         ]
         return found if len(self._parsers) < 2 else [launch for launch in found if not _is_aside(launch, found)]
 
-    def read(self, final: bool, rows: int | None = None) -> bool:
-        """Parse what was added, and say whether anything was. With `rows`, stop once a launch has as many."""
+    def read(self, final: bool, rows: int | None = None) -> None:
+        """Parse what was added. With `rows`, stop once a launch has as many."""
         if self._is_refused:
-            return False
+            return
         grew = False
         try:
             for _ in self._parse_blocks(final):
@@ -142,7 +142,6 @@ class SourceReader:
                 fact = say("No known format fits, so its lines were read with the pattern '{pattern}'", pattern=guess)
                 for launch in self.logged:
                     launch.note(with_hint(fact, say("If that is wrong, give a better one as --pattern")))
-        return grew
 
     def read_by_guess(self, final: bool) -> None:
         """Read a log that has no steps again, if its lines have a shape that tells a loss and a step."""
@@ -171,7 +170,10 @@ class SourceReader:
         while True:
             try:
                 if self.source.is_event_file or (self._formats and self._formats[0].whole_document):
-                    yield from self._parse_whole_file()
+                    if self.text.has_changed():
+                        self._parse_whole_file(self.source.parts[-1])
+                        self.text.mark_read()
+                        yield
                     return
                 for lines in self.text.new_lines(final):
                     self._parse(lines)
@@ -183,11 +185,8 @@ class SourceReader:
                 self.text = SourceText(self.source, self._on_read, self._options.encoding)
                 self._start_parsers()
 
-    def _parse_whole_file(self) -> Iterator[None]:
-        """Parse an event file or a JSON document, which have no lines. Yield once if it has changed."""
-        if not self.text.has_changed():
-            return
-        path = self.source.parts[-1]
+    def _parse_whole_file(self, path: Path) -> None:
+        """Parse an event file or a JSON document, which have no lines."""
         if self.source.is_event_file:
             parser = self._parsers[0]
             before = parser.bytes_read
@@ -200,8 +199,6 @@ class SourceReader:
             self._start_parsers()
             text = whole_text(path, limits.JSON_DOCUMENT_BYTES, self._options.encoding)
             self._parsers[0].feed(Lines(path, [text], [1]))
-        self.text.mark_read()
-        yield
 
     def _start_parsers(self) -> None:
         suggested = FOR_PATTERNS if self._guess else self._suggested

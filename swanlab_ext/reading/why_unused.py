@@ -10,8 +10,7 @@ from swanlab_ext.model.facts import REACHED_STEP
 from swanlab_ext.model.notices import LINE_CUT
 from swanlab_ext.reading.source_reader import SourceReader
 from swanlab_ext.reading.sources import layouts
-from swanlab_ext.reading.sources.jobs import PassedOver
-from swanlab_ext.reading.sources.source import Source
+from swanlab_ext.reading.sources.source import PassedOver, Source
 from swanlab_ext.redact import redact_text
 
 _SOUNDS_FATAL = re.compile(

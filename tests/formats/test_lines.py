@@ -215,6 +215,23 @@ def test_dual_chip_tables_keep_each_chip_and_their_times():
     ]
 
 
+@pytest.mark.parametrize(
+    ("date", "seconds"),
+    [
+        ("Mon Mar  2 09:00:07 CST 2026", 7),
+        ("Mon Mar  2 09:00:07 PM UTC 2026", 12 * 3600 + 7),
+        ("Mon Mar  2 12:00:07 AM UTC 2026", -9 * 3600 + 7),
+        ("2026年 03月 02日 星期一 09:00:07 CST", 7),
+    ],
+)
+def test_a_table_is_dated_by_the_date_command(date, seconds):
+    write(Path("job/train.log"), log.megatron(Job()))
+    write(Path("job/x-npu_info-R0.txt"), [date, *log.npu_smi(Job(), samples=1, times=False)])
+    (run,) = swanlab_ext.read_runs("job", tz="UTC")
+    start = log.START.replace(tzinfo=timezone.utc).timestamp()
+    assert run.get("__swanlab__.npu.0-0.pct").times.tolist() == [start + seconds]
+
+
 def test_a_forks_odd_cells_do_not_cost_the_step():
     assert points(read_lines([classic(1, "[tag] x | eta: 1:02:03 | lm loss: 2.0 |")]), "train/loss") == {1: 2.0}
     assert points(read_lines(["step:1 - a/b:[1, 2] - critic/score/mean:0.5"]), "train/reward") == {1: 0.5}

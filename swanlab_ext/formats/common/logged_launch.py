@@ -54,6 +54,7 @@ class LoggedLaunch:
     problem_places: dict[str, list[str]] = field(default_factory=dict)  # the first few of those lines
     loose_rows: list[dict[str, float]] = field(default_factory=list)  # metric lines that name no step
     pattern_keys: set[str] = field(default_factory=set)  # of values that a pattern placed at a step of its own
+    timer: "StepTimer" = field(default_factory=lambda: StepTimer())  # where the log states no step times
     _new_rows: dict[Keys, tuple["array[int]", "array[float]"]] = field(default_factory=dict)
     _new_extras: dict[str, list[tuple[int, float, float]]] = field(default_factory=dict)
     _extras: dict[int, dict[str, float]] = field(default_factory=dict)
@@ -85,6 +86,11 @@ class LoggedLaunch:
             table = self._new_rows[keys] = (array("q"), array("d"))
         table[0].append(len(self.steps) - 1)
         table[1].fromlist(list(values))  # twice as fast as `extend`
+
+    def time_last_row(self, seconds: float | None) -> None:
+        """Give the last row its step time. `seconds` is what a clock showed at it."""
+        if seconds is not None and (step_time := self.timer.seconds_a_step(self.steps[-1], seconds)):
+            self.extend_row((metrics.STEP_TIME,), [step_time])
 
     def add_extra(self, values: Mapping[str, float], step: int | None = None, time: float | None = None) -> None:
         """Add values from outside the step lines. With no step of their own they belong to the last one."""
@@ -146,10 +152,7 @@ class LoggedLaunch:
     @property
     def loose_series(self) -> dict[str, Series]:
         """The values of `loose_rows`. In place of a step, each has the place of its row, counted from 0."""
-        settled = max(len(self.loose_rows) - 1, 0)  # a parser may still add to the last row, or take it away
-        if settled < self._loose_count:
-            self._loose_gathered = {}
-            self._loose_count = 0
+        settled = max(len(self.loose_rows) - 1, 0)  # a parser may still add to the last row
         new = _by_place(self.loose_rows[self._loose_count : settled], self._loose_count)
         self._loose_gathered = join_by_key([self._loose_gathered, new])
         self._loose_count = settled

@@ -1,12 +1,13 @@
 """One launch of a Trainer's console. It keeps its lines, since a later one may tell the steps of all."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import isnan
 from typing import NamedTuple
 
 import numpy as np
 
-from swanlab_ext.formats.common.logged_launch import LoggedLaunch, StepTimer
+from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.trainer.shared import ELAPSED, EVAL_RUNTIME, evaluations_left_out
 from swanlab_ext.formats.trainer.steps.evaluations import place_evaluations
 from swanlab_ext.formats.trainer.steps.rows import Basis, Placement, place_rows
@@ -17,7 +18,7 @@ from swanlab_ext.model.facts import NUMBERED_ROWS, REACHED_STEP
 from swanlab_ext.model.notices import with_hint
 from swanlab_ext.model.series import EMPTY, Floats, Ints
 
-_OF_STORED_ROWS = ("steps", "times", "row_lines", "first_row")  # and a launch's private tables
+_OF_STORED_ROWS = ("steps", "times", "row_lines", "first_row", "timer")  # and a launch's private tables
 
 
 class Row(NamedTuple):
@@ -40,7 +41,6 @@ class ConsoleLaunch(LoggedLaunch):
     last_stated_step: int = UNKNOWN  # where the rows name their steps
     stored_rows: Ints = field(default_factory=lambda: EMPTY.steps)  # the steps that they were stored at
     stored_scores: Ints = field(default_factory=lambda: EMPTY.steps)
-    timer: StepTimer = field(default_factory=StepTimer)
     step_notices: list[str] = field(default_factory=list)  # how sure the steps are, if no other record has them
 
     def add_to_last_row(self, values: dict[str, float]) -> None:
@@ -101,7 +101,7 @@ class ConsoleLaunch(LoggedLaunch):
         self.facts.pop(REACHED_STEP, None)
         if not self.steps and bars.last_step and (self.rows or self.training_began or bars.is_redrawn.any()):
             self.facts[REACHED_STEP] = bars.last_step
-        self.step_notices = self._notices_about(placement) if self.steps else []
+        self.step_notices = list(self._notices_about(placement)) if self.steps else []
 
     def forget_steps(self) -> None:
         """Drop what `store_steps` has stored. Values that came with a step of their own stay."""
@@ -113,7 +113,6 @@ class ConsoleLaunch(LoggedLaunch):
                 setattr(self, name, blank)
         self.stored_rows = EMPTY.steps
         self.stored_scores = EMPTY.steps
-        self.timer = StepTimer()
         for key, points in kept.items():
             for step, value, time in zip(points.steps.tolist(), points.values, points.times, strict=True):
                 self.add_extra({key: value}, step, time)
@@ -145,36 +144,27 @@ class ConsoleLaunch(LoggedLaunch):
         if len(self.steps) == 1:
             self.identify_by(step, row.clock, [(metrics.LOSS, values[metrics.LOSS])])
 
-    def _notices_about(self, placement: Placement) -> list[str]:
-        notices: list[str] = []
+    def _notices_about(self, placement: Placement) -> Iterator[str]:
         interval = self.interval if len(self.steps) > 1 else self.steps[0] - (self.resumed_from or 0)
         if placement.basis is Basis.SCHEDULE:
-            notices.append(
-                say(
-                    "The log names no steps. Its epochs, totals and other numbers fit logging_steps={interval}, "
-                    "which was used",
-                    interval=interval,
-                )
+            yield say(
+                "The log names no steps. Its epochs, totals and other numbers fit logging_steps={interval}, "
+                "which was used",
+                interval=interval,
             )
         elif placement.basis is Basis.NEAREST_BAR:
-            notices.append(
-                say("The log names no steps. They were taken from the nearest progress bars, and may be a little off")
-            )
+            yield say("The log names no steps. They were taken from the nearest progress bars, and may be a little off")
         if self.logging_steps not in (None, interval) and placement.basis is not Basis.FLAG:
-            notices.append(say("--logging-steps was not used, since the log itself tells its steps"))
-        is_unknown = self.stored_rows == UNKNOWN
-        if count := sum(bool(self.rows[place].values) for place in np.flatnonzero(is_unknown)):
-            notices.append(
-                plural(
-                    count,
-                    "1 metric line was left out, since nothing tells its step",
-                    "{count:,} metric lines were left out, since nothing tells their steps",
-                )
+            yield say("--logging-steps was not used, since the log itself tells its steps")
+        if count := sum(bool(self.rows[place].values) for place in np.flatnonzero(self.stored_rows == UNKNOWN)):
+            yield plural(
+                count,
+                "1 metric line was left out, since nothing tells its step",
+                "{count:,} metric lines were left out, since nothing tells their steps",
             )
         unplaced = (self.scores[place] for place in np.flatnonzero(self.stored_scores == UNKNOWN))
         if count := sum("single_value/train_runtime" not in scores for scores in unplaced):
-            notices.append(evaluations_left_out(count))
-        return notices
+            yield evaluations_left_out(count)
 
 
 def _awaits_its_bar(transcript: Transcript, bars: TrainingBars) -> bool:

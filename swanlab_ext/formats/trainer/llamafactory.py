@@ -1,14 +1,12 @@
 """LLaMA-Factory's `trainer_log.jsonl`, and the console of its v1 trainer."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
 
 from swanlab_ext.formats.base import LogFormat, Role, split_before
 from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, json_object, whole_number
-from swanlab_ext.formats.common.logged_launch import LoggedLaunch, StepTimer
+from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.common.markers import STEP, Event, Marker
 from swanlab_ext.formats.trainer.shared import ELAPSED, derive_common
 from swanlab_ext.language import say
@@ -30,24 +28,17 @@ _KEYS = {
 _RESTART_SHARE = 0.75
 
 
-@dataclass(eq=False)
-class LlamaFactoryLaunch(LoggedLaunch):
-    """A launch that knows what a row without a loss means in it."""
-
-    has_empty_rows: bool = False  # in the middle of the run, where one would otherwise mean its end
-
-
-class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
+class LlamaFactory(LogFormat[LoggedLaunch]):
     """One JSON object in a line. It times the steps by `elapsed_time`, which also shows where a launch begins."""
 
     names = ("llamafactory",)
-    launch_type = LlamaFactoryLaunch
     has_companions = True
     file_names = ("trainer_log.jsonl",)
     is_console = False
     without_fixed_length = names
     step_mark = re.compile(r'"current_steps": ?\d|"loss": ?[^{}\n]{1,1000}"total_steps": ?\d')
 
+    _has_empty_rows = False  # in the middle of the launch, where one would otherwise mean its end
     _elapsed = 0.0
     _since: tuple[int, float, float] | None = None  # step, seconds and tokens where the window began
 
@@ -82,9 +73,8 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
             self._elapsed = values[ELAPSED]
         if metrics.LOSS in values:
             self._read_training(step, values)
-            if self.launch.finished:
-                self.launch.finished = False
-                self.launch.has_empty_rows = len(self.launch.steps) > 1
+            self._has_empty_rows = len(self.launch.steps) > 1 and (self._has_empty_rows or self.launch.finished)
+            self.launch.finished = False
             if total:
                 self.launch.facts["total_steps"] = total
         elif self.launch.steps:
@@ -93,9 +83,9 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
             self.launch.finished = step == total
 
     def _read_training(self, step: int, values: dict[str, float]) -> None:
-        launch = self.launch
+        """Add a row, with the time and the tokens of one of its steps."""
         if ELAPSED in values:
-            if launch.steps and step <= launch.steps[-1]:
+            if self.launch.steps and step <= self.launch.steps[-1]:
                 self.problem(
                     say(
                         "repeated a step while the clock ran on, as when two jobs write one file. Each step's first "
@@ -103,20 +93,15 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
                     )
                 )
                 return
-            self._measure(step, values)
-        self.row(step, None, tuple(values), values.values())
-
-    def _measure(self, step: int, values: dict[str, float]) -> None:
-        """Add the time and the tokens of a step to `values`."""
-        now = (step, values[ELAPSED], values.get(metrics.TOTAL_TOKENS, 0.0))
-        if self._since is not None:
+            now = (step, values[ELAPSED], values.get(metrics.TOTAL_TOKENS, 0.0))
+            self._since = self._since or now
             steps, seconds, tokens = (new - old for new, old in zip(now, self._since, strict=True))
-            if seconds <= 0 or steps <= 0:
-                return  # the clock has whole seconds: let the window grow
-            values[metrics.STEP_TIME] = seconds / steps
-            if tokens > 0:
-                values[_TOKENS_PER_STEP] = tokens / steps
-        self._since = now
+            if seconds > 0 and steps > 0:  # else let the window grow: the clock has whole seconds
+                self._since = now
+                values[metrics.STEP_TIME] = seconds / steps
+                if tokens > 0:
+                    values[_TOKENS_PER_STEP] = tokens / steps
+        self.row(step, None, tuple(values), values.values())
 
     def _read_pause(self, step: int, total: int | None, values: dict[str, float]) -> None:
         """Read an evaluation, or the row without a loss that ends a run."""
@@ -128,10 +113,10 @@ class LlamaFactory(LogFormat[LlamaFactoryLaunch]):
                 self._since = (step, values[ELAPSED], self._since[2])
         elif metrics.EPOCH in values and total == self.launch.facts.get("total_steps"):
             # Evaluations of several data sets also give rows without a loss, in the middle of a run.
-            self.launch.finished = not self.launch.has_empty_rows or step >= 0.99 * (total or 0)
+            self.launch.finished = not self._has_empty_rows or step >= 0.99 * (total or 0)
 
     @staticmethod
-    def derive(run: Derivation[LlamaFactoryLaunch]) -> None:
+    def derive(run: Derivation[LoggedLaunch]) -> None:
         derive_common(run)
         run.alias("train/rewards/accuracies", "train/accuracy")  # DPO's, under the name that its Trainer uses
         run.elapsed = run.get(ELAPSED)
@@ -157,10 +142,6 @@ class LlamaFactoryConsole(LogFormat[LoggedLaunch]):
         is_surely_cell=re.compile("total_steps: ").match,
     )
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._timer = StepTimer()
-
     def read_step(self, line: str) -> bool:
         pieces = split_before(_CONSOLE_STEP, line)
         for before, head, body in pieces:
@@ -171,10 +152,7 @@ class LlamaFactoryConsole(LogFormat[LoggedLaunch]):
             if metrics.LOSS not in values:
                 self.unreadable(line)
             elif self.is_usable(cells, body) and self.row(step, clock, tuple(values), values.values()):
-                if len(self.launch.steps) == 1:
-                    self._timer = StepTimer()
-                if clock and (step_time := self._timer.seconds_a_step(step, clock)):
-                    self.launch.extend_row((metrics.STEP_TIME,), [step_time])
+                self.launch.time_last_row(clock)
                 if total:
                     self.launch.facts["total_steps"] = total
         return bool(pieces)

@@ -6,7 +6,7 @@ from typing import Any
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, json_object
-from swanlab_ext.formats.common.logged_launch import LoggedLaunch, StepTimer
+from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.trainer.shared import ELAPSED, EVAL_RUNTIME, derive_common, trainer_values
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics, token_formulas
@@ -30,10 +30,6 @@ class Swift(LogFormat[LoggedLaunch]):
         r'|(?m:^)\{"loss": ?[^{}\n]{1,1000}"epoch": ?[^{}\n]{1,400}"global_step": ?\d'
     )
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._timer = StepTimer()
-
     def read_step(self, line: str) -> bool:
         if "{" not in line:
             return False
@@ -56,15 +52,14 @@ class Swift(LogFormat[LoggedLaunch]):
             return
         if metrics.LOSS not in values:
             self.launch.add_extra({key: value for key, value in values.items() if not key.startswith("train/")}, step)
-            self._timer.leave_out(values.get(EVAL_RUNTIME, 0))
+            self.launch.timer.leave_out(values.get(EVAL_RUNTIME, 0))
             self.launch.finished |= "train_loss" in row
             return
         if found := _DURATION.fullmatch(str(row.get("elapsed_time"))):
             days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
             values[ELAPSED] = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-            if step_time := self._timer.seconds_a_step(step, values[ELAPSED]):
-                values[metrics.STEP_TIME] = step_time
-        self.row(step, None, tuple(values), values.values())
+        if self.row(step, None, tuple(values), values.values()):
+            self.launch.time_last_row(values.get(ELAPSED))
 
     @staticmethod
     def derive(run: Derivation[LoggedLaunch]) -> None:

@@ -101,10 +101,7 @@ class Launch:
 
     @property
     def config(self) -> dict[str, Any]:
-        config: dict[str, Any] = {}
-        for seen in self.everyone:
-            config.update(seen.logged.config)
-        return config
+        return {key: value for seen in self.everyone for key, value in seen.logged.config.items()}
 
     @property
     def facts(self) -> dict[str, Any]:
