@@ -44,7 +44,7 @@ class SourceLaunch:
     format: Format
     logged: LoggedLaunch
     place: int = 0  # among the source's launches
-    is_epilogue: bool = False  # a last resume that trained nothing: it tells how the run ended, and nothing else
+    is_epilogue: bool = False  # a last launch that trained nothing: it tells how the run ended, and is trusted least
 
     @property
     def source(self) -> Source:

@@ -325,3 +325,14 @@ def test_a_trainers_console_and_another_frameworks_job_in_one_log_are_two_runs(o
         ("hf-console", 12, "finished"),
         ("mindspeed-llm", 12, "finished"),
     ]
+
+
+@pytest.mark.parametrize("names", [("node0.log", "node1.log"), ("settings.log", "steps.log")])
+def test_the_clock_tells_which_header_belongs_to_another_logs_steps(names):
+    early = replace(JOB, start=JOB.start - timedelta(days=1))
+    late = replace(JOB, start=LATER, first=21)
+    for name, job in (("early", early), ("right", JOB), ("late", late)):
+        append(names[0], log.megatron_header(job, wanted=name))
+    append(names[1], log.megatron_steps(FROM_START))
+    (run,) = runs_of_job()
+    assert (run.config["wanted"], run.fact("resumed_from")) == ("right", None)

@@ -86,7 +86,8 @@ def _by_order_or_time(header: SourceLaunch, siblings: list[SourceLaunch], launch
     if len(launches) == 1 and not is_last and not launches[0].logged.clocked:
         return None
     owner = _next_in_time(header, launches)
-    if owner is None:
+    if owner is None:  # if an earlier header began in time for those steps, this one came after them
+        header.is_epilogue = any(_next_in_time(earlier, launches) for earlier in trained)
         return launches[0] if is_last and len(launches) == 1 else None
     later_headers = trained[trained.index(header) + 1 :] if header in trained else []
     if any(_next_in_time(later, [owner]) and _wait(later, owner) >= 0 for later in later_headers):

@@ -78,7 +78,8 @@ class Launch:
     @property
     def everyone(self) -> list[SourceLaunch]:
         """All that tell of it, from least to most trusted."""
-        return [*self.headers, *(copy for copy in self.copies if copy is not self.main), self.main]
+        headers = sorted(self.headers, key=lambda header: not header.is_epilogue)
+        return [*headers, *(copy for copy in self.copies if copy is not self.main), self.main]
 
     @property
     def id(self) -> str:
