@@ -9,7 +9,7 @@ from swanlab_ext.model.facts import FLAGS
 from swanlab_ext.model.notices import CANNOT_COMPUTE
 from swanlab_ext.model.run import Run
 from swanlab_ext.report import conclusion, death, learning
-from swanlab_ext.report.document import Block, Document, Heading, Paragraph, in_words_of, number, shown_time
+from swanlab_ext.report.document import Block, Document, Heading, Paragraph, number, shown_time
 from swanlab_ext.report.overview import Overview
 from swanlab_ext.report.run_table import cost_in_words
 
@@ -32,7 +32,7 @@ def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
         blocks += overview.differences().opened() if sum(run.has_steps for run in runs) <= _MOST_TROUBLED else []
     is_detailed = len(runs) <= _MOST_RUNS_IN_DETAIL
     sections = [
-        in_words_of(run, _section(report, run, is_detailed and run.has_steps))
+        _section(report, run, is_detailed and run.has_steps)
         for report, run in zip(assessment.runs, runs, strict=True)
         if is_detailed or conclusion.needs_attention(report)
     ]

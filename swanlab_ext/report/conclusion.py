@@ -9,7 +9,7 @@ from swanlab_ext.analysis.window import ends_within
 from swanlab_ext.failures.wording import died_at_start
 from swanlab_ext.language import COMMA, SEMICOLON, SPACE, joined, say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.facts import EARLY_STOPPING
+from swanlab_ext.model.facts import EARLY_STOPPING, NUMBERED_ROWS
 from swanlab_ext.model.notices import duration
 from swanlab_ext.model.run import Run
 from swanlab_ext.report import death, learning, time_spent
@@ -63,6 +63,9 @@ def opening(report: RunReport, run: Run) -> list[Paragraph]:
         wrong = say("Needs attention: {troubles}.", troubles=joined(SEMICOLON, [*troubles.values()][:_MOST_TROUBLES]))
         is_critical = any(finding.severity == "critical" for finding in report.findings)
         verdict = Paragraph(joined(SPACE, [wrong, verdict.text]), "bad" if is_critical else "warn")
+    if run.fact(NUMBERED_ROWS):
+        rows = say("This log does not tell its steps, so each step number here only counts its rows.")
+        verdict.text = joined(SPACE, [verdict.text, rows])
     goal = next((goal for goal in report.objectives if goal.kind == "baseline" and goal.gap is not None), None)
     if goal is None:
         return [verdict]

@@ -6,18 +6,13 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from swanlab_ext.errors import UsageError
-from swanlab_ext.language import Code, Message, say, translated
+from swanlab_ext.language import say, translated
 from swanlab_ext.model.dates import seconds_of
-from swanlab_ext.model.facts import NUMBERED_ROWS
-from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 from swanlab_ext.reading.options import zone_named
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_SETTINGS = 60
-_OF_ROWS = Code("{text}")  # wraps a message whose steps are only the numbers of rows
-# The word for a step beside its number, in each language, and the word for a row.
-_ROW_FOR_STEP = {"en": (r"\bstep(?=s? (?:is )?\d)", "row"), "zh": (r"(第 [\d、.-]+ )步", r"\1行")}
 
 
 @dataclass
@@ -124,26 +119,8 @@ class Document:
     pages_in_markdown: int = 0  # it can't hide any, so it has only the first
 
 
-def in_words_of(run: Run, blocks: list[Block]) -> list[Block]:
-    """Say "row 5" for "step 5" in the blocks of a run whose log tells no steps. The user's own texts stay."""
-
-    def reworded(text: str) -> str:
-        return _OF_ROWS.say(text=text) if isinstance(text, Message) else text
-
-    for block in blocks if run.fact(NUMBERED_ROWS) else ():
-        if isinstance(block, Paragraph):
-            block.text = reworded(block.text)
-        elif isinstance(block, Table):
-            block.rows = [list(map(reworded, row)) for row in block.rows]
-        elif isinstance(block, Plot):
-            block.axis = say("row of the log (its steps are not known)")
-    return blocks
-
-
 def printable(text: object, language: str = "en") -> str:
     """Translate a text, and replace the characters that would steer a terminal."""
-    if isinstance(text, Message) and text.code is _OF_ROWS:
-        return re.sub(*_ROW_FOR_STEP[language], printable(text.values["text"], language))
     return _CONTROL.sub("\ufffd", translated(text, language))
 
 

@@ -5,10 +5,11 @@ from swanlab_ext.analysis.assessment import Assessment, RunReport
 from swanlab_ext.analysis.figures.scaling import Linearity
 from swanlab_ext.analysis.listing import Row
 from swanlab_ext.language import SPACE, joined, say
+from swanlab_ext.model.facts import NUMBERED_ROWS
 from swanlab_ext.model.notices import without_hint
 from swanlab_ext.model.run import Run
 from swanlab_ext.report import conclusion, death, form, learning, plots, tiles, time_spent
-from swanlab_ext.report.document import Block, Document, Heading, Paragraph, Table, in_words_of
+from swanlab_ext.report.document import Block, Document, Heading, Paragraph, Plot, Table
 from swanlab_ext.report.overview import Overview, all_settings
 from swanlab_ext.report.predictions import prediction_blocks
 from swanlab_ext.report.run_table import failure_table
@@ -51,7 +52,10 @@ def _one_run(report: RunReport, run: Run, row: Row, scaled: Linearity | None) ->
     blocks += [*others, Heading(say("Where the time went"), 3), Paragraph(conclusion.when(report, run))]
     blocks += time_spent.bars(report) + prediction_blocks(run) + form.run_form(report, scaled)
     blocks += [Paragraph(say("Note: {note}.", note=without_hint(note)), "note") for note in report.warnings]
-    return in_words_of(run, blocks)
+    for block in blocks if run.fact(NUMBERED_ROWS) else ():
+        if isinstance(block, Plot):
+            block.axis = say("row of the log (its steps are not known)")
+    return blocks
 
 
 def _findings(report: RunReport) -> list[Block]:

@@ -12,6 +12,7 @@ from swanlab_ext.analysis.figures.throughput import steady_throughput
 from swanlab_ext.analysis.figures.timeline import timeline_of
 from swanlab_ext.analysis.listing import RunSummary, row_of_run, summary_of
 from swanlab_ext.errors import ignoring_errors
+from swanlab_ext.formats import framework_name
 from swanlab_ext.language import SPACE, joined
 from swanlab_ext.model.run import Run
 from swanlab_ext.report import conclusion, death
@@ -50,7 +51,7 @@ def summarise(run: Run, checkpoints_on_disk: Mapping[int, str] | None = None) ->
         "summary/samples_per_s": _rounded(row.samples_per_s),
         DURATION: _rounded(report.time_budget.wall_s if report else None),
         CONCLUSION: report and _conclusion(report, run),
-        TAGS: fitting_tags([row.framework, row.model, row.failure, *serious]),
+        TAGS: fitting_tags([framework_name(row.framework), row.model, row.failure, *serious]),
     }
     return summary, entries
 

@@ -150,7 +150,7 @@ def test_a_ticket_names_the_framework_and_never_calls_rows_steps():
     text = Path("r.md").read_text()
     assert "Framework: Transformers" in text and "| Rows | 60 |" in text
     for shown in (terminal, text):
-        assert "loss spike at row 28" in shown and "step 28" not in shown and "step 60" not in shown
+        assert "loss spike at step 28" in shown and "each step number here only counts its rows" in shown
     chinese = cli("report", "train.log", "--lang", "zh").stdout
     assert "第 28 行" in chinese and "第 28 步" not in chinese
 
