@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 _TOKEN = re.compile(r"\(\?<?[=!]|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d*,\d*\}|[^\\()\[{|]+|.")
+_CACHE_BYTES = 2**21  # for each automaton, whose states RE2 makes as it needs them
 _BEYOND_ASCII = r"\x{80}-\x{10ffff}"
 _CLASSES = {r"\d": rf"\d{_BEYOND_ASCII}", r"\w": rf"\w{_BEYOND_ASCII}", r"\s": rf"\s\v\x1c-\x1f{_BEYOND_ASCII}"}
 
@@ -36,7 +37,9 @@ class PatternSet:
     def _each(self) -> Any:
         import re2  # not before it is needed, so that it stays out of a training's process
 
-        each = re2.Set.SearchSet()
+        options = re2.Options()
+        options.max_mem = _CACHE_BYTES
+        each = re2.Set.SearchSet(options)
         for pattern in self.patterns:
             each.Add(_loosened(pattern))
         each.Compile()
@@ -48,6 +51,7 @@ class PatternSet:
         import re2
 
         options = re2.Options()
+        options.max_mem = _CACHE_BYTES
         options.never_nl = options.never_capture = True
         return re2.compile(rf"\C*?(?:{'|'.join(map(_loosened, self.patterns))})".encode(), options)  # `\C`: any byte
 

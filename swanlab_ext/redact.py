@@ -233,7 +233,7 @@ def _redact(text: str, known: Iterable[str] = ()) -> str:
     return _mask_named_values(text) if may_name_secret else text
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=128)
 def _worth_trying(without_digits: bytes) -> tuple[list[re.Pattern[str]], bool]:
     """Return the shapes that a text may hold, and whether it may name a secret. Most lines differ only in digits."""
     lowered = without_digits.decode().lower()

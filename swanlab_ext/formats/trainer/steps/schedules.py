@@ -34,7 +34,9 @@ class Schedules:
         self.firsts, self.intervals = self._all_schedules(named_intervals)
         self._steps = self._steps_at(self._places[self._sample])
         least, most = transcript.epoch_bounds()
-        self._shortest, self._longest = epoch_lengths(self._steps, least[self._sample], most[self._sample])
+        parts = np.array_split(self._steps, len(self._steps) // 2_000 + 1)  # the whole would double the memory
+        lengths = [epoch_lengths(part, least[self._sample], most[self._sample]) for part in parts]
+        self._shortest, self._longest = np.concatenate(lengths, axis=1)
 
     def _all_schedules(self, named_intervals: Iterable[int]) -> tuple[Ints, Ints]:
         bars = self._bars
@@ -63,7 +65,7 @@ class Schedules:
 
     def steps_of_only(self, left: Mask) -> Ints | None:
         """Return the steps of all rows, if the schedules that are left agree on them and the epochs allow them."""
-        if not left.any() or (self._steps[left] != self._steps[left][0]).any():
+        if not left.any() or (self._steps != self._steps[left.argmax()])[left].any():
             return None
         steps = self._steps_at(self._places, np.arange(len(left)) == left.argmax())[0]
         return steps if fit_one_epoch_length(*epoch_lengths(steps, *self._transcript.epoch_bounds())) else None
