@@ -10,7 +10,6 @@ from typing import Any
 
 from swanlab_ext.formats import npu_smi
 from swanlab_ext.formats.base import LogFormat
-from swanlab_ext.formats.easyr1 import EasyR1Console
 from swanlab_ext.formats.megatron.log import Megatron
 from swanlab_ext.formats.mindspeed_rl import MindSpeedRL
 from swanlab_ext.formats.mindspore.mindcv import MindCV
@@ -23,7 +22,7 @@ from swanlab_ext.formats.trainer.llamafactory import LlamaFactory, LlamaFactoryC
 from swanlab_ext.formats.trainer.paddlenlp import PaddleNLP
 from swanlab_ext.formats.trainer.state import TrainerState
 from swanlab_ext.formats.trainer.swift import Swift
-from swanlab_ext.formats.verl import Verl
+from swanlab_ext.formats.verl import EasyR1Console, Verl
 from swanlab_ext.pattern_set import PatternSet
 
 Format = type[LogFormat[Any]]

@@ -1,4 +1,7 @@
-"""VeRL: `step:N - name:value - ...` on the console, or one JSON object a step from its or EasyR1's file logger."""
+"""VeRL and its fork EasyR1. Their file loggers write one JSON object a step.
+
+VeRL's console has `step:N - name:value - ...`, and EasyR1's has `Step N` with the same metrics below it as YAML.
+"""
 
 import re
 from dataclasses import dataclass
@@ -7,19 +10,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from swanlab_ext.formats.base import LogFormat, split_before
+from swanlab_ext.formats.base import LogFormat, Role, split_before
 from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
-from swanlab_ext.formats.common.literals import json_numbers, json_object, whole_number
+from swanlab_ext.formats.common.literals import Tree, json_numbers, json_object, whole_number
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.formats.common.markers import STEP, Event, Marker, count
 from swanlab_ext.language import say
-from swanlab_ext.line_parts import CUT
+from swanlab_ext.line_parts import CUT, Process, number
 from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.plain import flatten
 
-SCORE = "critic/score/mean"
-
+_SCORE = "critic/score/mean"
+_TITLE = re.compile(r"(\([^()]{1,200}\) )?Step (\d{1,14})\s*$")  # a progress bar may be glued before Ray's prefix
 _STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
 _JSON_ROW = re.compile(
     r'\{"step": ?\d{1,14}(?:\.0)?, ?"data": ?\{|\{"data": ?\{"[\w-]{1,80}/'
@@ -40,7 +43,7 @@ def _keys_of(names: Keys) -> Keys:
 
 
 @lru_cache(maxsize=64)
-def is_validation(keys: Keys) -> bool:
+def _is_validation(keys: Keys) -> bool:
     return all(key.startswith(_VALIDATION) or key.endswith("/testing") for key in keys)
 
 
@@ -108,11 +111,11 @@ class Verl(LogFormat[VerlLaunch]):
             self.unreadable(text)
         elif values := json_numbers(row["data"]):
             keys = _keys_of(tuple(values))
-            self.add_values(step, keys, list(values.values()))
+            self._add_values(step, keys, list(values.values()))
             launch = self.launch
             launch.is_data_file = True
             nulls = tuple(name for name, value in row["data"].items() if value is None)  # as orjson writes a NaN
-            if nulls and launch.steps and launch.steps[-1] == step and not is_validation(keys):
+            if nulls and launch.steps and launch.steps[-1] == step and not _is_validation(keys):
                 launch.extend_row(_keys_of(nulls), [np.nan] * len(nulls))
 
     def _read_cells(self, step: int, body: str) -> None:
@@ -123,16 +126,16 @@ class Verl(LogFormat[VerlLaunch]):
         if not values or (cells.unread and any(re.match(r"[-+.\d]", text) for text in cells.unread.values())):
             self.unreadable(body)
         elif self.is_usable(cells, body):
-            self.add_values(step, cells.keys, values)
+            self._add_values(step, cells.keys, values)
             if len(self.launch.steps) < 3 and len(values) > 1 and "." in body:
                 cells_only = body.removesuffix(cells.rest).strip()
                 if len(values) > 2:
                     cells_only = cells_only.rpartition(" - ")[0]  # other output may be glued to the last cell
                 self.launch.three_decimals |= not _OTHER_THAN_THREE_DECIMALS.search(cells_only)
 
-    def add_values(self, step: int, keys: Keys, values: list[float]) -> None:
+    def _add_values(self, step: int, keys: Keys, values: list[float]) -> None:
         launch = self.launch
-        if keys is not self._row_keys and is_validation(keys):
+        if keys is not self._row_keys and _is_validation(keys):
             launch.add_extra(dict(zip(keys, values, strict=True)), step)
         elif launch.steps and step == launch.steps[-1] and keys != self._row_keys:
             launch.extend_row(keys, values)
@@ -157,7 +160,7 @@ class Verl(LogFormat[VerlLaunch]):
             run.alias(metrics.LEARNING_RATE, name)
             if name in rates:
                 run.alias(metrics.LEARNING_RATE, rates[name][0], scale=float(rates[name][2]))
-        run.alias(metrics.REWARD, SCORE)
+        run.alias(metrics.REWARD, _SCORE)
         run.alias(metrics.EVAL_REWARD, "val/reward_score")
         run.alias(metrics.GRAD_NORM, "actor/grad_norm")
         run.alias(metrics.EPOCH, "training/epoch")
@@ -242,3 +245,49 @@ def _throughput_leaves_out_rollout(run: Derivation[VerlLaunch]) -> bool:
     """Some asynchronous trainers divide by their own devices only."""
     pools = _pools(run)
     return "rollout" in pools and _devices_in_throughput(run) == sum(pools.values()) - pools["rollout"]
+
+
+class EasyR1Console(Verl):
+    """A block has no last line. So its row begins at the reward, and takes in the lines that follow."""
+
+    names = ("easyr1-console",)
+    role = Role.COPY
+    step_mark = re.compile(r"Step \d{1,14}[ \t]{0,80}\n[^\n]{0,200}\b(?:actor|critic|val):[ \t]{0,80}\n")
+    header_mark = None
+
+    _process: Process | None = None  # that is printing a block
+    # Of that block:
+    _step: int
+    _tree: Tree
+    _before_reward: dict[str, float] | None
+
+    def read_step(self, line: str) -> bool:
+        if "Step " in line and (found := _TITLE.search(line)):
+            before = line[: found.start()] + (found[1] or "")
+            self._process = Process((found[1] or "") if "%|" in before else before)
+            self._step = int(found[2])
+            self._tree = Tree("/")
+            self._before_reward = {}
+            return True
+        text = self._process and self._process.own_text(line)
+        if not text:
+            return False
+        name, printed = self._tree.read(text) or ("", "")
+        if name and not printed:
+            return True
+        value = number(printed.removeprefix("!!float ").strip("'"))
+        if value is None or "/" not in name:
+            self._process = None
+            if printed.endswith(CUT):
+                self.unreadable(CUT)
+            return False
+        key = metrics.valid_key(name)
+        if self._before_reward is None or _is_validation((key,)):
+            self._add_values(self._step, (key,), [value])
+            return True
+        self._before_reward[key] = value
+        if key == _SCORE:
+            self._add_values(self._step, tuple(self._before_reward), list(self._before_reward.values()))
+            self.launch.three_decimals = True
+            self._before_reward = None
+        return True

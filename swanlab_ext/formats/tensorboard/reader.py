@@ -11,7 +11,7 @@ from swanlab_ext import limits
 from swanlab_ext.formats.base import LogFormat, Role
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_object, setting
-from swanlab_ext.formats.common.logged_launch import LoggedLaunch, StepTimer
+from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.megatron.log import Megatron, add_peak_memory_of_events
 from swanlab_ext.formats.mindspore.mindformers import MILLISECONDS
 from swanlab_ext.formats.tensorboard.event_file import EventFile, number_in
@@ -52,7 +52,6 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._file: EventFile | None = None
-        self._timer = StepTimer()
         self._framework = UNKNOWN_WRITER
         self._tags_seen: set[str] = set()
         self._leads = _LEADS
@@ -113,7 +112,13 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
         is_last_row = bool(launch.steps) and step == launch.steps[-1]
         self._has_step_times |= not _STEP_TIMES.isdisjoint(values)
         if lead and not is_last_row:
-            self._add_row(step, *lead, values)
+            lead_key, time = lead
+            if self.row(step, time, tuple(values), values.values()):
+                if len(self.launch.steps) == 1:
+                    self.launch.identify_by(step, time, [(lead_key, values[lead_key])])
+                # Megatron and RL frameworks time their steps themselves, though not every one.
+                if metrics.LOSS in values and not self._has_step_times and self._framework.format is not Megatron:
+                    self.launch.time_last_row(time)
         elif values and is_last_row:
             launch.extend_row(tuple(values), values.values())
         elif values:
@@ -122,19 +127,11 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
             if step == self.launch.config.get("train_iters"):
                 scores = {self._final_key(key, step): value for key, value in scores.items()}
             self.launch.add_extra(scores, step)
-            self._timer.leave_out(scores.get(EVAL_RUNTIME, 0))
+            self.launch.timer.leave_out(scores.get(EVAL_RUNTIME, 0))
             self.launch.finished |= "single_value/train_loss" in scores
         self.launch.framework = self._framework
         if self._framework.label:
             self.label(self._framework.label)
-
-    def _add_row(self, step: int, lead: str, time: float, values: dict[str, float]) -> None:
-        # Megatron and RL frameworks time their steps themselves, though not every one.
-        is_untimed = metrics.LOSS in values and not self._has_step_times and self._framework.format is not Megatron
-        if is_untimed and (step_time := self._timer.seconds_a_step(step, time)):
-            values[metrics.STEP_TIME] = step_time
-        if self.row(step, time, tuple(values), values.values()) and len(self.launch.steps) == 1:
-            self.launch.identify_by(step, time, [(lead, values[lead])])
 
     def _final_key(self, key: str, step: int) -> str:
         """Return the key of a score at the last step. There Megatron tags its test as `validation` too."""

@@ -260,7 +260,7 @@ def _printed_dict(text: str) -> Any:
 def _stated_step(printed: dict[str, Any]) -> tuple[int, int]:
     """Return the step and the total that a row names, or UNKNOWN and 0."""
     for name in _STEP_FIELDS:
-        if name in printed and (found := _STATED_STEP.fullmatch(str(printed[name]))) and int(found[1]) <= limits.STEP:
+        if name in printed and (found := _STATED_STEP.fullmatch(str(printed[name]))):
             return int(found[1]), int(found[2] or 0)
     return UNKNOWN, 0
 

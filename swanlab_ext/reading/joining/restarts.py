@@ -122,9 +122,8 @@ def signs_between(chain: Chain, launch: LaunchRecord) -> Signs | None:
         return None
     is_same_job = not contradict(last.facts, facts, "total_steps", "global_batch_size", "save_dir")
     may_be_rest_of_another = last.has_header and not launch.has_header and not signs.named_alike
-    return (
-        signs if launch.resumed_from or (signs.is_unfinished and is_same_job and not may_be_rest_of_another) else None
-    )
+    goes_on_unannounced = signs.is_unfinished and is_same_job and not may_be_rest_of_another
+    return signs if launch.resumed_from or goes_on_unannounced else None
 
 
 def _may_be_sibling(chain: Chain, launch: LaunchRecord, signs: Signs) -> bool:

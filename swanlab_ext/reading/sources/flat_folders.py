@@ -35,20 +35,14 @@ def _split_by_platforms_names(job: Job, options: ReadOptions) -> list[Job]:
         device_logs_by_job[Source(file, (file,)).job].append(file)
     if len(sources_by_job) < 2 or not device_logs_by_job.keys() <= sources_by_job.keys():
         return [job]
-    if not all(_starts_afresh(sources, options) for sources in sources_by_job.values()):
-        return [job]
+    for sources in sources_by_job.values():  # none may resume another. The last log is the likeliest to have steps
+        launches = (_first_launch(_read_beginning(source, options)) for source in reversed(sources))
+        if (first := next(filter(None, launches), None)) and Launch([first]).record().continues:
+            return [job]
     return [
         replace(job, sources=sources, device_logs=device_logs_by_job[name], shares_folder=True)
         for name, sources in sources_by_job.items()
     ]
-
-
-def _starts_afresh(sources: list[Source], options: ReadOptions) -> bool:
-    """Tell whether the job that wrote these logs resumes no other. The last log is the likeliest to have steps."""
-    for source in reversed(sources):
-        if first := _first_launch(_read_beginning(source, options)):
-            return not Launch([first]).record().continues
-    return True
 
 
 def _split_by_first_rows(job: Job, options: ReadOptions) -> list[Job]:
