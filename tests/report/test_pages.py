@@ -143,7 +143,7 @@ def test_a_run_of_three_steps_is_no_baseline():
     assert cli_json("compare", "runs/short", "runs/long", status=None)["throughput_ratio"] is None
 
 
-def test_a_ticket_names_the_framework_and_never_calls_rows_steps():
+def test_a_ticket_names_the_framework_and_says_that_it_counts_rows():
     rows = [{"loss": 2 + n % 3 / 100 + 5 * (n == 28), "learning_rate": 1e-5, "epoch": 0.0} for n in range(1, 61)]
     write(Path("train.log"), map(str, rows))
     terminal = cli("report", "train.log", "-o", "r.md").stdout
@@ -152,7 +152,7 @@ def test_a_ticket_names_the_framework_and_never_calls_rows_steps():
     for shown in (terminal, text):
         assert "loss spike at step 28" in shown and "each step number here only counts its rows" in shown
     chinese = cli("report", "train.log", "--lang", "zh").stdout
-    assert "第 28 行" in chinese and "第 28 步" not in chinese
+    assert "只是日志的行序号" in chinese
 
 
 def test_a_comparison_says_that_the_models_and_batches_differ():
