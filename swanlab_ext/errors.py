@@ -40,9 +40,10 @@ def show_traceback(error: BaseException) -> None:
 
 
 @contextmanager
-def ignoring_errors() -> Iterator[None]:
-    """Go on after any error, as `suppress(Exception)` does, but let `SWANLAB_EXT_DEBUG` show it."""
+def ignoring_errors(*kinds: type[Exception]) -> Iterator[None]:
+    """Go on after an error of these kinds, or else of any, as `suppress` does, but let `SWANLAB_EXT_DEBUG` show it."""
+    kinds = kinds or (Exception,)
     try:
         yield
-    except Exception as error:
+    except kinds as error:
         show_traceback(error)

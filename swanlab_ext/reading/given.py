@@ -3,6 +3,7 @@
 It is plain data under the flags' Python names, and holds only what was said. `file_tags` are the team file's tags.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import fields
 from functools import lru_cache
@@ -59,6 +60,17 @@ def check_labels(given: Given) -> None:
         )
     if len(given.get("group", "")) > limits.NAME_CHARS:
         raise UsageError(say("SwanLab takes a group name of up to {most} characters.", most=limits.NAME_CHARS))
+
+
+def check_destination(project: str | None, workspace: str | None) -> None:
+    if project is not None and not re.fullmatch(r"[0-9A-Za-z_+.-]{1,100}", project):
+        raise UsageError(
+            say("SwanLab refuses the project name '{name}'. Use up to 100 letters, digits and _ - + .", name=project)
+        )
+    if workspace is not None and not re.fullmatch(r"[0-9A-Za-z_-]{1,25}", workspace):
+        raise UsageError(
+            say("SwanLab refuses the workspace '{name}'. Use up to 25 letters, digits and _ -", name=workspace)
+        )
 
 
 def facts_by_run(assignments: Iterable[str]) -> dict[str, Facts]:

@@ -1,6 +1,5 @@
 """Add a running job's new points and console lines to its run folder, without writing it anew."""
 
-import os
 from bisect import bisect_right
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from swanlab_ext.store.runfile.config import config_file, config_text, table_con
 from swanlab_ext.store.runfile.framing import RunFileWriter
 from swanlab_ext.store.runfile.manifest import Manifest, run_file_in
 from swanlab_ext.store.runfile.writer import write_column, write_console, write_points
+from swanlab_ext.store.state_files import replace_file
 
 # The summary takes a look at every step, so it is renewed only when the run has grown by a share and some rows.
 _SUMMARY_GROWTH = 1.05
@@ -102,12 +102,8 @@ class Appender:
         if run.notices != self._manifest.notices:
             self._manifest.notices = run.notices
             self._manifest.save(self._folder)
-        file = config_file(self._folder)
-        unfinished = file.with_name(".config.yaml")
-        unfinished.write_bytes(
-            config_text(table_config(replace(run, config=self._config)) if self._dashboard else self._config)
-        )
-        os.replace(unfinished, file)
+        config = table_config(replace(run, config=self._config)) if self._dashboard else self._config
+        replace_file(config_file(self._folder), config_text(config))
 
     def _is_untouched(self) -> bool:
         try:

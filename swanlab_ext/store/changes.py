@@ -45,14 +45,10 @@ def carry_over(manifest: Manifest, earlier: Manifest, run: Run, stored: Run | No
     if stays:
         manifest.rollbacks = earlier.rollbacks + ([change.first_step] if change else [])
     else:
-        _supersede(manifest, earlier)
+        manifest.superseded = [*earlier.superseded, earlier.server_id]
+        manifest.rollbacks = []
+        manifest.server_id = manifest.superseding_id(manifest.superseded)
     return _notice_of(change, stays) if change and is_correction else None
-
-
-def _supersede(manifest: Manifest, earlier: Manifest) -> None:
-    manifest.superseded = [*earlier.superseded, earlier.server_id]
-    manifest.rollbacks = []
-    manifest.server_id = manifest.superseding_id(manifest.superseded)
 
 
 def _has_only_other_times(run: Run, stored: Run) -> bool:

@@ -17,8 +17,9 @@ from typing import Any, TypeVar, cast
 
 from filelock import FileLock, Timeout
 
-from swanlab_ext.errors import SwanLabExtError, show_traceback
+from swanlab_ext.errors import SwanLabExtError, ignoring_errors, show_traceback
 from swanlab_ext.language import say
+from swanlab_ext.store import state_files
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ def seen_as_running(log_dir: Path) -> set[str]:
     folder = log_dir.absolute() / FOLDER
     query = "SELECT id, follower, content FROM lives JOIN jobs USING (job) WHERE is_running"
     names: set[str] = set()
-    try:
+    with ignoring_errors(OSError, sqlite3.Error, SwanLabExtError):
         if not (folder / STATE_FILE).exists():
             return names
         with closing(sqlite3.connect(f"{(folder / STATE_FILE).as_uri()}?mode=ro", _BUSY_S, uri=True)) as database:
@@ -57,8 +58,6 @@ def seen_as_running(log_dir: Path) -> set[str]:
                 names.add(run_id)
                 with suppress(ValueError, LookupError, TypeError):  # the row is damaged
                     names.update(json.loads(content)["sources"])
-    except (OSError, sqlite3.Error, SwanLabExtError) as error:
-        show_traceback(error)
     return names
 
 
@@ -261,14 +260,7 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
 
 def _check_version(database: sqlite3.Connection, folder: Path) -> None:
     (version,) = database.execute("PRAGMA user_version").fetchone()
-    if version > _VERSION:
-        raise SwanLabExtError(
-            say(
-                "{path} was written by a newer swanlab-ext (format {version}). Upgrade to go on.",
-                path=str(folder / STATE_FILE),
-                version=version,
-            )
-        )
+    state_files.check_version(folder / STATE_FILE, version, _VERSION)
 
 
 def _decoded(data: bytes) -> str:

@@ -10,14 +10,13 @@ import sqlite3
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from swanlab_ext._version import __version__
 from swanlab_ext.analysis.listing import Row, RunSummary
-from swanlab_ext.errors import SwanLabExtError, show_traceback
+from swanlab_ext.errors import SwanLabExtError, ignoring_errors
 from swanlab_ext.model.launch import LaunchRecord
 from swanlab_ext.model.run import Run
 from swanlab_ext.plain import plain
@@ -38,14 +37,6 @@ CREATE TABLE IF NOT EXISTS inputs (job TEXT PRIMARY KEY, stamp TEXT, results TEX
 """
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A run folder that came from logs."""
-
-    folder: Path
-    keys: RunKeys
-
-
 class Index:
     """The index of the store at `path`. One that is not `writable` changes no file."""
 
@@ -56,20 +47,20 @@ class Index:
         self._database: sqlite3.Connection | None = None
         self._last_number = 0  # of the entries that this process has seen
 
-    def all_entries(self) -> list[Entry]:
-        """Return an entry for each run folder that has a manifest, and bring the index up to date with them."""
+    def all_entries(self) -> dict[Path, RunKeys]:
+        """Return the keys of each run folder that has a manifest, and bring the index up to date with them."""
         rows = self._read("SELECT number, folder, stamp, keys FROM runs ORDER BY number")
         self._last_number = rows[-1][0] if rows else 0
         indexed = {os.fsdecode(row[1]): row for row in rows}
         present = set(run_folder_names(self._path))
-        entries = []
+        entries = {}
         for name in [*sorted(present - indexed.keys()), *indexed]:
             _, _, stamp, keys = indexed.get(name, [None] * 4)
             folder = self._path / name
             if stamp and stamp == _stamp_of(folder) and (parsed := _parsed(keys, _keys_from)):
-                entries.append(Entry(folder, parsed))
+                entries[folder] = parsed
             elif manifest := _manifest_in(folder):
-                entries.append(Entry(folder, RunKeys.of(manifest)))
+                entries[folder] = RunKeys.of(manifest)
                 with suppress(OSError, sqlite3.Error):  # storing a run will report it
                     self.note(folder, manifest)
             elif name in indexed:
@@ -77,18 +68,18 @@ class Index:
                     self._write("DELETE FROM runs WHERE folder = ?", os.fsencode(name))
         return entries
 
-    def new_entries(self) -> list[Entry]:
+    def new_entries(self) -> dict[Path, RunKeys]:
         """Return the entries that any process has noted since the last call."""
         rows = self._read("SELECT number, folder, keys FROM runs WHERE number > ? ORDER BY number", self._last_number)
         self._last_number = rows[-1][0] if rows else self._last_number
-        parsed = ((os.fsdecode(folder), _parsed(keys, _keys_from)) for _, folder, keys in rows)
-        return [Entry(self._path / folder, keys) for folder, keys in parsed if keys]
+        return {self._path / os.fsdecode(name): keys for _, name, text in rows if (keys := _parsed(text, _keys_from))}
 
     def note(self, folder: Path, manifest: Manifest, summary: str | None = None) -> None:
         """Say what a folder holds now. Without a `summary_text`, the old one stays if the run is the same."""
         if not self._writable:
             return
         keys = RunKeys.of(manifest)
+        text = json.dumps({**vars(keys), "lineage": vars(keys.lineage), "last_launch": keys.last_launch.as_json()})
         name = os.fsencode(folder.name)
         with self._connected() as database:
             query = "SELECT summary FROM runs WHERE folder = ? AND digest = ?"
@@ -96,15 +87,7 @@ class Index:
             database.execute("INSERT OR IGNORE INTO names VALUES (?, ?)", (manifest.name, manifest.id))
             database.execute(
                 "REPLACE INTO runs (folder, stamp, keys, digest, summary) VALUES (?, ?, ?, ?, ?)",
-                (
-                    name,
-                    _stamp_of(folder),
-                    json.dumps(
-                        {**vars(keys), "lineage": vars(keys.lineage), "last_launch": keys.last_launch.as_json()}
-                    ),
-                    manifest.digest,
-                    summary or (kept and kept[0]),
-                ),
+                (name, _stamp_of(folder), text, manifest.digest, summary or (kept and kept[0])),
             )
 
     def summaries(self) -> dict[Run, RunSummary]:
@@ -133,14 +116,10 @@ class Index:
                 self._write("REPLACE INTO inputs VALUES (?, ?, ?)", job, stamp, json.dumps(results))
 
     def _read(self, query: str, *values: Any) -> list[Any]:
-        if not self._file.exists():
-            return []
-        try:
-            with self._connected() as database:
+        if self._file.exists():
+            with ignoring_errors(OSError, sqlite3.Error), self._connected() as database:
                 return database.execute(query, values).fetchall()
-        except (OSError, sqlite3.Error) as error:
-            show_traceback(error)
-            return []
+        return []
 
     def _write(self, statement: str, *values: Any) -> None:
         if self._writable:
@@ -205,11 +184,9 @@ def _summary_from(folder: Path, kept: dict[str, Any]) -> tuple[Run, RunSummary] 
 
 def _parsed(text: str, parse: Callable[[Any], T]) -> T | None:
     """Return None for a row that is damaged."""
-    try:
+    with ignoring_errors(ValueError, TypeError, LookupError):
         return parse(json.loads(text))
-    except (ValueError, TypeError, LookupError) as error:
-        show_traceback(error)
-        return None
+    return None
 
 
 def _keys_from(fields: dict[str, Any]) -> RunKeys:
@@ -218,8 +195,6 @@ def _keys_from(fields: dict[str, Any]) -> RunKeys:
 
 
 def _manifest_in(folder: Path) -> Manifest | None:
-    try:
+    with ignoring_errors(SwanLabExtError):  # it is reported if it concerns a run that is imported
         return Manifest.load(folder)
-    except SwanLabExtError as error:  # it is reported if it concerns a run that is imported
-        show_traceback(error)
-        return None
+    return None

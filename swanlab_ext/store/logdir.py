@@ -111,7 +111,9 @@ class LogDir:
             if manifest.dashboard:
                 write_dashboard_files(run, staging)
                 index.create_if_missing(self.path, self.state)
-                self._remove_view(folder.name)
+                if (view := self.path / view_of(folder.name)).exists():
+                    index.unlist(self.path, view_of(folder.name))
+                    shutil.rmtree(view)
                 listed = index.Listed(
                     folder.name, project_of(run), description_of(run), manifest.digest, charts_of(run)
                 )
@@ -145,9 +147,3 @@ class LogDir:
                 staging.rename(view)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-
-    def _remove_view(self, folder_name: str) -> None:
-        view = self.path / view_of(folder_name)
-        if view.exists():
-            index.unlist(self.path, view_of(folder_name))
-            shutil.rmtree(view)

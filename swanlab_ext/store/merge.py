@@ -58,7 +58,8 @@ def merged(match: Match, run: Run, keeps_dates: bool = False) -> Run:
                 launches.append(_one_launch(now, before, keeps_keys=not match.is_copy and not other_sizes))
 
     result = _with_launches(run, launches)
-    result.series |= {key: points for key, points in stored.series.items() if _is_lost_hardware(key, run)}
+    lost = {key: points for key, points in stored.series.items() if key not in run.series}
+    result.series |= {key: points for key, points in lost.items() if key.startswith(metrics.SYSTEM_PREFIX)}
     result.images = {**stored.images, **run.images}
     kept_steps = np.setdiff1d(result.training_steps, run.training_steps, assume_unique=True)
     if len(kept_steps):
@@ -79,10 +80,6 @@ def merged(match: Match, run: Run, keeps_dates: bool = False) -> Run:
 def lasting_facts(stored: Run) -> dict[str, Any]:
     """Return the facts that a stored run's header stated."""
     return {name: stored.fact(name) for name in (*COUNTS, *TEXTS, "variable_length") if stored.fact(name) is not None}
-
-
-def _is_lost_hardware(key: str, run: Run) -> bool:
-    return key.startswith(metrics.SYSTEM_PREFIX) and key not in run.series
 
 
 def _rows_of(launch: LaunchRecord) -> Ints:

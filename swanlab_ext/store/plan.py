@@ -8,11 +8,11 @@ from typing import Any
 
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import say
+from swanlab_ext.reading.given import check_destination
 from swanlab_ext.reading.job_options import JobOptions
 from swanlab_ext.reading.options import as_texts
 from swanlab_ext.store.logdir import default_log_dir
 from swanlab_ext.store.sdk import has_dashboard, require_current
-from swanlab_ext.store.server.destination import check_destination
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _INSTALL_APART = say(
 )
 
 
+@cache
 def version(package: str) -> str:
     return import_module("importlib.metadata").version(package)  # slow to load
 

@@ -17,6 +17,11 @@ def load(path: Path, newest: int = 1) -> dict[str, Any] | None:
         return None
     if not isinstance(content, dict) or not isinstance(version := content.pop("version", None), int):
         return None
+    check_version(path, version, newest)
+    return content
+
+
+def check_version(path: Path, version: int, newest: int) -> None:
     if version > newest:
         raise SwanLabExtError(
             say(
@@ -25,13 +30,16 @@ def load(path: Path, newest: int = 1) -> dict[str, Any] | None:
                 version=version,
             )
         )
-    return content
 
 
 def save(path: Path, content: dict[str, Any], version: int = 1) -> None:
+    replace_file(path, json.dumps({"version": version, **content}).encode())
+
+
+def replace_file(path: Path, content: bytes) -> None:
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        unfinished.write_text(json.dumps({"version": version, **content}))
+        unfinished.write_bytes(content)
         os.replace(unfinished, path)
     finally:
         unfinished.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from swanlab_ext.errors import SwanLabExtError, cause_of, show_traceback, text_of
+from swanlab_ext.errors import SwanLabExtError, cause_of, ignoring_errors, show_traceback, text_of
 from swanlab_ext.language import say
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.notices import some, with_hint
@@ -35,6 +35,7 @@ from swanlab_ext.store.tracked_runs import TrackedRuns
 from swanlab_ext.store.version import Version, read_by
 
 WRITE_ERRORS = (OSError, sqlite3.Error, NotImplementedError)  # the last is of a file system without locks
+_READ_ERRORS = (OSError, SwanLabExtError)  # a question passes over these, since storing the run will report them
 _KNOWN_AT_THE_END = (f"{PREFIX}failure", f"{PREFIX}finished_at")
 
 
@@ -97,22 +98,17 @@ class Store:
 
     def id_of(self, run: Run, beside: Sequence[Run] = ()) -> str:
         """Return the id that `put` would give the run now. Nothing is written, but a stored run may be read."""
-        try:
+        with ignoring_errors(*_READ_ERRORS):
             return self._find(run, beside, looks_for_callbacks=True)[1]
-        except (OSError, SwanLabExtError) as error:  # storing the run will report it
-            show_traceback(error)
-            return run.id
+        return run.id
 
     def may_be_tracked(self, run: Run, beside: Sequence[Run] = ()) -> bool:
         """Tell whether the run has no experiment, and a callback's run may still turn out to be this training."""
-        try:
+        with ignoring_errors(*_READ_ERRORS):
             *_, match = self._find(run, beside, looks_for_callbacks=True)
-        except (OSError, SwanLabExtError) as error:
-            show_traceback(error)
-            return False
-        if match and match.relation is not Relation.ALIKE:
-            return False
-        return self._tracked.is_any_starting or bool(match and match.known.is_tracked)
+            if match is None or match.relation is Relation.ALIKE:
+                return self._tracked.is_any_starting or bool(match and match.known.is_tracked)
+        return False
 
     def reader(self, job: Job, on_read: OnRead = None) -> ConfiguredReader:
         """Return a reader that gives the job's runs what was said of them, now or at an earlier import."""
@@ -124,12 +120,10 @@ class Store:
         return self._known.given_by_log(log)
 
     def given_by_run(self, run: Run, beside: list[Run], said_now: Given) -> Given:
-        try:
+        with ignoring_errors(*_READ_ERRORS):
             self._catch_up()
             return self._known.given_by_run(run, beside, said_now)
-        except (OSError, SwanLabExtError) as error:  # storing the run will report it
-            show_traceback(error)
-            return {}
+        return {}
 
     def known_first(self, jobs: list[Job]) -> list[Job]:
         """Return the jobs in the order in which to store their runs."""
@@ -142,8 +136,8 @@ class Store:
 
     def running(self) -> list[Manifest]:
         """Return the experiments that a follower has stored without an end."""
-        entries = [entry for entry in self.log_dir.index.all_entries() if entry.keys.is_open]
-        return list(filter(None, (Manifest.load(entry.folder) for entry in entries)))
+        folders = [folder for folder, keys in self.log_dir.index.all_entries().items() if keys.is_open]
+        return list(filter(None, map(Manifest.load, folders)))
 
     def abort(self, id: str) -> Path | None:
         """End an experiment that is stored as running, when its logs are gone. Return its run file if it was."""
@@ -163,7 +157,7 @@ class Store:
 
     def _write_again(self, id: str, aborts: bool) -> Path | None:
         """Write a stored run from its own folder: an open one if `aborts`, and else one that has ended."""
-        try:
+        with ignoring_errors(*WRITE_ERRORS, SwanLabExtError):
             folder = self._catch_up().get(id)
             if folder is None or self.plan.dry_run:
                 return None
@@ -181,9 +175,7 @@ class Store:
                 version.keep(run, earlier, {})
                 version.write(self.log_dir, folder, earlier, run, is_followed=aborts)
             return run_file_in(folder, id)
-        except (*WRITE_ERRORS, SwanLabExtError) as error:
-            show_traceback(error)
-            return None
+        return None
 
     # Finding the experiment
 
@@ -196,9 +188,9 @@ class Store:
             self._tracked.look()
         else:
             entries = self.log_dir.index.new_entries()
-        for entry in entries:
-            self._folders[entry.keys.id] = entry.folder
-            self._known.add(entry.keys)
+        for folder, keys in entries.items():
+            self._folders[keys.id] = folder
+            self._known.add(keys)
         return self._folders
 
     def _find(self, run: Run, beside: Sequence[Run], looks_for_callbacks: bool) -> tuple[Run, str, Match | None]:
@@ -252,12 +244,9 @@ class Store:
         """Return whether appending was enough."""
         if stored.appender is None:
             return True  # a callback stores it
-        try:
-            with self.log_dir.lock(stored.outcome.id):
-                return stored.appender.append(run)
-        except WRITE_ERRORS as error:  # writing it whole will report that
-            show_traceback(error)
-            return False
+        with ignoring_errors(*WRITE_ERRORS), self.log_dir.lock(stored.outcome.id):  # writing it whole reports an error
+            return stored.appender.append(run)
+        return False
 
     def _put_whole(self, run: Run, beside: Sequence[Run], is_followed: bool) -> Stored:
         try:
@@ -343,12 +332,11 @@ def why_not_written(error: Exception, log_dir: Path) -> str:
 
 def _whole_run(folder: Path, manifest: Manifest) -> Run | None:
     """Return None if it is damaged: it is then written again from the logs, even from older ones."""
-    try:
-        run = read_run_file(run_file_in(folder, manifest.id), everything=True) if manifest.is_whole(folder) else None
-    except SwanLabExtError as error:
-        show_traceback(error)
-        return None
-    return run if run and run.has_steps else None
+    with ignoring_errors(SwanLabExtError):
+        if manifest.is_whole(folder):
+            run = read_run_file(run_file_in(folder, manifest.id), everything=True)
+            return run if run.has_steps else None
+    return None
 
 
 def _left_as_it_is(run: Run, name: str, folder: Path, status: str, notice: str) -> Stored:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Floats, Series
+from swanlab_ext.model.series import Series
 from swanlab_ext.store.charts import in_chart_order
 from swanlab_ext.store.runfile.reader import MediaItem, MediaPoint
 from swanlab_ext.store.runfile.writer import image_file
@@ -24,7 +24,6 @@ DRAWN_MEDIA = ("image", "text", "audio")
 
 def charts_of(run: Run, media: Sequence[MediaPoint] = ()) -> Charts:
     """Return the run's charts in the page's order. A key's place names its folder, as the project table expects."""
-
     kinds = {point.key: point.kind for point in media}
     kinds |= dict.fromkeys(run.images, "image") | dict.fromkeys(run.series, "line")
     return {key: kinds[key] for key in in_chart_order(kinds, run)}
@@ -87,7 +86,8 @@ def _write_points(alike: dict[Path, Series]) -> None:
     first = next(iter(alike.values()))
     for start in range(0, len(first), _POINTS_PER_FILE):
         part = slice(start, start + _POINTS_PER_FILE)
-        pairs = zip(first.steps[part].tolist(), _iso_times(first.times[part]), strict=True)
+        times = np.round(first.times[part] * 1e6).astype(np.int64).astype("datetime64[us]")
+        pairs = zip(first.steps[part].tolist(), np.datetime_as_string(times).tolist(), strict=True)
         template = "".join(
             [f'{{"index": {step}, "data": %r, "create_time": "{time}+00:00"}}\n' for step, time in pairs]
         )
@@ -161,7 +161,3 @@ class DashboardFiles:
 
 def _console_file(run: Run, folder: Path) -> Path:
     return folder / "console" / f"{iso(run.started_at)[:10]}.log"
-
-
-def _iso_times(times: Floats) -> list[str]:
-    return np.datetime_as_string(np.round(times * 1e6).astype(np.int64).astype("datetime64[us]")).tolist()

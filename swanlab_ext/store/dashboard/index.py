@@ -6,8 +6,6 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +17,7 @@ from swanlab_ext.store import migrations
 from swanlab_ext.store.charts import HARDWARE, local_section
 from swanlab_ext.store.dashboard.files import Charts, iso
 from swanlab_ext.store.runfile.writer import COLOURS, start_and_end
-from swanlab_ext.store.sdk import internal
+from swanlab_ext.store.sdk import internal, version
 
 _FILE = "runs.swanlab"
 _BUSY_S = 120
@@ -148,7 +146,7 @@ class _Index:
     def list_experiment(self, run: Run, listed: Listed) -> int:
         """Add or update the run's row, and return the row's id."""
         folder_name = listed.folder_name
-        shared = {"pinned_opened": 1, "hidden_opened": 0, "version": _sdk_version()}
+        shared = {"pinned_opened": 1, "hidden_opened": 0, "version": version("swanlab")}
         if not self.one("SELECT id FROM project WHERE id = ?", _PROJECT):
             self._insert("project", id=_PROJECT, name=listed.project, sum=0, charts=1, more="", **shared)
         start, end = start_and_end(run)
@@ -224,8 +222,3 @@ class _Index:
     def _plot(self, tag: int, chart: int) -> None:
         sort = self._next_sort("source", "chart_id", chart)
         self._insert("source", tag_id=tag, chart_id=chart, sort=sort, error="", more="")
-
-
-@cache
-def _sdk_version() -> str:
-    return version("swanlab")

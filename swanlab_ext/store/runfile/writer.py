@@ -45,10 +45,6 @@ _NPU_CHARTS = {
 }
 
 
-def _colour_of(run: Run) -> str:
-    return COLOURS[hashlib.sha256(run.id.encode()).digest()[0] % len(COLOURS)]
-
-
 def project_of(run: Run) -> str:
     return run.given.get("project", "backfill")
 
@@ -155,7 +151,7 @@ def _start(run: Run) -> dict[str, Any]:
         "group": run.fact("group"),
         "tags": summary.fitting_tags([*(run.fact("tags") or []), *run.config.get(summary.TAGS, [])]),
         "description": description_of(run),
-        "color": _colour_of(run),
+        "color": COLOURS[hashlib.sha256(run.id.encode()).digest()[0] % len(COLOURS)],
         "started_at": timestamp(run.started_at),
     }
 

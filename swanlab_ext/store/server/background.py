@@ -11,8 +11,7 @@ from swanlab_ext.errors import show_traceback, text_of
 from swanlab_ext.language import changed, has_code, say
 from swanlab_ext.store.server.claim import SENT_APART, SERVER_HAS_MORE
 from swanlab_ext.store.server.connection import HURRIED_S, Connection, UploadError
-from swanlab_ext.store.server.destination import Destination
-from swanlab_ext.store.server.transfer import Transfer
+from swanlab_ext.store.server.transfer import Destination, Transfer
 
 HEARTBEAT_S = 300.0
 FIRST_RETRY_S = 1.0

@@ -15,19 +15,28 @@ from swanlab_ext.language import plural, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.run import iso_date
+from swanlab_ext.reading.given import check_destination
 from swanlab_ext.redact import redact_config
 from swanlab_ext.report import summary
-from swanlab_ext.store.liveness import is_live_run_running
+from swanlab_ext.store.liveness import is_live_run_running, read_with_liveness
 from swanlab_ext.store.runfile.config import config_entries, config_file
 from swanlab_ext.store.runfile.manifest import Manifest
 from swanlab_ext.store.runfile.reader import CALLBACK_FACTS, STATES, RunFileReader, read_run_file
 from swanlab_ext.store.schema import record_class
 from swanlab_ext.store.server.claim import ABANDONED_KEY, SERVER_HAS_MORE, claim_experiment
 from swanlab_ext.store.server.connection import Connection
-from swanlab_ext.store.server.destination import Destination, check_destination
 from swanlab_ext.store.server.experiment import LOG, Experiment, Project
 from swanlab_ext.store.server.receipts import RECEIPTS_FILE, Receipt, Steps, scratch_file
 from swanlab_ext.store.server.records import Records, start_record
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A project, and which steps of a run go to it. Where it names no project or workspace, the run's own holds."""
+
+    project: str | None = None
+    workspace: str | None = None
+    steps: range | None = None  # send the points of these steps, whatever the server has, and no console
 
 
 @dataclass
@@ -231,9 +240,8 @@ def _missing_summary(run_file: Path, config: dict[str, Any]) -> dict[str, Any]:
         return {}
     if not any(PREFIX + name in config for name in CALLBACK_FACTS):
         return {}
-    reader = RunFileReader(run_file)
-    run = reader.read()
-    if not reader.has_ended and is_live_run_running(run):
+    run = read_with_liveness(RunFileReader(run_file))
+    if run.state == "running":
         return {}
     run.failure = failure_of_stored_run(run)
     return redact_config(summary.summarise(run)[1])

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from swanlab_ext.errors import SwanLabExtError, show_traceback, text_of
 from swanlab_ext.language import changed, say
+from swanlab_ext.reading.given import check_destination
 from swanlab_ext.store.runfile.reader import OLD_RUN_FILE, OLD_RUN_PROBLEM, find_run_files
 from swanlab_ext.store.sdk import require_current
 from swanlab_ext.store.server.connection import HURRIED_S, Connection, UploadError
-from swanlab_ext.store.server.destination import Destination, check_destination
 from swanlab_ext.store.server.records import start_record
-from swanlab_ext.store.server.transfer import Transfer, Uploaded
+from swanlab_ext.store.server.transfer import Destination, Transfer, Uploaded
 
 
 class Uploader:
