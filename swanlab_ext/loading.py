@@ -214,11 +214,11 @@ def hold_from_logs(
     known: KnownRuns, run: Run, beside: Sequence[Run] = (), from_folders: Collection[Run] = ()
 ) -> PassedOver | None:
     """Add a run as an import would store it. Return the log that turned out to be a copy, if one did."""
-    run = known.own_part(run)
-    match = known.find(run, beside)
-    if match is None or match.relation is Relation.ALIKE:
-        run.notices += [KEPT_APART.say(name=match.known.run.name)] if match else []
-        run.id = known.free_id(run)
+    found = known.identify(run, beside)
+    run, match = found.run, found.match
+    if match is None:
+        run.notices += [KEPT_APART.say(name=found.resembled.run.name)] if found.resembled else []
+        run.id = found.id
         known.hold(Known(run))
         return None
     other = match.known.run

@@ -57,6 +57,16 @@ class RunKeys:
         )
 
 
+@dataclass(frozen=True)
+class Identified:
+    """Which experiment a run is."""
+
+    run: Run  # without the launches that are another run's
+    id: str  # of the known run that it is, or else a new one
+    match: Match | None = None  # with the known run that it is
+    resembled: Known | None = None  # one that is too little like it to be taken for it
+
+
 class KnownRuns:
     """Finds the few runs that a run may be, however many there are, and compares it with them."""
 
@@ -107,8 +117,8 @@ class KnownRuns:
         earlier = self._distinct_given.values()
         if all(given is not None and overruled(given, said_now) == said_now for given in earlier):
             return {}  # which spares the search
-        match = self.find(self.own_part(run), beside)
-        return match.known.run.given if match and match.relation is not Relation.ALIKE else {}
+        match = self.identify(run, beside).match
+        return match.known.run.given if match else {}
 
     def in_older_format(self) -> list[str]:
         return [id for id, keys in self._keys.items() if keys.given is None and not keys.is_open]
@@ -117,6 +127,16 @@ class KnownRuns:
         """Put the jobs whose logs are known before the others, which may be their copies and as far along."""
         return sorted(jobs, key=lambda job: not any(job.shown(source.path) in self._by_key for source in job.sources))
 
+    def identify(
+        self, run: Run, beside: Iterable[Run], is_taken: Callable[[str], bool] = lambda id: False
+    ) -> Identified:
+        """Find the run's experiment. A new one gets an id that is neither held nor `is_taken`."""
+        run = self._own_part(run)
+        match = self.find(run, beside)
+        if match and match.relation is not Relation.ALIKE:
+            return Identified(run, match.known.run.id, match)
+        return Identified(run, self.free_id(run, is_taken), resembled=match.known if match else None)
+
     def free_id(self, run: Run, is_taken: Callable[[str], bool] = lambda id: False) -> str:
         """Return the id for a new run. Another run may have its first row, and so its own id."""
         id = run.id
@@ -124,7 +144,7 @@ class KnownRuns:
             id = Lineage.of(run).distinct_id(id if len(id) < _LONGEST_ID_TO_EXTEND else stem_of(id) + id[-4:])
         return id
 
-    def own_part(self, run: Run) -> Run:
+    def _own_part(self, run: Run) -> Run:
         """Return the run without its first launches, if it is known that those are another run's.
 
         When a fresh start's log is lost, its resume looks like that of the job which had its folder before.

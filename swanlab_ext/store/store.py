@@ -21,10 +21,10 @@ from swanlab_ext.reading.sources.source_text import OnRead
 from swanlab_ext.store import merge
 from swanlab_ext.store.appender import Appender
 from swanlab_ext.store.followed import seen_as_running
-from swanlab_ext.store.identity import COMPARED_KEYS, Known, Match, Relation
+from swanlab_ext.store.identity import COMPARED_KEYS, Known, Match
 from swanlab_ext.store.index import run_folder_names
 from swanlab_ext.store.inputs import Inputs
-from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns, ask_its_logs
+from swanlab_ext.store.known_runs import KEPT_APART, Identified, KnownRuns, ask_its_logs
 from swanlab_ext.store.liveness import doubt_failure, is_log_being_written
 from swanlab_ext.store.logdir import LogDir
 from swanlab_ext.store.outcome import TRACKED, UP_TO_DATE, RunOutcome
@@ -99,15 +99,15 @@ class Store:
     def id_of(self, run: Run, beside: Sequence[Run] = ()) -> str:
         """Return the id that `put` would give the run now. Nothing is written, but a stored run may be read."""
         with ignoring_errors(*_READ_ERRORS):
-            return self._find(run, beside, looks_for_callbacks=True)[1]
+            return self._find(run, beside, looks_for_callbacks=True).id
         return run.id
 
     def may_be_tracked(self, run: Run, beside: Sequence[Run] = ()) -> bool:
         """Tell whether the run has no experiment, and a callback's run may still turn out to be this training."""
         with ignoring_errors(*_READ_ERRORS):
-            *_, match = self._find(run, beside, looks_for_callbacks=True)
-            if match is None or match.relation is Relation.ALIKE:
-                return self._tracked.is_any_starting or bool(match and match.known.is_tracked)
+            found = self._find(run, beside, looks_for_callbacks=True)
+            if found.match is None:
+                return self._tracked.is_any_starting or bool(found.resembled and found.resembled.is_tracked)
         return False
 
     def reader(self, job: Job, on_read: OnRead = None) -> ConfiguredReader:
@@ -193,17 +193,11 @@ class Store:
             self._known.add(keys)
         return self._folders
 
-    def _find(self, run: Run, beside: Sequence[Run], looks_for_callbacks: bool) -> tuple[Run, str, Match | None]:
-        """Return the run's own part, its experiment's id or a new one, and its match, which may be only `ALIKE`."""
+    def _find(self, run: Run, beside: Sequence[Run], looks_for_callbacks: bool) -> Identified:
         folders = self._catch_up()
         if looks_for_callbacks:
             self._tracked.look()
-        run = self._known.own_part(run)
-        match = self._known.find(run, beside)
-        if match and match.relation is not Relation.ALIKE:
-            return run, match.known.run.id, match
-        id = self._known.free_id(run, lambda id: id in folders and Manifest.load(folders[id]) is not None)
-        return run, id, match
+        return self._known.identify(run, beside, lambda id: id in folders and Manifest.load(folders[id]) is not None)
 
     def _load(self, id: str, new: Run) -> Known | None:
         """Read an experiment that the new run may be."""
@@ -251,28 +245,28 @@ class Store:
     def _put_whole(self, run: Run, beside: Sequence[Run], is_followed: bool) -> Stored:
         try:
             if self.plan.dry_run:
-                return self._take(*self._find(run, beside, is_followed), is_followed)
+                return self._take(self._find(run, beside, is_followed), is_followed)
             self.log_dir.create()
             stem = run.id
             while True:
                 with self.log_dir.lock(stem):
-                    own_part, id, match = self._find(run, beside, is_followed)
-                    if id in self._tracked or stem_of(id) == stem:
-                        return self._take(own_part, id, match, is_followed)
-                stem = stem_of(id)  # it is an experiment that began with another row: that one's lock counts
+                    found = self._find(run, beside, is_followed)
+                    if found.id in self._tracked or stem_of(found.id) == stem:
+                        return self._take(found, is_followed)
+                stem = stem_of(found.id)  # it is an experiment that began with another row: that one's lock counts
         except (*WRITE_ERRORS, SwanLabExtError) as error:
             show_traceback(error)
             return Stored(replace(RunOutcome.of(run), status="failed", error=why_not_written(error, self.plan.log_dir)))
 
-    def _take(self, read: Run, id: str, match: Match | None, is_followed: bool) -> Stored:
-        """Make the run the experiment with this id. `match` is as `_find` gives it."""
+    def _take(self, found: Identified, is_followed: bool) -> Stored:
+        """Make the run the experiment that was found for it."""
+        read, id, match = found.run, found.id, found.match
         run = replace(read.copy(), id=id)
         if read.failure and not is_followed and is_log_being_written(read, self._followed_elsewhere):
             doubt_failure(run)
-        resembled = match.known.run if match and match.relation is Relation.ALIKE else None
-        match = None if resembled else match
         known = match.known if match and isinstance(match.known, _InFolder) else None
         earlier = known.manifest if known else None
+        stored = known.run if known and known.has_points else None
         folder = self._folders.get(id) or self.log_dir.new_folder(run)
         if match and match.known.is_tracked:
             fact = say("A callback has stored this training already, so its logs are not stored again")
@@ -287,7 +281,7 @@ class Store:
             return _left_as_it_is(replace(run, state="running"), earlier.name, folder, UP_TO_DATE, notice)
 
         is_kept = False
-        if match and known and known.has_points:
+        if match and stored:
             is_kept = merge.adds_nothing(match, run)
             if is_kept:
                 run.notices += _why_kept(match, run, earlier)
@@ -299,8 +293,8 @@ class Store:
             run.name = earlier.name
         version = Version(run)
         outcome = version.outcome
-        if resembled and run.state != "running":  # a running job's first rows say little, and soon tell it apart
-            outcome.warnings = [*run.notices, KEPT_APART.say(name=resembled.name)]
+        if found.resembled and run.state != "running":  # a running job's first rows say little, and soon tell it apart
+            outcome.warnings = [*run.notices, KEPT_APART.say(name=found.resembled.run.name)]
         if earlier and (doubles := self._names_of(self._known.doubles_of(replace(read, id=id)))):
             notice = say("It also holds what was stored apart as {names}, which is kept", names=some(doubles))
             outcome.warnings = [*outcome.warnings, notice]
@@ -310,7 +304,6 @@ class Store:
                 compared = {key: points for key, points in run.series.items() if key in COMPARED_KEYS}
                 self._known.hold(_InFolder(replace(run, series=compared, console=[], images={})))
             return Stored(outcome, is_kept)
-        stored = known.run if known and known.has_points else None
         if stored and earlier and is_kept:  # it may still need another name, or a place in the dashboard
             flags = self.plan.options.flags  # what a team file says of a copy's place is not said of the run
             version.keep(stored, earlier, {name: flags[name] for name in LABELS if name in flags})
