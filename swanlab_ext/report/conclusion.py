@@ -81,11 +81,11 @@ def opening(report: RunReport, run: Run) -> list[Paragraph]:
 
 
 def ending(report: RunReport, run: Run) -> Paragraph:
+    cause = report.failure and death.cause(report.failure)
     if report.failure and not run.has_steps and not died_at_start(run):
-        cause = death.cause(report.failure)
         return Paragraph(say("The job died, and no step could be read. {cause}", cause=cause), "bad")
     if report.failure and not run.has_steps:
-        return Paragraph(say("The job died before it logged a step. {cause}", cause=death.cause(report.failure)), "bad")
+        return Paragraph(say("The job died before it logged a step. {cause}", cause=cause), "bad")
     last_step = run.fact("whole_last_step") or report.last_step
     step: str = f"{last_step:,}"
     total = run.fact("total_steps") if isinstance(run.fact("total_steps"), int) else 0
@@ -99,10 +99,8 @@ def ending(report: RunReport, run: Run) -> Paragraph:
     if report.state == "finished":
         return Paragraph(say("The run ended early and without an error, after step {step}.", step=step), "warn")
     if report.failure and report.failure.kind == "cancelled":
-        cause = death.cause(report.failure)
         return Paragraph(say("The run was stopped after step {step}. {cause}", step=step, cause=cause), "warn")
     if report.failure:
-        cause = death.cause(report.failure)
         return Paragraph(say("The run died after step {step}. {cause}", step=step, cause=cause), "bad")
     if report.state == "crashed":
         return Paragraph(say("The run crashed after step {step}. The cause is not known.", step=step), "bad")

@@ -26,7 +26,6 @@ def require_page_libraries() -> None:
 
 
 def render_page(document: Document, language: str = "en") -> str:
-    require_page_libraries()
     import jinja2
     from plotly.offline import get_plotlyjs
 

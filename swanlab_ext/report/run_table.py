@@ -173,11 +173,8 @@ def _cost_cells(hours: Hours) -> list[str]:
     def sum_of(value: float | None, left_out: int) -> str:
         if value is None:
             return say("unknown")
-        return (
-            say("{hours} ({count:,} unknown)", hours=shown_hours(value), count=left_out)
-            if left_out
-            else shown_hours(value)
-        )
+        known = shown_hours(value)
+        return say("{hours} ({count:,} unknown)", hours=known, count=left_out) if left_out else known
 
     return [
         f"{hours.runs:,}",
