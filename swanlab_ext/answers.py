@@ -12,7 +12,7 @@ from typing import Any
 
 from swanlab_ext.analysis.assessment import Assessment, Goals, assess
 from swanlab_ext.analysis.compare import alignment
-from swanlab_ext.analysis.compare.rules import RULES, THRESHOLDS
+from swanlab_ext.analysis.compare.rules import RULES
 from swanlab_ext.analysis.listing import RunList, RunSummary, list_of, runs_since
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.analysis.window import within_steps
@@ -34,9 +34,9 @@ _SECONDS_IN = {"h": 3600, "d": 86_400, "w": 7 * 86_400}
 class Loader:
     """Loads runs with one set of reading flags, and keeps what it had to leave out."""
 
-    def __init__(self, flags: dict[str, Any], on_read: OnRead = None) -> None:
+    def __init__(self, flags: dict[str, Any]) -> None:
         self._flags = {"console": False, **flags}
-        self._on_read = on_read
+        self.on_read: OnRead = None
         options = JobOptions(**self._flags)
         self.zone = options.read.zone()
         self.named_facts = options.facts_by_run  # they go by the names that are shown, which are known only at the end
@@ -52,7 +52,7 @@ class Loader:
         options.facts_by_run = {}
         self.team_files += [file for file in options.files if file not in self.team_files]
         self.summaries = indexed_runs(paths, options) if uses_index and not self.named_facts else {}
-        reading = load_runs(paths, options, self._on_read, with_stepless, texts=texts, indexed=list(self.summaries))
+        reading = load_runs(paths, options, self.on_read, with_stepless, texts=texts, indexed=list(self.summaries))
         self.passed_over += reading.passed_over
         for run in reading.runs:
             self.kept_apart += [(run.name, notice) for notice in run.notices if has_code(notice, KEPT_APART)]
@@ -102,18 +102,13 @@ def listing(loader: Loader, paths: list[Path], sort: str, since: str | None, nam
 
 
 def comparison(
-    baseline: Run, candidate: Run, rule: str | None, metric: str | None, limits: dict[str, float]
+    baseline: Run, candidate: Run, rule: str | None, metric: str | None, **limits: float | None
 ) -> alignment.Comparison:
-    """Compare two runs. `limits` override those of the rule."""
+    """Compare two runs. The `limits` that are given override those of the rule."""
     if rule is not None and rule not in RULES:
         raise UsageError(say("There is no rule {name!r}. Choose from {names}.", name=rule, names=joined(COMMA, RULES)))
-    return alignment.compare(baseline, candidate, rule, metric, limits)
-
-
-def split_limits(flags: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
-    """Split the flags of `compare` into the limits that were given, and the reading flags."""
-    limits = {name: value for name, value in flags.items() if name in THRESHOLDS and value is not None}
-    return limits, {name: value for name, value in flags.items() if name not in THRESHOLDS}
+    given = {name: limit for name, limit in limits.items() if limit is not None}
+    return alignment.compare(baseline, candidate, rule, metric, given)
 
 
 def as_json(answer: Any) -> dict[str, Any]:

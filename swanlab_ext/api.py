@@ -8,6 +8,7 @@ from typing import Any
 
 from swanlab_ext import answers
 from swanlab_ext.analysis.assessment import Goals
+from swanlab_ext.analysis.compare.rules import THRESHOLDS
 from swanlab_ext.loading import apply_named_facts
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.all_jobs import Paths, as_paths, warnings_of
@@ -83,11 +84,11 @@ def compare_runs(
 
     `flags` takes the rule's limits, such as `mean_rel=0.02`, and the arguments of `read_runs`.
     """
-    limits, reading = answers.split_limits(flags)
-    loader = answers.Loader(reading)
+    limits = {name: flags.pop(name) for name in THRESHOLDS if name in flags}
+    loader = answers.Loader(flags)
     one, other = loader.load_each([(Path(baseline), baseline_run), (Path(candidate), candidate_run)], steps)
     _warn_of(loader.passed_over)
-    return answers.as_json(answers.comparison(one, other, rule, metric, limits))
+    return answers.as_json(answers.comparison(one, other, rule, metric, **limits))
 
 
 def _warn_of(passed_over: list[PassedOver]) -> None:

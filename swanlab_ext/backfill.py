@@ -6,17 +6,18 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from swanlab_ext.errors import SwanLabExtError, UsageError
 from swanlab_ext.language import say
-from swanlab_ext.reading.all_jobs import Paths, as_paths, check_patterns_match, copy_of, why_no_run
+from swanlab_ext.reading.all_jobs import Paths, Progress, as_paths, check_patterns_match, copy_of, counting, why_no_run
 from swanlab_ext.reading.given import read_options
 from swanlab_ext.reading.sources.flat_folders import split_job
 from swanlab_ext.reading.sources.jobs import Job, find_jobs
@@ -28,10 +29,6 @@ from swanlab_ext.store.runfile.manifest import Manifest, run_file_in
 from swanlab_ext.store.store import Store
 from swanlab_ext.store.views import point_out_run_folders, show_run_folders
 
-if TYPE_CHECKING:
-    from swanlab_ext.store.server.upload import Uploader
-
-Progress = Callable[[str, int, int], None]  # what is being done, how much of it is, and of how much
 _workers_store: Store
 
 
@@ -54,12 +51,11 @@ def backfill_runs(
 
 
 def run_backfill(
-    paths: list[Path], plan: ImportPlan, jobs: int, timeout: float, progress: Progress | None = None
+    paths: list[Path], plan: ImportPlan, jobs: int, timeout: float, progress: Progress = lambda *_: None
 ) -> BackfillResult:
     """Import the logs at `paths` with `jobs` processes. Then upload the runs, or list run folders, as the mode asks."""
     if jobs < 1 or not timeout > 0:
         raise UsageError(say("--jobs and --timeout must be positive."))
-    progress = progress or (lambda *_: None)
     store = Store(plan)
     with Scratch() as scratch:
         found, passed_over = find_jobs(paths, scratch)
@@ -67,8 +63,11 @@ def run_backfill(
         check_patterns_match(found, plan.options.read)
         passed_over = [entry for entry in passed_over if entry.path not in plan.options.files]
         result = BackfillResult(plan.mode, str(plan.log_dir), passed_over=passed_over + excluded)
-        # Made first, so that a missing key shows before an hour of reading.
-        uploader = _connect(timeout) if plan.mode == "online" and found and not plan.dry_run else None
+        uploader = None
+        if plan.mode == "online" and found and not plan.dry_run:
+            from swanlab_ext.store.server.upload import Uploader  # slow to load
+
+            uploader = Uploader(timeout)  # before the reading, so that a missing key does not show after an hour
         for runs, passed in _import_all(found, store, jobs, progress):
             result.runs += runs
             result.passed_over += passed
@@ -78,7 +77,14 @@ def run_backfill(
     elif not result.runs:
         point_out_run_folders(paths, result)
     if uploader:
-        _upload_all([run for run in result.runs if run.run_dir and run.status != TRACKED], uploader, progress)
+        ours = [run for run in result.runs if run.run_dir and run.status != TRACKED]
+        on_points = counting(progress, say("Uploading"), sum(run.points for run in ours))
+        for run in ours:
+            sent = uploader.upload(run_file_in(Path(run.run_dir or ""), run.id), on_points=on_points)
+            run.upload = sent.status
+            run.project_url = sent.project_url
+            run.error = sent.error or None
+            run.warnings += sent.notices
     return result
 
 
@@ -148,31 +154,21 @@ def _size(job: Job) -> int:
 
 
 def _in_turn(pending: list[Job], store: Store, progress: Progress) -> Iterator[Results]:
-    sizes = [_size(job) for job in pending]
-    total = sum(sizes)
-    done = 0
-
-    def on_read(count: int) -> None:
-        nonlocal done
-        done += count
-        progress(say("Importing"), done, total)
-
-    for job, size in zip(pending, sizes, strict=True):
-        after = done + size
-        results = _import_job(job, store, on_read)
-        on_read(after - done)
-        yield results
+    *starts, total = accumulate(map(_size, pending), initial=0)
+    for job, start in zip(pending, starts, strict=True):
+        progress(say("Importing"), start, total)
+        yield _import_job(job, store, counting(progress, say("Importing"), total, start))
 
 
 def _in_processes(pending: list[Job], plan: ImportPlan, processes: int, progress: Progress) -> Iterator[Results]:
     # A fork shares the second that importing swanlab takes, and needs no `__main__` guard in the caller's script.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    sizes = [_size(job) for job in pending]
+    *starts, total = accumulate(map(_size, pending), initial=0)
     with ProcessPoolExecutor(min(processes, len(pending)), context, _start_worker, (os.getpid(), plan)) as pool:
         futures = [pool.submit(_import_in_worker, job) for job in pending]
         try:
-            for place, future in enumerate(futures):
-                progress(say("Importing"), sum(sizes[:place]), sum(sizes))
+            for future, start in zip(futures, starts, strict=True):
+                progress(say("Importing"), start, total)
                 yield future.result()
         except BrokenProcessPool:
             raise SwanLabExtError(
@@ -199,26 +195,3 @@ def _start_worker(parent: int, plan: ImportPlan) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker without a traceback
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _connect(timeout: float) -> "Uploader":
-    from swanlab_ext.store.server.upload import Uploader  # slow to load, and only online mode needs it
-
-    return Uploader(timeout)
-
-
-def _upload_all(runs: list[RunOutcome], uploader: "Uploader", progress: Progress) -> None:
-    total = sum(run.points for run in runs)
-    done = 0
-
-    def on_points(count: int) -> None:
-        nonlocal done
-        done += count
-        progress(say("Uploading"), done, total)
-
-    for run in runs:
-        sent = uploader.upload(run_file_in(Path(run.run_dir or ""), run.id), on_points=on_points)
-        run.upload = sent.status
-        run.project_url = sent.project_url
-        run.error = sent.error or None
-        run.warnings += sent.notices

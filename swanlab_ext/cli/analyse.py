@@ -111,29 +111,17 @@ def report(
 @click.option("--baseline-run", metavar="NAME", help="Which run, if BASELINE holds several.")
 @click.option("--candidate-run", metavar="NAME", help="Which run, if CANDIDATE holds several.")
 @common.reading_options
-def compare(
-    baseline: Path,
-    candidate: Path,
-    output: Path | None,
-    as_json: bool,
-    language: str,
-    steps: str | None,
-    rule: str | None,
-    metric: str | None,
-    baseline_run: str | None,
-    candidate_run: str | None,
-    **others: Any,
-) -> None:
+def compare(baseline: Path, candidate: Path, output: Path | None, as_json: bool, language: str, **flags: Any) -> None:
     """Check that two runs agree. Relative limits are fractions. Exit status: 0 pass, 1 fail, 2 unusable input."""
     from swanlab_ext import answers
     from swanlab_ext.report.comparison import comparison_document
 
-    limits, reading = answers.split_limits(others)
+    named_paths = [(baseline, flags.pop("baseline_run")), (candidate, flags.pop("candidate_run"))]
     with common.clear_errors(status=2):
         _check_output(output)
-        with common.loading(reading) as loader:
-            one, other = loader.load_each([(baseline, baseline_run), (candidate, candidate_run)], steps)
-        result = answers.comparison(one, other, rule, metric, limits)
+        with common.loading(flags) as loader:
+            one, other = loader.load_each(named_paths, flags.pop("steps"))
+        result = answers.comparison(one, other, **flags)
         whole, brief = (comparison_document(result, one, other, with_hints=hints) for hints in (False, True))
         _deliver(whole, brief, result, output, as_json, language)
     sys.exit(0 if result.verdict == "pass" else 1)

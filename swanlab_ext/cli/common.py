@@ -214,18 +214,13 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
 def loading(flags: dict[str, Any]) -> Iterator["Loader"]:
     """Take the reading flags out, and give a loader that shows its progress. Warn afterwards of what it left out."""
     from swanlab_ext.answers import Loader
-
-    done = 0
-
-    def on_read(count: int) -> None:
-        nonlocal done
-        done += count
-        show(say("Reading, bytes"), done, 0)
+    from swanlab_ext.reading.all_jobs import counting
 
     reading = taken(ReadOptions, flags) | {name: flags.pop(name) for name in ("set", "exclude", "config")}
-    loader = Loader(reading, on_read)
+    loader = Loader(reading)
     try:
         with progress() as show:
+            loader.on_read = counting(show, say("Reading, bytes"))
             yield loader
     finally:
         name_team_files(loader.team_files)

@@ -1,7 +1,7 @@
 """What all commands that read paths share: checks before reading, and the words for what was left out."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
@@ -15,6 +15,18 @@ from swanlab_ext.reading.sources.source_text import ReadAgain, SourceText
 
 _MOST_NAMED = 5
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Progress = Callable[[str, int, int], None]  # what is being done, how much of it is, and of how much
+
+
+def counting(progress: Progress, what: str, total: int = 0, done: int = 0) -> Callable[[int], None]:
+    """Return a function that is told how much more is done, and tells `progress` the sum."""
+
+    def add(count: int) -> None:
+        nonlocal done
+        done += count
+        progress(what, done, total)
+
+    return add
 
 
 def as_paths(paths: Paths) -> list[Path]:

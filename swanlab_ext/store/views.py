@@ -30,7 +30,8 @@ def show_run_folders(paths: list[Path], store: Store, result: BackfillResult) ->
     log_dir = store.log_dir
     files = [file.absolute() for path in paths for file in find_run_files(path)]
     folders = {file.parent.resolve() for file in files}
-    files += [file for run in result.runs if run.status == TRACKED for file in _launches_in(log_dir, run.id)]
+    if tracked := {run.id for run in result.runs if run.status == TRACKED}:
+        files += [file for file in log_dir.path.glob("run-*/run-*.swanlab") if id_in(file.parent.name) in tracked]
     if not files:
         return
     result.passed_over = [
@@ -59,10 +60,6 @@ def point_out_run_folders(paths: list[Path], result: BackfillResult) -> None:
     result.passed_over = [
         replace(entry, serious=True) if entry.path.resolve() in folders else entry for entry in result.passed_over
     ]
-
-
-def _launches_in(log_dir: LogDir, id: str) -> list[Path]:
-    return [file for file in log_dir.path.glob("run-*/run-*.swanlab") if id_in(file.parent.name) == id]
 
 
 def _by_run(files: list[Path]) -> list[list[Path]]:
