@@ -71,7 +71,14 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
         if not any(run.name == name for run in result.runs):
             common.warn(say("--set names the run '{name}', and there is none. `list` shows the names.", name=name))
     if any(run.run_dir for run in result.runs) and not plan.dry_run:
-        _say_what_next(plan.mode, result.log_dir, is_mode_given=bool(flags["mode"] or os.environ.get("SWANLAB_MODE")))
+        folder = shlex.quote(result.log_dir)
+        if plan.mode == "local":
+            common.warn(say("To see them: swanlab watch {folder}", folder=folder), "")
+        elif plan.mode == "offline":
+            common.warn(say("To send them: swanlab-ext upload {folder}", folder=folder), "")
+            if not (flags["mode"] or os.environ.get("SWANLAB_MODE")):
+                why = say("The mode is offline because the dashboard is missing: pip install 'swanlab-ext[dashboard]'")
+                common.warn(why, "")
     _name_projects(run.project_url for run in result.runs)
     sys.exit(0 if result.ok else 1)
 
@@ -118,15 +125,3 @@ def upload(
 def _name_projects(urls: Iterable[str | None]) -> None:
     for url in dict.fromkeys(filter(None, urls)):
         common.warn(say("To see them: {url}", url=url), "")
-
-
-def _say_what_next(mode: str, log_dir: str, is_mode_given: bool) -> None:
-    folder = shlex.quote(log_dir)
-    if mode == "local":
-        common.warn(say("To see them: swanlab watch {folder}", folder=folder), "")
-    elif mode == "offline":
-        common.warn(say("To send them: swanlab-ext upload {folder}", folder=folder), "")
-        if not is_mode_given:
-            common.warn(
-                say("The mode is offline because the dashboard is missing: pip install 'swanlab-ext[dashboard]'"), ""
-            )

@@ -50,9 +50,8 @@ class ProgressBar:
                 self._total, self._elapsed_s = total, elapsed_s
                 is_under_way = count < total
             step_s = 1 / rate if rate and bar["unit"] != "s/" else rate
-            is_immediate = self.progress.is_immediate or bar.end() > text.rfind(
-                "\n"
-            )  # nothing waits for the line's end
+            # Nothing waits for the line's end.
+            is_immediate = self.progress.is_immediate or bar.end() > text.rfind("\n")
             self.progress = Progress(count, max(step_s, self.progress.step_s), is_immediate, is_under_way)
 
 

@@ -64,24 +64,26 @@ class Appender:
         new = self._new_points(run)
         if new is None or not self._is_untouched():
             return False
-        lines = self._new_lines(run)
+        first = bisect_right(run.console, self._last_line, key=lambda line: line[0])
+        lines = [(number + self._line_shift, time, text) for number, time, text in run.console[first:]]
+        added = replace(run, series=new, console=lines).shifted(self._time_shift)
         with self._run_file.open("ab") as file:
             writer = RunFileWriter(file, self._size, self._records)
-            for key, points in new.items():
+            for key, points in added.series.items():
                 if key not in self._last:
                     write_column(writer, key)
                 write_points(writer, key, points)
-            write_console(writer, lines)
+            write_console(writer, added.console)
             size = file.tell()
         self._size = size
         self._records = writer.count
         if self._dashboard:
-            for key, points in new.items():
+            for key, points in added.series.items():
                 if key not in self._last:
                     index.add_chart(self._folder.parent, self._folder.name, key, self._dashboard.add_chart(key))
                 self._dashboard.append(key, points)
             self._dashboard.append_console([text for _, _, text in lines])
-        self._last.update({key: _Point.last_of(points) for key, points in new.items()})
+        self._last.update({key: _Point.last_of(points) for key, points in added.series.items()})
         self._last_line = max(self._last_line, run.console[-1][0] if run.console else 0)
         self._refresh_config(run, config_as_read)
         return True
@@ -127,17 +129,4 @@ class Appender:
                 points = points.take(slice(place, None))
             if len(points):
                 new[key] = points
-        if not self._time_shift:
-            return new
-        return {
-            key: points
-            if key.startswith(metrics.SYSTEM_PREFIX)
-            else Series(points.steps, points.values, points.times + self._time_shift)
-            for key, points in new.items()
-        }
-
-    def _new_lines(self, run: Run) -> list[tuple[int, float, str]]:
-        first = bisect_right(run.console, self._last_line, key=lambda line: line[0])
-        return [
-            (number + self._line_shift, time + self._time_shift, text) for number, time, text in run.console[first:]
-        ]
+        return new

@@ -95,10 +95,7 @@ def write_run(run: Run, run_file: Path, for_dashboard: bool = False) -> int:
             write_column(writer, key)
             write_points(writer, key, run.series[key])
         for key, data in run.images.items():
-            (folder / "media" / "image").mkdir(parents=True, exist_ok=True)
-            (folder / "media" / "image" / image_file(data)).write_bytes(data)
-            _write(writer, column=_column(key, "COLUMN_TYPE_IMAGE"))
-            _write(writer, media=_image(run, key, data))
+            _write_image(writer, run, key, data, folder / "media" / "image")
         write_console(writer, run.console)
         if run.state != "running":
             # Without a text, SwanLab shows an aborted run as one that failed for an unknown reason.
@@ -142,6 +139,15 @@ def _write(writer: RunFileWriter, number: int | None = None, **content: Any) -> 
     writer.write(record_class()(num=number or writer.next_number(), **content).SerializeToString())
 
 
+def _write_image(writer: RunFileWriter, run: Run, key: str, data: bytes, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / image_file(data)).write_bytes(data)
+    item = {"filename": image_file(data), "sha256": hashlib.sha256(data).hexdigest(), "size": len(data)}
+    point = {"key": key, "step": run.last_step, "type": "COLUMN_TYPE_IMAGE", "timestamp": timestamp(run.finished_at)}
+    _write(writer, column=_column(key, "COLUMN_TYPE_IMAGE"))
+    _write(writer, media={**point, "value": {"items": [item]}})
+
+
 def _start(run: Run) -> dict[str, Any]:
     return {
         "id": run.id,
@@ -172,15 +178,4 @@ def _column(key: str, kind: str) -> dict[str, Any]:
         "column_class": "COLUMN_CLASS_CUSTOM",
         "section_type": "SECTION_TYPE_PUBLIC",
         "section_name": section_of(key),
-    }
-
-
-def _image(run: Run, key: str, data: bytes) -> dict[str, Any]:
-    item = {"filename": image_file(data), "sha256": hashlib.sha256(data).hexdigest(), "size": len(data)}
-    return {
-        "key": key,
-        "step": int(run.training_steps[-1]),
-        "type": "COLUMN_TYPE_IMAGE",
-        "timestamp": timestamp(run.finished_at),
-        "value": {"items": [item]},
     }

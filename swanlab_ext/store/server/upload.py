@@ -7,6 +7,7 @@ from pathlib import Path
 
 from swanlab_ext.errors import SwanLabExtError, show_traceback, text_of
 from swanlab_ext.language import changed, say
+from swanlab_ext.reading.all_jobs import Progress
 from swanlab_ext.reading.given import check_destination
 from swanlab_ext.store.runfile.reader import OLD_RUN_FILE, OLD_RUN_PROBLEM, find_run_files
 from swanlab_ext.store.sdk import require_current
@@ -38,9 +39,8 @@ class Uploader:
                 )
             if self._gave_up:
                 raise SwanLabExtError(say("Not tried, after the failure before it: {cause}", cause=self._gave_up))
-            return Transfer(self._connection, run_file.absolute(), Destination(project, workspace, steps)).send(
-                on_points
-            )
+            transfer = Transfer(self._connection, run_file.absolute(), Destination(project, workspace, steps))
+            return transfer.send(on_points)
         except (OSError, SwanLabExtError, LookupError, TypeError, ValueError) as error:
             show_traceback(error)
             if isinstance(error, UploadError):
@@ -68,7 +68,7 @@ def upload_folders(
     workspace: str | None,
     steps: range | None,
     timeout: float,
-    progress: Callable[[str, int, int], None],
+    progress: Progress,
 ) -> dict[Path, Uploaded]:
     """Send every run at or below the folders, oldest first: the launches of a resumed run must arrive in order."""
     require_current()
