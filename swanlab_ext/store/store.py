@@ -171,9 +171,7 @@ class Store:
                     run.state = "aborted"
                     run.config |= run.dates()
                 earlier.history = point_digests(run)
-                version = Version(run.copy())
-                version.keep(run, earlier, {})
-                version.write(self.log_dir, folder, earlier, run, is_followed=aborts)
+                Version.of_stored(run, earlier, {}).write(self.log_dir, folder, earlier, run, is_followed=aborts)
             return run_file_in(folder, id)
         return None
 
@@ -291,7 +289,7 @@ class Store:
             run = run.shifted(earlier.started_at - run.started_at)
         if earlier and "name" not in run.given:
             run.name = earlier.name
-        version = Version(run)
+        version = Version.of_read(run)
         outcome = version.outcome
         if found.resembled and run.state != "running":  # a running job's first rows say little, and soon tell it apart
             outcome.warnings = [*run.notices, KEPT_APART.say(name=found.resembled.run.name)]
@@ -306,7 +304,8 @@ class Store:
             return Stored(outcome, is_kept)
         if stored and earlier and is_kept:  # it may still need another name, or a place in the dashboard
             flags = self.plan.options.flags  # what a team file says of a copy's place is not said of the run
-            version.keep(stored, earlier, {name: flags[name] for name in LABELS if name in flags})
+            labels = {name: flags[name] for name in LABELS if name in flags}
+            version = Version.of_stored(stored, earlier, labels, outcome)
         manifest = version.write(self.log_dir, folder, earlier, stored, is_followed)
         if manifest is None:
             return Stored(outcome, is_kept)

@@ -1,7 +1,7 @@
 """One version of an experiment: what the Store adds to a run, and whether its folder must be written."""
 
 import hashlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,17 +38,24 @@ def read_by(given: Given) -> str:
     return f"{hashlib.sha256(repr((__version__, flags, read.local_zone)).encode()).hexdigest()[:16]} {read.facts}"
 
 
+@dataclass
 class Version:
-    """A run as it is to be stored. The run is changed: it gets its summary and notices, and is thinned if asked."""
+    """A run as it is to be stored."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._is_kept = False
-        self._is_amended = False  # of a run that is kept: all but its points may have changed
-        self._read_by = read_by(run.given)
-        self._lineage = Lineage.of(run)
-        self._summary, entries = _summarised(run)
-        self.outcome = RunOutcome.of(run, self._summary.row)
+    run: Run
+    outcome: RunOutcome
+    summary: RunSummary
+    lineage: Lineage
+    read_by: str
+    is_kept: bool = False  # it is the stored run, and not the one that was read
+    is_amended: bool = False  # of a run that is kept: all but its points may have changed
+
+    @classmethod
+    def of_read(cls, run: Run) -> "Version":
+        """The run is changed: it gets its summary and notices, and is thinned if asked."""
+        lineage = Lineage.of(run)
+        summary, entries = _summarised(run)
+        outcome = RunOutcome.of(run, summary.row)
 
         most = run.given.get("max_points")
         longest = max(map(len, run.series.values()))
@@ -65,24 +72,25 @@ class Version:
             run.notices.append(with_hint(fact, say("To store fewer, give --max-points")))
         _add_to_config(run, entries)
         if run.fact("thinned_to"):
-            self._summary, _ = _summarised(run)
+            summary, _ = _summarised(run)
+        return cls(run, outcome, summary, lineage, read_by(run.given))
 
-    def keep(self, stored: Run, earlier: Manifest, labels: Given) -> None:
-        """Write the stored run in place of the one that was read, which adds nothing to it but these labels."""
-        run = self._run = masked_again(stored).copy()
+    @classmethod
+    def of_stored(cls, stored: Run, earlier: Manifest, labels: Given, outcome: RunOutcome | None = None) -> "Version":
+        """Keep the stored run. Give the `labels` and the `outcome` of a run that was read, and adds nothing else."""
+        run = masked_again(stored).copy()
         label(run, overruled(stored.given, labels))
         run.name = labels.get("name", earlier.name)
         run.failure = failure_of_stored_run(run)
         # An open run has gone on since its records were made.
         run.launches = [replace(launch, series={}) for launch in stored.split_by_launch([stored.curve_key])]
-        self._is_kept = True
-        self._read_by = earlier.read_by
-        self._lineage = earlier.lineage
-        self._summary, entries = _summarised(run)
+        summary, entries = _summarised(run)
         if run.config.get(VERDICT) is None and run.state != "running":  # else it may rest on points since thinned away
             _add_to_config(run, entries)
         before = stored.config, stored.console, stored.error, earlier.given
-        self._is_amended = (run.config, run.console, run.error, run.given) != before
+        is_amended = (run.config, run.console, run.error, run.given) != before
+        outcome = outcome or RunOutcome.of(run, summary.row)
+        return cls(run, outcome, summary, earlier.lineage, earlier.read_by, is_kept=True, is_amended=is_amended)
 
     def write(
         self, log_dir: LogDir, folder: Path, earlier: Manifest | None, stored: Run | None, is_followed: bool
@@ -91,7 +99,7 @@ class Version:
 
         `earlier` is the folder's manifest, and `stored` its run, if that was read.
         """
-        run, outcome = self._run, self.outcome
+        run, outcome = self.run, self.outcome
         if earlier is None or run.name != earlier.name:
             run.name = log_dir.reserve_name(run, folder, is_new=earlier is None)
         history = point_digests(run)
@@ -100,7 +108,7 @@ class Version:
             name=run.name,
             digest=digest_of(run, history),
             history=history,
-            lineage=self._lineage,
+            lineage=self.lineage,
             launches=run.launches,
             notices=run.notices,
             started_at=run.started_at,
@@ -111,17 +119,17 @@ class Version:
             given=run.given,
             is_open=run.state == "running",
             is_followed=is_followed or bool(earlier and earlier.is_followed),
-            read_by=self._read_by,
+            read_by=self.read_by,
         )
         outcome.name = run.name
         outcome.run_dir = str(folder)
         outcome.points = run.point_count
-        summary = None if manifest.is_open else summary_text(run, self._summary)
+        summary = None if manifest.is_open else summary_text(run, self.summary)
         if earlier and self._is_there(log_dir, folder, manifest, earlier):
             outcome.status = UP_TO_DATE
             # The same run may now come from logs that have moved, or by another release.
             renewed = replace(earlier, launches=manifest.launches, notices=manifest.notices, read_by=manifest.read_by)
-            if not self._is_kept and renewed.as_json() != earlier.as_json():
+            if not self.is_kept and renewed.as_json() != earlier.as_json():
                 renewed.save(folder)
             log_dir.index.note(folder, renewed, summary)
             return None
@@ -137,9 +145,9 @@ class Version:
         return manifest
 
     def _is_there(self, log_dir: LogDir, folder: Path, manifest: Manifest, earlier: Manifest) -> bool:
-        if manifest.is_open and not self._is_kept:
+        if manifest.is_open and not self.is_kept:
             return False  # whoever follows it needs a file of its own making to append to
-        is_as_it_was = self._is_kept and not self._is_amended
+        is_as_it_was = self.is_kept and not self.is_amended
         is_as_it_was &= (manifest.name, manifest.is_open) == (earlier.name, earlier.is_open)
         return log_dir.holds(folder, earlier.digest if is_as_it_was else manifest.digest)
 
