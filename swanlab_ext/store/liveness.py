@@ -15,7 +15,6 @@ from swanlab_ext.model.facts import PREFIX
 from swanlab_ext.model.notices import MAY_BE_CAUGHT
 from swanlab_ext.model.run import Run
 from swanlab_ext.store.live.writer_process import is_process_alive
-from swanlab_ext.store.runfile.reader import RunFileReader
 
 PROGRESS_FILE = "swanlab-ext-progress"  # in a callback's run folder
 _PROGRESS_EVERY_S = 1
@@ -65,14 +64,6 @@ def is_live_run_running(run: Run) -> bool:
     if is_alive is None and run.files:
         is_alive = _is_held_open(run.files[-1].parent)
     return _logged_lately(run) if is_alive is None else is_alive
-
-
-def read_with_liveness(reader: RunFileReader, rows: int | None = None) -> Run:
-    """Read a live run, and give it the state `running` if it has no final one and is still being written."""
-    run = reader.read(rows)
-    if not reader.has_ended and is_live_run_running(run):
-        run.state = "running"
-    return run
 
 
 def is_log_being_written(run: Run, followed: set[str]) -> bool:

@@ -8,7 +8,6 @@ from swanlab_ext.errors import SwanLabExtError, ignoring_errors
 from swanlab_ext.model.run import Run
 from swanlab_ext.store.index import run_folder_names
 from swanlab_ext.store.known_runs import FIRST_ROWS, KnownRuns
-from swanlab_ext.store.liveness import read_with_liveness
 from swanlab_ext.store.runfile.manifest import MANIFEST_FILE
 from swanlab_ext.store.runfile.reader import RunFileReader, is_tracked, join_resumed
 
@@ -39,7 +38,7 @@ class TrackedRuns:
     def whole_run(self, id: str) -> Run | None:
         """Return the run with all its launches. None if it is gone or damaged."""
         with ignoring_errors(OSError, SwanLabExtError):
-            launches = [read_with_liveness(RunFileReader(file)) for file in self._launches[id]]
+            launches = [RunFileReader(file).read_with_liveness() for file in self._launches[id]]
             return next((run for run in join_resumed(launches) if len(run.training_steps)), None)
         return None
 
@@ -51,7 +50,7 @@ class TrackedRuns:
         if file is None:
             return False
         reader = RunFileReader(file)
-        run = read_with_liveness(reader, FIRST_ROWS)
+        run = reader.read_with_liveness(FIRST_ROWS)
         is_running = run.state == "running"
         if is_tracked(run):
             self._launches[run.id][file] = None

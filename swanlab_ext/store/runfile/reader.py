@@ -19,6 +19,7 @@ from swanlab_ext.model.run import TIMES, Run, State, Texts, set_nonfinite_aside
 from swanlab_ext.model.series import Series
 from swanlab_ext.plain import flatten
 from swanlab_ext.store import migrations
+from swanlab_ext.store.liveness import is_live_run_running
 from swanlab_ext.store.runfile.config import CONFIG_SAVE, config_bytes, stored_config
 from swanlab_ext.store.runfile.framing import RecordReader
 from swanlab_ext.store.runfile.manifest import Manifest
@@ -113,6 +114,13 @@ class RunFileReader:
             run.format = manifest.format or run.format
             is_older = manifest.given is None
             run.given = migrations.given_before(run, self.start, manifest.read_by) if is_older else manifest.given or {}
+        return run
+
+    def read_with_liveness(self, rows: int | None = None) -> Run:
+        """Read a live run, and give it the state `running` if it has no final one and is still being written."""
+        run = self.read(rows)
+        if not self.has_ended and is_live_run_running(run):
+            run.state = "running"
         return run
 
     def _take_new_records(self, rows: int | None) -> None:

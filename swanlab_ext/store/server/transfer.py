@@ -18,7 +18,7 @@ from swanlab_ext.model.run import iso_date
 from swanlab_ext.reading.given import check_destination
 from swanlab_ext.redact import redact_config
 from swanlab_ext.report import summary
-from swanlab_ext.store.liveness import is_live_run_running, read_with_liveness
+from swanlab_ext.store.liveness import is_live_run_running
 from swanlab_ext.store.runfile.config import config_entries, config_file
 from swanlab_ext.store.runfile.manifest import Manifest
 from swanlab_ext.store.runfile.reader import CALLBACK_FACTS, STATES, RunFileReader, read_run_file
@@ -240,7 +240,7 @@ def _missing_summary(run_file: Path, config: dict[str, Any]) -> dict[str, Any]:
         return {}
     if not any(PREFIX + name in config for name in CALLBACK_FACTS):
         return {}
-    run = read_with_liveness(RunFileReader(run_file))
+    run = RunFileReader(run_file).read_with_liveness()
     if run.state == "running":
         return {}
     run.failure = failure_of_stored_run(run)
