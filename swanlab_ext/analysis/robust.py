@@ -81,7 +81,8 @@ def rolling_median(values: Floats, window: int) -> Floats:
     stride = min(len(values) // _MOST_MEDIANS, window // 6) + 1
     padded = np.concatenate([np.full(half, values[0]), values, values[::-1][1 : half + 1]])
     windows = sliding_window_view(padded, 2 * half + 1)[::stride]
-    return np.repeat(np.partition(windows, half)[:, half], stride)[: len(values)]
+    parts = [np.partition(windows[n : n + 2_000], half)[:, half].copy() for n in range(0, len(windows), 2_000)]
+    return np.repeat(np.concatenate(parts), stride)[: len(values)]
 
 
 def steady_level(values: Floats, window: int) -> Floats:
