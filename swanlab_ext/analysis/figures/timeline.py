@@ -82,32 +82,41 @@ def timeline_of(run: Run) -> Timeline | None:
     without_pauses = times.values - np.where(holds_pause, timed / spans, 0)
     steady = times.with_values(without_pauses / in_cycle).take(~is_warm_up | is_warm_up.all())
     usual = np.interp(steps, steady.steps, robust.steady_level(steady.values, USUAL_ROWS)) * in_cycle
+    del timed, without_pauses, steady  # here an import needs the most memory
     expected = usual * spans
     if run.clock != "logged":
         seconds = np.where(is_start, logged, np.maximum(seconds, logged))  # the time between launches is unknown
     excess = np.where(is_restart, 0, np.maximum(seconds - expected, 0))
 
+    is_long = excess + usual >= np.maximum(STALL_STEPS * usual, STALL_S)
     saving, evaluating, in_hooks, is_both = _pauses(run, steps, excess, start)
+    del excess
     paused = saving + evaluating + in_hooks
     at_usual_pace = np.minimum(logged, expected)
     # A timer can also tell of a pause that the clock does not show, as after the last step.
     seconds = np.maximum(seconds, np.where(paused > 0, at_usual_pace + paused, 0))
     restarting = np.where(is_restart, np.maximum(seconds - expected - paused, 0), 0)
-    is_long = (excess + usual >= np.maximum(STALL_STEPS * usual, STALL_S)) & (seconds >= _STALL_ROWS * expected)
+    is_long &= seconds >= _STALL_ROWS * expected
+    del expected
     is_compiling = is_warm_up & (logged >= seconds / 2)
     is_stall = is_long & ~is_compiling
     training = np.where(is_warm_up | is_stall | is_both, at_usual_pace, logged)
     training = np.where(paused + restarting > 0, np.minimum(training, seconds - paused - restarting), training)
-    parts = (training, saving, evaluating, in_hooks, restarting)
+    parts = (training, _compact(saving), _compact(evaluating), _compact(in_hooks), _compact(restarting))
     tick = float(np.abs(logged - logged.round())[1:].max(initial=0) < 1e-3)
     return Timeline(steps, times, spans, usual, in_cycle, tick, seconds, *parts, is_warm_up, is_stall, is_both)
+
+
+def _compact(seconds: Floats) -> Floats:
+    """Return zeros that take no memory in place of a part that the run does not have."""
+    return seconds if seconds.any() else np.broadcast_to(0.0, len(seconds))
 
 
 def _cycle(run: Run, times: Series) -> Floats:
     """Return `Timeline.in_cycle`. In a cycle, such as generating at every fourth step, the same step is always slow."""
     sample = times.take(slice(1, 400))
     if len(sample) < 2 * _CYCLES_TO_TELL or sample.steps[-1] - sample.steps[0] >= len(sample):
-        return np.ones(len(times))  # too few steps, or not each is logged
+        return np.broadcast_to(1.0, len(times))  # too few steps, or not each is logged
     slow_share = (sample.values > 1.2 * np.sort(sample.values)[len(sample) // 4]).mean()
     generating = np.diff(run.get(metrics.REWARD).steps[:400])
     pauses = max(len(run.get(metrics.CHECKPOINT)), len(evaluation_steps(run)))
@@ -121,7 +130,7 @@ def _cycle(run: Run, times: Series) -> Floats:
         if (cycles[:, slowest] > 1.2 * np.delete(cycles, slowest, axis=1).mean(axis=1)).mean() >= 0.9:
             profile = np.median(cycles, axis=0)
             return (profile / profile.mean())[(times.steps - sample.steps[0]) % length]
-    return np.ones(len(times))
+    return np.broadcast_to(1.0, len(times))
 
 
 def _warm_up(run: Run, times: Series, is_start: Flags) -> Flags:
