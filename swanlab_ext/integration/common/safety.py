@@ -2,6 +2,7 @@
 
 import logging
 import random
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,7 +28,7 @@ class Warnings:
 
     def failed(self, doing: str, error: Exception) -> None:
         """Warn that we could not do something. All errors of the disk are one topic."""
-        topic = "disk" if isinstance(error, OSError) else doing
+        topic = "disk" if isinstance(error, (OSError, sqlite3.OperationalError)) else doing
         if topic not in self._topics_said:
             show_traceback(error)
         self.once(topic, f"could not {doing} ({type(error).__name__}: {error}). Training goes on")
