@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -30,15 +31,23 @@ def paths(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}:{EXAMPLES}")
 
 
+def records_of_07(file):
+    """Read as that release's `swanlab sync` does, which stops at a record that a kill has cut short."""
+    from swanlab.data.porter.datastore import DataStore
+    from swanlab.error import ValidationError
+
+    store = DataStore()
+    store.open_for_scan(str(file))
+    with suppress(ValidationError):
+        yield from map(json.loads, store)
+
+
 class Stored07:
     """A run folder of 0.7, through that release's own reader."""
 
     def __init__(self, file):
-        from swanlab.data.porter.datastore import DataStore
-
-        store, self.values, self.media, self.state = DataStore(), defaultdict(dict), defaultdict(dict), None
-        store.open_for_scan(str(file))
-        for record in map(json.loads, store):
+        self.values, self.media, self.state = defaultdict(dict), defaultdict(dict), None
+        for record in records_of_07(file):
             kind, data = record["model_type"], record["data"]
             if kind == "Scalar":
                 self.values[data["key"]][data["step"]] = data["metric"]["data"]
