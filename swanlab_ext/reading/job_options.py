@@ -12,7 +12,7 @@ from swanlab_ext.language import Code
 from swanlab_ext.plain import encodable
 from swanlab_ext.reading.given import Given, check_labels, facts_by_run, overruled
 from swanlab_ext.reading.options import ReadOptions, as_texts
-from swanlab_ext.reading.sources.jobs import Job, PassedOver
+from swanlab_ext.reading.sources.jobs import Job, PassedOver, absolute_path
 from swanlab_ext.reading.sources.scratch import STDIN
 from swanlab_ext.reading.team_file import TeamFile, nearest_team_file
 
@@ -42,8 +42,8 @@ class JobOptions:
         self.facts_by_run = facts_by_run(assignments)
         self.flags = overruled({}, flags | {"set": self.facts_by_run.pop("", {})})
         self.excluded = as_texts(exclude)
-        self._roots = {_absolute(path): None for path in paths if path != STDIN}
-        self._config = _absolute(Path(config)) if config else None
+        self._roots = {absolute_path(path): None for path in paths if path != STDIN}
+        self._config = absolute_path(Path(config)) if config else None
         self._files = self._read_files()
 
     @property
@@ -88,7 +88,7 @@ class JobOptions:
         parts = path.relative_to(root).parts if root and root != path else (path.name,)
         places = ["/".join(parts[start:end]) for end in range(1, len(parts) + 1) for start in range(end)]
         for glob in self.excluded:
-            as_typed = str(_absolute(Path(glob)))  # a shell completes a path from the current folder
+            as_typed = str(absolute_path(Path(glob)))  # a shell completes a path from the current folder
             is_below_typed = "/" in glob and any(fnmatchcase(str(path), as_typed + end) for end in ("", "/*"))
             if is_below_typed or any(fnmatchcase(place, glob.rstrip("/")) for place in (name, *places)):
                 return EXCLUDED.say(what=f"--exclude {glob}")
@@ -124,10 +124,6 @@ class JobOptions:
             paths = {root: nearest_team_file(root) for root in self._roots}
         files = {path: TeamFile.read(path) for path in dict.fromkeys(paths.values()) if path}
         return {root: files[path] for root, path in paths.items() if path}
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def _as_stored(value: Any) -> Any:

@@ -66,6 +66,11 @@ def _launch_of_device_log(file: Path) -> str | None:
     return source.launch if source.launch_is_certain else None
 
 
+def absolute_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path that the user gave, as it stands in the jobs found below it. Links are not followed."""
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
 def find_jobs(paths: Iterable[Path], scratch: Scratch) -> tuple[list[Job], list[PassedOver]]:
     """Return the jobs below these paths, and what is in none. The jobs can be read for as long as `scratch` is open."""
     return JobFinder(paths, scratch).find()
@@ -96,7 +101,7 @@ class JobFinder:
             if path == STDIN:
                 walk.visit_stdin()
             else:
-                walk.visit(Path(os.path.abspath(os.path.expanduser(path))))
+                walk.visit(absolute_path(path))
         self.run_files = walk.run_files
         if walk.passed_over != self._passed_over:
             self._passed_over = walk.passed_over

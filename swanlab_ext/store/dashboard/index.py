@@ -57,6 +57,10 @@ def _query(log_dir: Path, query: str, *values: Any) -> Any:
         return _Index(connection).one(query, *values)
 
 
+def _listed_id(log_dir: Path, folder_name: str) -> int | None:
+    return _query(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name)
+
+
 def shows(log_dir: Path, folder_name: str, digest: str) -> bool:
     """Tell whether the dashboard lists this very version of the run."""
     return digest in (_query(log_dir, "SELECT more FROM experiment WHERE run_id = ?", folder_name) or "")
@@ -99,21 +103,21 @@ def listing(log_dir: Path, run: Run, listed: Listed) -> Iterator[None]:
 
 def add_chart(log_dir: Path, folder_name: str, key: str, place: int) -> None:
     """List a metric that a running job has logged for the first time."""
-    if experiment := _query(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name):
+    if experiment := _listed_id(log_dir, folder_name):
         with _changing(log_dir) as index:
             index.list_chart(experiment, key, "line", place, local_section(key))
 
 
 def add_section(log_dir: Path, folder_name: str, name: str) -> None:
     """Give a callback's run a section, which is shown once it has a chart."""
-    if experiment := _query(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name):
+    if experiment := _listed_id(log_dir, folder_name):
         with _changing(log_dir) as index:
             index.section("experiment_id", experiment, name)
 
 
 def describe(log_dir: Path, folder_name: str, description: str) -> None:
     """Give a callback's run its description."""
-    if experiment := _query(log_dir, "SELECT id FROM experiment WHERE run_id = ?", folder_name):
+    if experiment := _listed_id(log_dir, folder_name):
         with _changing(log_dir) as index:
             index.update_experiment(experiment, {}, {"description": description})
 
