@@ -40,9 +40,11 @@ def noisy_log(megabytes):
 def measure(source, command):
     """Return the CPU seconds and the peak megabytes of one command, run from this source folder."""
     shutil.rmtree("out", ignore_errors=True)
+    # An install has its modules compiled. Each version's first round compiles them, and is not counted.
+    compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(Path("compiled").resolve())}
     process = subprocess.Popen(
         [sys.executable, "-m", "swanlab_ext", *map(str, command)],
-        env=os.environ | {"PYTHONPATH": str(source)},
+        env=os.environ | compiled | {"PYTHONPATH": str(source)},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
@@ -82,7 +84,7 @@ def main():
         os.chdir(folder)
         for name in chosen:
             command = parts[name]()
-            rounds = [[measure(source, command) for source in sources] for _ in range(options.rounds)]
+            rounds = [[measure(source, command) for source in sources] for _ in range(options.rounds + 1)][1:]
             cells = [
                 f"{median(seconds for seconds, _ in runs):.2f} s, {max(peak for _, peak in runs):.0f} MB"
                 for runs in zip(*rounds, strict=True)
