@@ -5,17 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice
+from itertools import chain, islice, product
+from math import isclose, isnan
 from pathlib import Path
 
 import numpy as np
 
 from swanlab_ext.language import Code
 from swanlab_ext.model import metrics
-from swanlab_ext.model.curves import AS_PRINTED, EXACT, are_close, overlap_of
+from swanlab_ext.model.curves import AS_PRINTED, EXACT, are_close
 from swanlab_ext.model.launch import NO_END, LaunchRecord
 from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Series
 from swanlab_ext.reading.given import Given, overruled, read_options
 from swanlab_ext.reading.job_reader import JobReader
 from swanlab_ext.reading.joining.restarts import signs_between
@@ -78,16 +78,15 @@ class KnownRuns:
         # The inner dicts are sets of ids, the one that was added last at the end.
         self._by_key: dict[object, dict[str, None]] = defaultdict(dict)  # a source, a first row, a folder or a point
         self._distinct_given: dict[str, Given | None] = {}
-        self._steps: set[int] = set()  # of those points
         self._tracked: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)  # key and step -> id -> value
 
     def add(self, keys: RunKeys) -> None:
         """Add a run that was read from logs."""
         points = zip(keys.lineage.steps, keys.lineage.values, strict=True)
         for key in (*keys.sources, *keys.launch_ids, *keys.last_launch.folders, *points):
-            self._by_key[key].pop(keys.id, None)
-            self._by_key[key][keys.id] = None
-        self._steps.update(keys.lineage.steps)
+            ids = self._by_key[key]
+            ids.pop(keys.id, None)
+            ids[keys.id] = None
         self._keys[keys.id] = keys
         self._distinct_given[repr(keys.given)] = keys.given
 
@@ -189,8 +188,10 @@ class KnownRuns:
         best = None
         alike = None
         for id in self._candidates(run):
-            known = None if id in not_these else self.held.get(id) or self._load(id, run)
-            if known is None:
+            is_told_apart = id in not_these or taken.issuperset(
+                product(self._keys[id].launch_ids, self._keys[id].sources)
+            )
+            if is_told_apart or (known := self.held.get(id) or self._load(id, run)) is None:
                 continue
             match = relate(known, run, taken)
             if match.relation is Relation.ALIKE:
@@ -233,10 +234,9 @@ class KnownRuns:
         found += same_log[:_LATEST_TRIED]
         found += [id for ids in same_launch if len(ids) < _COMMON_FROM for id in ids]
         curve = run.get(run.curve_key)
-        shared_points: Counter[str] = Counter()
-        for point in zip(curve.steps.tolist(), curve.values.tolist(), strict=True) if self._steps else ():
-            if point[0] in self._steps and len(ids := self._by_key.get(point, {})) < _COMMON_FROM:
-                shared_points.update(ids.keys())
+        points = zip(curve.steps.tolist(), curve.values.tolist(), strict=True) if self._keys else ()
+        same_point = filter(None, map(self._by_key.get, points))
+        shared_points = Counter(chain.from_iterable(ids for ids in same_point if len(ids) < _COMMON_FROM))
         found += [id for id, _ in shared_points.most_common(_LIKELIEST) if _begin_alike(self._keys[id], run)]
         if run.launches[0].continues:
             latest = self._latest_in(run.launches[0].folders)
@@ -267,9 +267,10 @@ def _came_between(known: RunKeys, before: LaunchRecord, resume: LaunchRecord) ->
 
 def _begin_alike(keys: RunKeys, run: Run) -> bool:
     """Tell whether two runs agree where their overlap begins. Rounded losses of other runs meet by chance."""
-    sample = Series.of(keys.lineage.steps, keys.lineage.values, keys.lineage.steps)
+    values = run.get(run.curve_key).at(np.array(keys.lineage.steps)).tolist()
+    shared = ((known, new) for known, new in zip(keys.lineage.values, values, strict=True) if not isnan(new))
     may_part_early = len(run.launches) > 1 or keys.last_launch.continues
-    return bool(overlap_of(sample, run.get(run.curve_key), EXACT).agrees[: 1 if may_part_early else 2].all())
+    return all(isclose(*pair, rel_tol=EXACT.relative) for pair in islice(shared, 1 if may_part_early else 2))
 
 
 def ask_its_logs(stored: Run) -> Callable[[], bool]:

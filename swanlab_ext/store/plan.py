@@ -11,6 +11,7 @@ from swanlab_ext.language import say
 from swanlab_ext.reading.given import check_destination
 from swanlab_ext.reading.job_options import JobOptions
 from swanlab_ext.reading.options import as_texts
+from swanlab_ext.reading.sources.jobs import absolute_path
 from swanlab_ext.store.logdir import default_log_dir
 from swanlab_ext.store.sdk import has_dashboard, require_current
 
@@ -48,7 +49,7 @@ def make_plan(
         require_current()
     if max_points is not None and max_points < 4:
         raise UsageError(say("--max-points must be at least 4: a series keeps its ends and extremes."))
-    folder = Path(os.path.abspath(Path(log_dir or default_log_dir()).expanduser()))
+    folder = absolute_path(log_dir or default_log_dir())
     if folder.exists() and not folder.is_dir():
         raise UsageError(say("{path} is a file. Give --log-dir a folder.", path=str(folder)))
     return ImportPlan(options, mode, folder, dry_run)
