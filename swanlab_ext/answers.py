@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections.abc import Collection
-from dataclasses import asdict, replace
+from dataclasses import asdict, is_dataclass, replace
 from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import Any
@@ -75,8 +75,8 @@ def report(
     names: Collection[str] = (),
     steps: str | None = None,
     since: str | None = None,
-) -> tuple[Assessment, list[Run]]:
-    """Assess the runs at these paths, and return those too. `names` are the values of `--run`."""
+) -> Assessment:
+    """Assess the runs at these paths. `names` are the values of `--run`."""
     for number in (goals.target, goals.peak_tflops):
         if number is not None and not 0 < number < math.inf:
             raise UsageError(say("{value} is not a positive number.", value=number))
@@ -86,7 +86,7 @@ def report(
     apply_named_facts([*loaded, *([reference] if reference else [])], loader.named_facts)
     runs = [within_steps(run, steps) for run in runs_since(chosen_runs(loaded, names), start)]
     on_disk = {run: checkpoints_on_disk(run) for run in runs if run.has_steps}
-    return assess(runs, replace(goals, baseline=reference and within_steps(reference, steps)), on_disk), runs
+    return assess(runs, replace(goals, baseline=reference and within_steps(reference, steps)), on_disk)
 
 
 def listing(loader: Loader, paths: list[Path], sort: str, since: str | None, names: Collection[str] = ()) -> RunList:
@@ -113,8 +113,12 @@ def comparison(
 
 def as_json(answer: Any) -> dict[str, Any]:
     """Return an answer in JSON's own types, as `--json` prints it."""
-    fields = answer.as_dict() if isinstance(answer, Assessment) else asdict(answer)
-    return json.loads(json.dumps({"version": 1, **fields}, default=str))
+    fields = answer.as_dict() if isinstance(answer, Assessment) else vars(answer)
+    return json.loads(json.dumps({"version": 1, **fields}, default=_plain))
+
+
+def _plain(part: Any) -> Any:
+    return asdict(part) if is_dataclass(part) and not isinstance(part, type) else str(part)
 
 
 def _moment(since: str, zone: tzinfo | None) -> float:

@@ -46,15 +46,8 @@ def assess_runs(
     """Return what `swanlab-ext report --json` prints. `reading` takes the arguments of `read_runs`."""
     goals = Goals(target_throughput, target_source, None, peak_tflops, as_texts(scenarios))
     loader = answers.Loader(reading)
-    assessment, _ = answers.report(
-        loader,
-        as_paths(paths),
-        goals,
-        Path(baseline) if baseline else None,
-        as_texts(runs),
-        steps,
-        since and str(since),
-    )
+    reference = Path(baseline) if baseline else None
+    assessment = answers.report(loader, as_paths(paths), goals, reference, as_texts(runs), steps, since and str(since))
     _warn_of(loader.passed_over)
     return answers.as_json(assessment)
 

@@ -1,21 +1,22 @@
 """Fill in the problem-information form for some runs. `report --json` prints these fields."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from swanlab_ext.analysis.figures import scaling
 from swanlab_ext.analysis.figures.basics import basic_information
 from swanlab_ext.analysis.figures.convergence import Convergence, convergence
-from swanlab_ext.analysis.figures.evaluation import BestCheckpoint, best_checkpoint, final_scores
-from swanlab_ext.analysis.figures.performance import Figure, peak_of, performance_figures, wrong_peak_notice
+from swanlab_ext.analysis.figures.evaluation import BestCheckpoint, Evaluations, best_checkpoint, final_scores
+from swanlab_ext.analysis.figures.performance import MFU, Figure, peak_of, performance_figures, wrong_peak_notice
 from swanlab_ext.analysis.figures.step_phases import StepPhases, step_phases
 from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
-from swanlab_ext.analysis.figures.time_budget import TimeBudget, time_budget
-from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
+from swanlab_ext.analysis.figures.time_budget import TimeBudget
 from swanlab_ext.analysis.findings.finding import Finding, NotChecked
-from swanlab_ext.analysis.findings.search import find_all, not_checked
+from swanlab_ext.analysis.findings.rule import Subject
+from swanlab_ext.analysis.findings.search import findings_of, not_checked
 from swanlab_ext.analysis.labels import amount
+from swanlab_ext.analysis.listing import RunSummary, summary_of
 from swanlab_ext.analysis.resuming import where_to_resume
 from swanlab_ext.analysis.settings import changed_settings
 from swanlab_ext.failures.resume import ResumePoint
@@ -28,6 +29,7 @@ from swanlab_ext.model.run import Run, iso_date
 _TOLERATED_GAPS = {"target": 0, "baseline": -0.03, "linear scaling": -1}  # the last has a scenario of its own
 _ABNORMAL_GAP = 0.1
 _SAID_BY_FINDING = {"nonfinite": NOT_FINITE, "restart": RESUMED}  # notices that a finding makes needless
+_NOT_IN_JSON = ("has_unread_steps", "run", "measure", "summary")
 _FAILED_JOB_FIELDS = ("name", "failure", "has_unread_steps", "time_zone", "basic", "objectives", "scenarios")
 OBJECTIVES = {"target": say("target"), "baseline": say("baseline"), "linear scaling": say("linear scaling")}
 _PATTERNS = {
@@ -103,8 +105,15 @@ class RunReport:
     final_scores: dict[str, float]
     peak_tflops: float | None  # if the MFU was worked out from it
     has_unread_steps: bool
+    run: Run
+    measure: Evaluations | None
+    summary: RunSummary  # for a table of runs
     objectives: list[Objective] = field(default_factory=list)
     scenarios: list[Scenario] = field(default_factory=list)
+
+    @property
+    def mfu(self) -> float | None:
+        return next(figure.value for figure in self.figures if figure.name == MFU)
 
 
 @dataclass
@@ -119,19 +128,19 @@ class Assessment:
 
     def as_dict(self) -> dict[str, Any]:
         """Return the fields of the JSON, where the runs without steps have a list of their own."""
-        fields = asdict(self)
-        stepless = [run for run in fields["runs"] if run["last_step"] < 0]
-        fields["runs"] = [run for run in fields["runs"] if run["last_step"] >= 0]
-        for run in fields["runs"]:
-            del run["has_unread_steps"]
-        return fields | {"failed_jobs": [{name: run[name] for name in _FAILED_JOB_FIELDS} for run in stepless]}
+        runs = [vars(report) for report in self.runs]
+        trained = [
+            {name: run[name] for name in run if name not in _NOT_IN_JSON} for run in runs if run["last_step"] >= 0
+        ]
+        stepless = [{name: run[name] for name in _FAILED_JOB_FIELDS} for run in runs if run["last_step"] < 0]
+        return vars(self) | {"runs": trained, "failed_jobs": stepless}
 
 
 def assess(
     runs: list[Run], goals: Goals, checkpoints_on_disk: Mapping[Run, Mapping[int, str]] | None = None
 ) -> Assessment:
     """Assess each run, by itself and beside the others."""
-    reports = {run: report_on(run, timeline_of(run), goals, (checkpoints_on_disk or {}).get(run, {})) for run in runs}
+    reports = {run: report_on(Subject(run), goals, (checkpoints_on_disk or {}).get(run, {})) for run in runs}
     trained = [run for run in runs if run.has_steps]
     measured = [(run, reports[run].throughput) for run in trained]
     linearity = scaling.linearity(measured)
@@ -162,10 +171,10 @@ def assess(
         report.scenarios += [Scenario("user", text, say("reported by the user")) for text in goals.scenarios]
     compared = [goals.baseline, *trained] if goals.baseline else trained
     names = [run.name for run in compared]
-    return Assessment(list(reports.values()), linearity, names, changed_settings(compared), batch_notes(compared))
+    return Assessment(list(reports.values()), linearity, names, changed_settings(compared), _batch_notes(compared))
 
 
-def batch_notes(runs: list[Run]) -> list[str]:
+def _batch_notes(runs: list[Run]) -> list[str]:
     sizes = sorted({run.fact("global_batch_size") for run in runs} - {None})
     if len(sizes) < 2:
         return []
@@ -173,14 +182,13 @@ def batch_notes(runs: list[Run]) -> list[str]:
     return [say("Global batch sizes differ ({sizes}). So throughput is compared, and step time is not.", sizes=listed)]
 
 
-def report_on(run: Run, timeline: Timeline | None, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> RunReport:
+def report_on(subject: Subject, goals: Goals, checkpoints_on_disk: Mapping[int, str]) -> RunReport:
     """Assess one run, without the objectives and scenarios that need other runs or a target."""
-    speed = steady_throughput(run, timeline)
-    findings = find_all(run, timeline)
-    budget = time_budget(run, timeline)
+    run, speed, budget = subject.run, subject.speed, subject.budget
+    findings = subject.shared(findings_of)
     peak = peak_of(run, goals.peak_tflops)
-    phases, phase_notes = step_phases(run, timeline)
-    best = best_checkpoint(run, checkpoints_on_disk)
+    phases, phase_notes = step_phases(run, subject.timeline)
+    best = best_checkpoint(run, subject.measure, checkpoints_on_disk)
     if best and best.is_saved and not best.is_deleted:
         use_it = say("Use the checkpoint of step {step:,}.", step=best.step)
         for finding in findings:
@@ -198,14 +206,14 @@ def report_on(run: Run, timeline: Timeline | None, goals: Goals, checkpoints_on_
         format=run.format,
         state=run.state,
         error=run.error,
-        first_step=int(run.training_steps[0]) if run.has_steps else -1,
+        first_step=int(subject.steps[0]) if run.has_steps else -1,
         last_step=run.last_step,
         basic=basic_information(run),
         throughput=speed,
         figures=performance_figures(run, speed, budget, peak),
-        convergence=convergence(run),
+        convergence=convergence(subject),
         findings=findings,
-        not_checked=not_checked(run) if run.has_steps else [],
+        not_checked=not_checked(subject) if run.has_steps else [],
         warnings=warnings,
         failure=run.failure,
         resume_from=where_to_resume(run, findings, checkpoints_on_disk),
@@ -219,6 +227,9 @@ def report_on(run: Run, timeline: Timeline | None, goals: Goals, checkpoints_on_
         best_checkpoint=best,
         peak_tflops=peak.tflops if peak and speed.tflops_per_device else None,
         has_unread_steps=run.has_unread_steps,
+        run=run,
+        measure=subject.measure,
+        summary=summary_of(subject),
     )
 
 

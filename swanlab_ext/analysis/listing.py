@@ -4,12 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from swanlab_ext.analysis.figures.evaluation import evaluations_of, final_scores, ranking_group_of
-from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
-from swanlab_ext.analysis.figures.time_budget import cost_of_run
-from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
-from swanlab_ext.analysis.findings.finding import Finding
-from swanlab_ext.analysis.findings.search import find_all
+from swanlab_ext.analysis.figures.evaluation import final_scores, ranking_group_of
+from swanlab_ext.analysis.figures.time_budget import device_hours, held_and_lost
+from swanlab_ext.analysis.findings.rule import Subject
+from swanlab_ext.analysis.findings.search import findings_of
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.analysis.resuming import last_kept_step
 from swanlab_ext.analysis.settings import peak_learning_rate, telling_settings
@@ -94,16 +92,16 @@ class RunSummary:
     peak_learning_rate: float | None
 
 
-def summary_of(run: Run, timeline: Timeline | None = None, findings: list[Finding] | None = None) -> RunSummary:
-    """Give the `timeline` and the `findings` if they are worked out already."""
-    timeline = timeline or timeline_of(run)
-    findings = find_all(run, timeline) if findings is None else findings
-    cost = cost_of_run(run, timeline, last_kept_step(run, findings))
-    row = replace(row_of_run(run, steady_throughput(run, timeline), findings), **vars(cost))
+def summary_of(subject: Subject) -> RunSummary:
+    run, row = subject.run, row_of_run(subject)
+    findings = subject.shared(findings_of)
+    row.worst_finding = findings[0].kind if findings else None
+    row.duration_s, lost_s = held_and_lost(run, subject.timeline, subject.budget, last_kept_step(run, findings))
+    row.device_hours, row.lost_device_hours = device_hours(run, row.duration_s), device_hours(run, lost_s)
     summary = RunSummary(row, None, 0, peak_learning_rate(run))
-    if evaluations := evaluations_of(run):
-        summary.ranking_group = repr(ranking_group_of(run))
-        summary.ranking_value = evaluations.best()[1] * (-1 if evaluations.higher_is_better else 1)
+    if measure := subject.measure:
+        summary.ranking_group = ranking_group_of(run, measure)
+        summary.ranking_value = measure.best()[1] * (-1 if measure.higher_is_better else 1)
     return summary
 
 
@@ -114,7 +112,7 @@ def runs_since(runs: list[Run], since: float | None) -> list[Run]:
 
 def list_of(runs: list[Run], sort: str, since: float | None, known: Mapping[Run, RunSummary] | None = None) -> RunList:
     """List the runs since a time. A run whose summary is `known` needs no points."""
-    summaries = {run: (known or {}).get(run) or summary_of(run) for run in runs_since(runs, since)}
+    summaries = {run: (known or {}).get(run) or summary_of(Subject(run)) for run in runs_since(runs, since)}
     peaks = {run: one.peak_learning_rate for run, one in summaries.items() if one.row.last_step is not None}
     settings = telling_settings(list(peaks), peaks.__getitem__)
     for run, summary in summaries.items():
@@ -137,9 +135,10 @@ def list_of(runs: list[Run], sort: str, since: float | None, known: Mapping[Run,
     return RunList(in_order, Totals(**vars(Hours.of(in_order)), by_failure=dict(costliest_first)))
 
 
-def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
-    """Make a run's row, without its cost and without what depends on the other runs."""
-    steps, loss, reward = run.training_steps, run.get(metrics.LOSS), run.get(metrics.REWARD)
+def row_of_run(subject: Subject) -> Row:
+    """Make a run's row, without its findings, its cost, and what depends on the other runs."""
+    run, steps, speed = subject.run, subject.steps, subject.speed
+    loss, reward = run.get(metrics.LOSS), run.get(metrics.REWARD)
     model = run.fact("model") or run.fact("architecture")
     row = Row(
         name=run.name,
@@ -148,8 +147,8 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
         framework=run.fact("framework") or run.format or None,
         model=short_model_name(str(model)) if model else None,
         devices=run.fact("devices"),
-        first_step=int(steps[0]) if run.has_steps else None,
-        last_step=run.last_step if run.has_steps else None,
+        first_step=int(steps[0]) if len(steps) else None,
+        last_step=int(steps[-1]) if len(steps) else None,
         tokens_per_s_per_device=speed.tokens_per_s_per_device,
         upper_bound=speed.upper_bound,
         samples_per_s=speed.samples_per_s,
@@ -158,11 +157,10 @@ def row_of_run(run: Run, speed: Throughput, findings: Sequence[Finding]) -> Row:
         state=run.state,
         failure=run.failure.kind if run.failure else None,
         final_scores=final_scores(run),
-        worst_finding=findings[0].kind if findings else None,
         path=run.failure.file if run.failure and not run.has_steps else next(map(str, run.files), None),
         time_zone=run.fact("time_zone"),
     )
-    if evaluations := evaluations_of(run):
+    if evaluations := subject.measure:
         row.best_eval_metric = evaluations.key
         row.best_eval_step, row.best_eval = evaluations.best()
     return row

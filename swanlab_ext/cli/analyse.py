@@ -91,11 +91,12 @@ def report(
         _check_output(output)
         goals = Goals(**common.taken(Goals, flags))
         with common.loading(flags) as loader:
-            assessment, runs = answers.report(loader, list(paths), goals, baseline, **flags)
-        brief = brief_document(assessment, runs)
-        whole = report_document(assessment, runs) if output and runs else brief
+            assessment = answers.report(loader, list(paths), goals, baseline, **flags)
+        brief = brief_document(assessment)
+        whole = report_document(assessment) if output and assessment.runs else brief
         _deliver(whole, brief, assessment, output, as_json, language)
-    sys.exit(int(not any(run.has_steps for run in runs) or any(entry.failure for entry in loader.passed_over)))
+    has_trained = any(one.run.has_steps for one in assessment.runs)
+    sys.exit(int(not has_trained or any(entry.failure for entry in loader.passed_over)))
 
 
 @click.command(cls=common.Command, epilog="gpu/train.log npu/train.log -o compare.html")

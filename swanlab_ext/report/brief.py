@@ -7,7 +7,6 @@ from swanlab_ext.failures.wording import shortened
 from swanlab_ext.language import COMMA, SEMICOLON, has_code, joined, plural, say
 from swanlab_ext.model.facts import FLAGS
 from swanlab_ext.model.notices import CANNOT_COMPUTE
-from swanlab_ext.model.run import Run
 from swanlab_ext.report import conclusion, death, learning
 from swanlab_ext.report.document import Block, Document, Heading, Paragraph, number, shown_time
 from swanlab_ext.report.overview import Overview
@@ -21,19 +20,20 @@ _ERROR_LINES = 3
 _ERROR_LINE_CHARS = 150
 
 
-def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
+def brief_document(assessment: Assessment) -> Document:
+    runs = [report.run for report in assessment.runs]
     if not runs:
         return Document("", [Paragraph(say("Every run ended before that time."))])
     blocks: list[Block] = []
     if len(runs) > 1:
-        overview = Overview(assessment, runs)
+        overview = Overview(assessment)
         blocks += [overview.verdict(), overview.table(), Paragraph(cost_in_words(overview.totals))]
         blocks += overview.linearity().opened()
         blocks += overview.differences().opened() if sum(run.has_steps for run in runs) <= _MOST_TROUBLED else []
     is_detailed = len(runs) <= _MOST_RUNS_IN_DETAIL
     sections = [
-        _section(report, run, is_detailed and run.has_steps)
-        for report, run in zip(assessment.runs, runs, strict=True)
+        _section(report, is_detailed and report.run.has_steps)
+        for report in assessment.runs
         if is_detailed or conclusion.needs_attention(report)
     ]
     blocks += [block for section in sections[:_MOST_TROUBLED] for block in section]
@@ -43,23 +43,22 @@ def brief_document(assessment: Assessment, runs: list[Run]) -> Document:
     return Document(say("Training report"), [*blocks, Paragraph(hint, "note")])
 
 
-def _section(report: RunReport, run: Run, with_figures: bool) -> list[Block]:
+def _section(report: RunReport, with_figures: bool) -> list[Block]:
     """Say how a run went. Of one among many, or one that has no steps, say only what is wrong."""
-    blocks: list[Block] = [Heading(report.name), *conclusion.opening(report, run)]
+    blocks: list[Block] = [Heading(report.name), *conclusion.opening(report)]
     if failure := report.failure:
-        most_lines = _ERROR_LINES if with_figures or not run.has_steps else 1
+        most_lines = _ERROR_LINES if with_figures or not report.run.has_steps else 1
         blocks.append(Paragraph("\n".join(shortened(failure.message, most_lines, _ERROR_LINE_CHARS)), "code"))
-        if place := joined(
-            COMMA, [death.place_of(failure), failure.time and shown_time(failure.time, report.time_zone)]
-        ):
+        time = failure.time and shown_time(failure.time, report.time_zone)
+        if place := joined(COMMA, [death.place_of(failure), time]):
             blocks.append(Paragraph(place, "note"))
     elif with_figures:
-        blocks += death.last_output(report, run, _ERROR_LINE_CHARS)
+        blocks += death.last_output(report, _ERROR_LINE_CHARS)
     if not with_figures:
-        return [*blocks, *conclusion.what_to_do(report, run)]
-    blocks.append(conclusion.facts(report, run))
+        return [*blocks, *conclusion.what_to_do(report)]
+    blocks.append(conclusion.facts(report))
     blocks += [Paragraph(text) for text in (_figures(report), learning.best_checkpoint(report)) if text]
-    return [*blocks, *conclusion.what_to_do(report, run), *_the_rest(report), *_wanted_flags(report)]
+    return [*blocks, *conclusion.what_to_do(report), *_the_rest(report), *_wanted_flags(report)]
 
 
 def _figures(report: RunReport) -> str:

@@ -2,7 +2,6 @@
 
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.assessment import RunReport, Scenario
-from swanlab_ext.analysis.figures.performance import MFU
 from swanlab_ext.analysis.figures.time_budget import seconds_until_death
 from swanlab_ext.analysis.findings.finding import Finding, at_steps, step_range
 from swanlab_ext.analysis.window import ends_within
@@ -11,7 +10,6 @@ from swanlab_ext.language import COMMA, SEMICOLON, SPACE, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import EARLY_STOPPING, NUMBERED_ROWS
 from swanlab_ext.model.notices import duration
-from swanlab_ext.model.run import Run
 from swanlab_ext.report import death, learning, time_spent
 from swanlab_ext.report.document import Paragraph, number, shown_time
 
@@ -51,9 +49,9 @@ def closing_lines(report: RunReport) -> list[str]:
     return [line for line in (learning.best_checkpoint(report), speed, worst) if line]
 
 
-def opening(report: RunReport, run: Run) -> list[Paragraph]:
+def opening(report: RunReport) -> list[Paragraph]:
     """Say what is wrong, and how the run ended. The gap to a baseline comes first, unless the run died."""
-    verdict = ending(report, run)
+    verdict = ending(report)
     troubles: dict[str, str] = {}  # the worst of each kind
     for finding in serious_findings(report):
         name, steps = labels.FINDINGS[finding.kind], at_steps(finding.first_step, finding.last_step)
@@ -63,7 +61,7 @@ def opening(report: RunReport, run: Run) -> list[Paragraph]:
         wrong = say("Needs attention: {troubles}.", troubles=joined(SEMICOLON, [*troubles.values()][:_MOST_TROUBLES]))
         is_critical = any(finding.severity == "critical" for finding in report.findings)
         verdict = Paragraph(joined(SPACE, [wrong, verdict.text]), "bad" if is_critical else "warn")
-    if run.fact(NUMBERED_ROWS):
+    if report.run.fact(NUMBERED_ROWS):
         rows = say("This log does not tell its steps, so each step number here only counts its rows.")
         verdict.text = joined(SPACE, [verdict.text, rows])
     goal = next((goal for goal in report.objectives if goal.kind == "baseline" and goal.gap is not None), None)
@@ -80,8 +78,8 @@ def opening(report: RunReport, run: Run) -> list[Paragraph]:
     return [verdict, gap] if report.failure else [gap, verdict]
 
 
-def ending(report: RunReport, run: Run) -> Paragraph:
-    cause = report.failure and death.cause(report.failure)
+def ending(report: RunReport) -> Paragraph:
+    run, cause = report.run, report.failure and death.cause(report.failure)
     if report.failure and not run.has_steps and not died_at_start(run):
         return Paragraph(say("The job died, and no step could be read. {cause}", cause=cause), "bad")
     if report.failure and not run.has_steps:
@@ -111,22 +109,22 @@ def ending(report: RunReport, run: Run) -> Paragraph:
     )
 
 
-def facts(report: RunReport, run: Run) -> Paragraph:
+def facts(report: RunReport) -> Paragraph:
     """Say what the run learned and how it ran. The owner of an RL run asks first for its reward."""
-    learned = learning.sentences(report, run)
-    ran = [when(report, run), _speed(report), *time_spent.sentences(report)]
-    sentences = learned + ran if metrics.REWARD in run.series else ran + learned
-    return Paragraph(joined(SPACE, [window(report, run), *sentences]))
+    learned = learning.sentences(report)
+    ran = [when(report), _speed(report), *time_spent.sentences(report)]
+    sentences = learned + ran if metrics.REWARD in report.run.series else ran + learned
+    return Paragraph(joined(SPACE, [window(report), *sentences]))
 
 
-def window(report: RunReport, run: Run) -> str | None:
+def window(report: RunReport) -> str | None:
     steps = step_range(report.first_step, report.last_step)
-    return None if run.fact("whole_last_step") is None else say("The rest is about steps {steps}.", steps=steps)
+    return None if report.run.fact("whole_last_step") is None else say("The rest is about steps {steps}.", steps=steps)
 
 
-def what_to_do(report: RunReport, run: Run) -> list[Paragraph]:
+def what_to_do(report: RunReport) -> list[Paragraph]:
     """Say what to look at first, and where to resume."""
-    resuming = run.has_steps and ends_within(run) and death.resuming(report, run)
+    resuming = report.run.has_steps and ends_within(report.run) and death.resuming(report)
     return [Paragraph(first_thing(report), "lead"), *([Paragraph(resuming)] if resuming else [])]
 
 
@@ -166,8 +164,8 @@ def described(finding: Finding) -> str:
     return finding.story or finding.evidence
 
 
-def when(report: RunReport, run: Run) -> str:
-    seconds = report.time_budget.wall_s or 0
+def when(report: RunReport) -> str:
+    run, seconds = report.run, report.time_budget.wall_s or 0
     start = shown_time(report.started_at, report.time_zone, with_seconds=False)
     started = None if run.clock == "file" else say("It started at {start}.", start=start)
     if seconds <= 0:
@@ -200,7 +198,7 @@ def _speed(report: RunReport) -> str:
     elif speed.samples_per_s:
         parts.append(say("{rate} samples/s", rate=number(speed.samples_per_s)))
     parts.append(say("{duration} a step", duration=duration(speed.step_time_s)))
-    if (mfu := next((figure.value for figure in report.figures if figure.name == MFU), None)) and report.peak_tflops:
+    if (mfu := report.mfu) and report.peak_tflops:
         parts.append(say("MFU {mfu:.1f}% of a peak of {peak:g} TFLOP/s", mfu=mfu, peak=report.peak_tflops))
     elif mfu:
         parts.append(say("MFU {mfu:.1f}% as logged", mfu=mfu))

@@ -6,7 +6,6 @@ from swanlab_ext.failures.resume import is_known_to_lack_checkpoint, resume_poin
 from swanlab_ext.failures.wording import cause_and_rank, is_wait
 from swanlab_ext.language import COMMA, SPACE, joined, plural, say
 from swanlab_ext.model.failure import Failure
-from swanlab_ext.model.run import Run
 from swanlab_ext.report.document import Block, Paragraph, Table, shown_time
 
 _ERROR_LINES = 6
@@ -30,9 +29,9 @@ def advice(failure: Failure) -> str:
     return say("Where to look next: {advice}", advice=failure.advice)
 
 
-def resuming(report: RunReport, run: Run) -> str | None:
+def resuming(report: RunReport) -> str | None:
     """Say where to resume. Of a run that died with no checkpoint in its log, say that."""
-    point = report.resume_from
+    run, point = report.run, report.resume_from
     if point is None:
         if not report.failure:
             return None
@@ -50,12 +49,12 @@ def resuming(report: RunReport, run: Run) -> str | None:
     return joined(SPACE, [say("Resume from the checkpoint of {place}.", place=place), lost])
 
 
-def last_output(report: RunReport, run: Run, most_chars: int | None = None) -> list[Paragraph]:
+def last_output(report: RunReport, most_chars: int | None = None) -> list[Paragraph]:
     """Quote how a run ended that has no failure to name."""
     if report.error and report.state == "crashed":
         lines = report.error.splitlines()[-_ERROR_LINES:]
     else:
-        lines = list(run.last_lines) if report.state == "aborted" else []
+        lines = report.run.last_lines if report.state == "aborted" else []
     quoted = Paragraph("\n".join(line[:most_chars] for line in lines), "code")
     return [Paragraph(say("Its last lines:"), "note"), quoted] if lines else []
 

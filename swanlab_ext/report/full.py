@@ -10,7 +10,6 @@ from swanlab_ext.language import COMMA, SEMICOLON, SPACE, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import NUMBERED_ROWS
 from swanlab_ext.model.notices import duration, without_hint
-from swanlab_ext.model.run import Run
 from swanlab_ext.report import conclusion, death, form, learning, plots, time_spent
 from swanlab_ext.report.document import (
     Block,
@@ -30,16 +29,13 @@ from swanlab_ext.report.run_table import failure_table, shown_hours
 _FEW_RUNS = 10
 
 
-def report_document(assessment: Assessment, runs: list[Run]) -> Document:
-    overview = Overview(assessment, runs)
+def report_document(assessment: Assessment) -> Document:
+    overview, runs = Overview(assessment), [report.run for report in assessment.runs]
     linearity = {row.name: row for row in assessment.linearity}
-    pages = [
-        Document(run.name, _one_run(overview.reports[run], run, row, linearity.get(run.name)))
-        for run, row in overview.rows.items()
-    ]
+    pages = [Document(report.name, _one_run(report, linearity.get(report.name))) for report in overview.reports]
     if len(runs) == 1:
         return Document(pages[0].title, [*pages[0].blocks, all_settings(assessment)])
-    blocks: list[Block] = [overview.verdict(), _key_figures_of_all(overview.totals, list(overview.rows.values()))]
+    blocks: list[Block] = [overview.verdict(), _key_figures_of_all(overview.totals, overview.rows)]
     blocks += [failure_table(overview.totals)] if overview.totals.by_failure else []
     blocks.append(overview.table())
     trained = [run for run in runs if run.has_steps]
@@ -50,19 +46,20 @@ def report_document(assessment: Assessment, runs: list[Run]) -> Document:
     return Document(say("Training report"), [*blocks, all_settings(assessment)], pages, in_markdown)
 
 
-def _one_run(report: RunReport, run: Run, row: Row, scaled: Linearity | None) -> list[Block]:
-    blocks: list[Block] = [*conclusion.opening(report, run), *conclusion.what_to_do(report, run)]
-    ending: list[Block] = [*death.last_output(report, run)]
+def _one_run(report: RunReport, scaled: Linearity | None) -> list[Block]:
+    run = report.run
+    blocks: list[Block] = [*conclusion.opening(report), *conclusion.what_to_do(report)]
+    ending: list[Block] = [*death.last_output(report)]
     if report.failure:
         ending = [Heading(say("The failure"), 3), *death.failure_blocks(report.failure, report.time_zone)]
     if not run.has_steps:
         return blocks + ending + form.run_form(report, None)
-    main, *others = plots.plots_of(report, run)
-    if window := conclusion.window(report, run):
+    main, *others = plots.plots_of(report)
+    if window := conclusion.window(report):
         blocks.append(Paragraph(window))
-    learned = [*learning.sentences(report, run), learning.best_checkpoint(report)]
-    blocks += [_key_figures(report, run, row), main, Paragraph(joined(SPACE, learned)), *ending, *_findings(report)]
-    blocks += [*others, Heading(say("Where the time went"), 3), Paragraph(conclusion.when(report, run))]
+    learned = [*learning.sentences(report), learning.best_checkpoint(report)]
+    blocks += [_key_figures(report), main, Paragraph(joined(SPACE, learned)), *ending, *_findings(report)]
+    blocks += [*others, Heading(say("Where the time went"), 3), Paragraph(conclusion.when(report))]
     blocks += time_spent.bars(report) + prediction_blocks(run) + form.run_form(report, scaled)
     blocks += [Paragraph(say("Note: {note}.", note=without_hint(note)), "note") for note in report.warnings]
     for block in blocks if run.fact(NUMBERED_ROWS) else ():
@@ -84,9 +81,10 @@ def _findings(report: RunReport) -> list[Block]:
     return blocks
 
 
-def _key_figures(report: RunReport, run: Run, row: Row) -> Tiles:
+def _key_figures(report: RunReport) -> Tiles:
     """A figure that is not known has no tile."""
-    tiles, speed = Tiles(), report.throughput
+    run, row, speed = report.run, report.summary.row, report.throughput
+    tiles = Tiles()
     if curve := report.convergence:
         is_rl = curve.metric == metrics.REWARD
         name, last = (say("Last reward"), row.last_reward) if is_rl else (say("Last loss"), row.last_loss)
@@ -104,7 +102,7 @@ def _key_figures(report: RunReport, run: Run, row: Row) -> Tiles:
         tiles.add(say("Throughput"), number(rate), "samples/s")
     if speed.step_time_s:
         tiles.add(say("Step time"), duration(speed.step_time_s))
-    if mfu := next((figure.value for figure in report.figures if figure.name == MFU), None):
+    if mfu := report.mfu:
         peak = say("of {peak:g} TFLOP/s", peak=report.peak_tflops) if report.peak_tflops else say("as logged")
         tiles.add(MFU, f"{mfu:.1f}%", peak)
     if row.duration_s:

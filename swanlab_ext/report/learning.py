@@ -5,7 +5,7 @@ import numpy as np
 from swanlab_ext.analysis import labels, robust
 from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.convergence import Convergence
-from swanlab_ext.analysis.figures.evaluation import NAMES, PREFERENCE_MARGIN, evaluations_of, preference_accuracy_key
+from swanlab_ext.analysis.figures.evaluation import NAMES, PREFERENCE_MARGIN, Evaluations, preference_accuracy_key
 from swanlab_ext.language import AND, COMMA, SPACE, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
@@ -15,8 +15,8 @@ _MOST_SCORES = 8
 _CURVES = {metrics.LOSS: say("loss"), metrics.REWARD: say("reward")}
 
 
-def sentences(report: RunReport, run: Run) -> list[str | None]:
-    return [_curve(report.convergence), _evaluations(run), _preferences(run), _final_scores(report)]
+def sentences(report: RunReport) -> list[str | None]:
+    return [_curve(report.convergence), _evaluations(report.measure), _preferences(report.run), _final_scores(report)]
 
 
 def change_of(curve: Convergence) -> str:
@@ -51,8 +51,7 @@ def _curve(curve: Convergence | None) -> str | None:
     return say("The {name} went {change}.", name=_CURVES[curve.metric], change=change_of(curve))
 
 
-def _evaluations(run: Run) -> str | None:
-    evaluations = evaluations_of(run)
+def _evaluations(evaluations: Evaluations | None) -> str | None:
     if evaluations is None or evaluations.key.startswith(metrics.FINAL_PREFIX):
         return None
     name, points = evaluations.name, evaluations.points

@@ -7,11 +7,10 @@ from typing import Any
 from swanlab_ext.analysis import labels
 from swanlab_ext.analysis.assessment import Assessment
 from swanlab_ext.analysis.figures.scaling import GOOD_LINEARITY
-from swanlab_ext.analysis.listing import Row, list_of, summary_of
+from swanlab_ext.analysis.listing import Row, list_of
 from swanlab_ext.analysis.settings import interest_in
 from swanlab_ext.language import COMMA, joined, plural, say
 from swanlab_ext.model.facts import NUMBERED_ROWS
-from swanlab_ext.model.run import Run
 from swanlab_ext.report import conclusion
 from swanlab_ext.report.document import Block, Fold, Index, Paragraph, Table, number, settings_table, shown_setting
 from swanlab_ext.report.run_table import SAMPLES, TOKENS, cells_of, run_table, table_of
@@ -42,14 +41,14 @@ _SORTED_BY: dict[str, Callable[[Row], Any] | None] = {
 class Overview:
     """The runs as `list` has them, the newest first. Those that need attention come before the others."""
 
-    def __init__(self, assessment: Assessment, runs: list[Run]) -> None:
+    def __init__(self, assessment: Assessment) -> None:
         self.assessment = assessment
-        self.reports = dict(zip(runs, assessment.runs, strict=True))
-        summaries = {run: summary_of(run, findings=report.findings) for run, report in self.reports.items()}
-        self.totals = list_of(runs, "date", None, summaries).totals
-        runs = sorted(runs, key=lambda run: -(run.started_at or run.finished_at))
-        self.troubled = [run for run in runs if conclusion.needs_attention(self.reports[run])]
-        self.rows = {run: summaries[run].row for run in [*self.troubled, *runs]}
+        summaries = {report.run: report.summary for report in assessment.runs}
+        self.totals = list_of(list(summaries), "date", None, summaries).totals
+        by_date = sorted(assessment.runs, key=lambda report: -(report.run.started_at or report.run.finished_at))
+        self.troubled = list(filter(conclusion.needs_attention, by_date))
+        self.reports = sorted(by_date, key=conclusion.needs_attention, reverse=True)
+        self.rows = [report.summary.row for report in self.reports]
 
     def verdict(self) -> Paragraph:
         text = plural(
@@ -62,17 +61,17 @@ class Overview:
 
     def table(self) -> Index:
         lines = []
-        for run, row in self.rows.items():
+        for report, row in zip(self.reports, self.rows, strict=True):
             cells = cells_of(row)
-            goals = [scenario.title for scenario in conclusion.missed_goals(self.reports[run])]
+            goals = [scenario.title for scenario in conclusion.missed_goals(report)]
             cells[_PROBLEM] = joined(COMMA, [cells[_PROBLEM], *goals])
             if row.state == "crashed" and not cells[_PROBLEM]:
                 cells[_PROBLEM] = say("unknown")
-            if run.fact(NUMBERED_ROWS):
+            if report.run.fact(NUMBERED_ROWS):
                 cells[say("Steps")] = say("{count:,} rows", count=row.last_step)
             lines.append({name: cells[name] for name in _SORTED_BY})
         table = replace(table_of(lines, run_table([]).spare_columns), marked_rows=len(self.troubled))
-        keys = {name: list(map(key, self.rows.values())) for name, key in _SORTED_BY.items() if key}
+        keys = {name: list(map(key, self.rows)) for name, key in _SORTED_BY.items() if key}
         return Index(**vars(table), sort_keys=keys)
 
     def linearity(self) -> Fold:
@@ -104,8 +103,8 @@ class Overview:
     def differences(self) -> Fold:
         """Show the few settings that tell the runs of each framework apart. One that all state gets a column."""
         blocks: list[Block] = []
-        for framework in dict.fromkeys(run.format for run in self.rows):
-            group = [row for run, row in self.rows.items() if run.format == framework]
+        for framework in dict.fromkeys(report.format for report in self.reports):
+            group = [report.summary.row for report in self.reports if report.format == framework]
             keys = sorted(dict.fromkeys(key for row in group for key in row.settings), key=interest_in)
             shown = keys[:_MOST_SETTINGS]
             group = [row for row in group if row.settings.keys() & shown]

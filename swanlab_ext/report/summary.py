@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 from swanlab_ext import limits
 from swanlab_ext.analysis.assessment import Goals, RunReport, report_on
-from swanlab_ext.analysis.figures.throughput import steady_throughput
-from swanlab_ext.analysis.figures.timeline import timeline_of
-from swanlab_ext.analysis.listing import RunSummary, row_of_run, summary_of
+from swanlab_ext.analysis.findings.rule import Subject
+from swanlab_ext.analysis.listing import RunSummary, row_of_run
 from swanlab_ext.errors import ignoring_errors
 from swanlab_ext.formats import framework_name
 from swanlab_ext.language import SPACE, joined
@@ -31,13 +30,11 @@ def summarise(run: Run, checkpoints_on_disk: Mapping[int, str] | None = None) ->
 
     Unknown entries are None, and not left out, because a table takes the order of its columns from its first run.
     """
-    judged = None
+    subject, report = Subject(run), None
     with ignoring_errors():  # a fault in a rule must not keep a run from being stored
         if run.state != "running" and (run.has_steps or run.failure):
-            timeline = timeline_of(run)
-            full_report = report_on(run, timeline, Goals(), checkpoints_on_disk or {})
-            judged = summary_of(run, timeline, full_report.findings), full_report
-    summary, report = judged or (RunSummary(row_of_run(run, steady_throughput(run), []), None, 0, None), None)
+            report = report_on(subject, Goals(), checkpoints_on_disk or {})
+    summary = report.summary if report else RunSummary(row_of_run(subject), None, 0, None)
     row = summary.row
     serious = [finding.kind for finding in report.findings if finding.severity != "info"] if report else []
     fault = row.failure if report and conclusion.has_fault(report) else None
@@ -50,7 +47,7 @@ def summarise(run: Run, checkpoints_on_disk: Mapping[int, str] | None = None) ->
         "summary/tokens_per_s_per_device": _rounded(row.tokens_per_s_per_device),
         "summary/samples_per_s": _rounded(row.samples_per_s),
         DURATION: _rounded(report.time_budget.wall_s if report else None),
-        CONCLUSION: report and _conclusion(report, run),
+        CONCLUSION: report and _conclusion(report),
         TAGS: fitting_tags([framework_name(row.framework), row.model, row.failure, *serious]),
     }
     return summary, entries
@@ -69,10 +66,10 @@ def _verdict(report: RunReport) -> Literal["ok", "attention", "failed", "stopped
     return "ok" if report.state == "finished" else "stopped"
 
 
-def _conclusion(report: RunReport, run: Run) -> str:
+def _conclusion(report: RunReport) -> str:
     """The advice comes last, because it may be long, and the local dashboard shows two lines."""
-    resuming = death.resuming(report, run) if run.has_steps else None
-    sentences = [conclusion.ending(report, run).text, resuming, conclusion.first_thing(report, is_brief=True)]
+    resuming = death.resuming(report) if report.run.has_steps else None
+    sentences = [conclusion.ending(report).text, resuming, conclusion.first_thing(report, is_brief=True)]
     return str(joined(SPACE, sentences))
 
 

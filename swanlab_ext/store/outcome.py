@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from swanlab_ext.analysis.figures.throughput import steady_throughput
+from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.analysis.listing import Row, row_of_run
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.sources.jobs import PassedOver
@@ -41,7 +41,7 @@ class RunOutcome:
     def of(cls, run: Run, row: Row | None = None) -> "RunOutcome":
         """Give the run's `row` of `list` if it is worked out already."""
         steps = run.training_steps
-        row = row or row_of_run(run, steady_throughput(run), [])
+        row = row or row_of_run(Subject(run))
         return cls(
             name=run.name,
             id=run.id,

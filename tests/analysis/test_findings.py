@@ -7,8 +7,8 @@ from swanlab_ext import Run, Series
 from swanlab_ext.analysis.figures.convergence import convergence
 from swanlab_ext.analysis.figures.evaluation import best_checkpoint, evaluations_of
 from swanlab_ext.analysis.figures.throughput import steady_throughput
-from swanlab_ext.analysis.figures.timeline import timeline_of
-from swanlab_ext.analysis.findings.search import find_all
+from swanlab_ext.analysis.findings.rule import Subject
+from swanlab_ext.analysis.findings.search import find_all, findings_of
 
 LOSS, TIME, MEMORY = "train/loss", "perf/step_time_s", "perf/peak_memory_gb"
 
@@ -139,16 +139,17 @@ def test_not_learning_needs_more_than_a_flat_curve_or_a_norm_that_is_not_compute
 
 def test_a_negative_reward_that_rises_steadily_is_improving():
     reward = np.linspace(-0.6, -0.3, 160) + np.random.default_rng(0).normal(0, 0.08, 160)
-    assert convergence(as_run(np.arange(160), {TIME: np.ones(160), "train/reward": reward})).trend == "improving"
+    assert (
+        convergence(Subject(as_run(np.arange(160), {TIME: np.ones(160), "train/reward": reward}))).trend == "improving"
+    )
 
 
 def test_a_slow_first_steady_step_is_compared_with_its_neighbours_and_not_with_itself():
     time = np.ones(60)
     time[0] = 30
-    run = as_run(np.arange(1, 61), {TIME: time})
-    timeline = timeline_of(run)
-    timeline.step_times.values[1] = 3
-    (finding,) = find_all(run, timeline)
+    subject = Subject(as_run(np.arange(1, 61), {TIME: time}))
+    subject.timeline.step_times.values[1] = 3
+    (finding,) = findings_of(subject)
     assert finding.evidence == "a step took 3 s at step 2, 3.0x the 1 s around it"
 
 
@@ -250,7 +251,7 @@ def test_a_hump_of_any_width_is_a_spike_and_the_loss_is_not_getting_worse(count,
     loss[first : first + width] *= 1 + 1.3 * np.hanning(width)
     ((kind, step),) = kinds(loss=loss)
     assert kind == "loss_spike" and first < step < first + width / 2
-    assert convergence(as_run(np.arange(count), {TIME: np.ones(count), LOSS: loss})).trend != "worsening"
+    assert convergence(Subject(as_run(np.arange(count), {TIME: np.ones(count), LOSS: loss}))).trend != "worsening"
 
 
 def test_a_hump_reaches_from_foot_to_foot():
@@ -287,5 +288,6 @@ def test_the_only_save_is_not_the_best_if_the_evaluation_got_worse_up_to_it(save
     steps = [100, 200, 300, 400]
     series = {"eval/loss": Series.of(steps, [0.7, 0.4, 0.5, 0.7], steps)}
     series["events/checkpoint"] = Series.of(saves, np.ones(len(saves)), saves)
-    found = best_checkpoint(Run("run", "test", series=series), {})
+    run = Run("run", "test", series=series)
+    found = best_checkpoint(run, evaluations_of(run), {})
     assert (found.step, found.is_saved) == best

@@ -6,6 +6,7 @@ from support.rl_runs import CUT, ENTROPY, GAP, KL, LENGTH, LOSS, NORM, REWARD, S
 
 from swanlab_ext.analysis.figures.convergence import convergence
 from swanlab_ext.analysis.figures.throughput import steady_throughput
+from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.analysis.findings.search import find_all, not_checked
 
@@ -143,7 +144,7 @@ def evaluated(losses, key=EVAL_LOSS):
 )
 def test_an_evaluation_that_gets_worse_is_never_still_improving(losses, found, trend):
     for columns in (evaluated(losses), evaluated(losses, "eval/news_loss")):
-        assert (kinds(columns), convergence(as_run(columns)).trend) == (found, trend)
+        assert (kinds(columns), convergence(Subject(as_run(columns))).trend) == (found, trend)
 
 
 def test_an_evaluation_that_follows_a_divergence_is_no_overfitting():
@@ -160,7 +161,7 @@ def test_dpo_that_stays_at_chance():
 
 def test_a_flat_reward_that_alternates_goes_nowhere():
     for count in (40, 41, 110, 111):
-        curve = convergence(as_run({REWARD: np.resize([0.91, 0.70], count)}))
+        curve = convergence(Subject(as_run({REWARD: np.resize([0.91, 0.70], count)})))
         assert (curve.start, curve.end, curve.trend) == (pytest.approx(0.805), pytest.approx(0.805), "flat")
 
 
@@ -173,7 +174,7 @@ def test_steps_that_are_slow_for_their_long_answers_are_no_warm_up_and_no_slow_s
 
 def test_what_was_not_checked():
     def reasons(columns):
-        return {entry.kind: entry.reason for entry in not_checked(as_run(columns))}
+        return {entry.kind: entry.reason for entry in not_checked(Subject(as_run(columns)))}
 
     assert reasons(healthy_rl(0, 100)) == {"memory_growth": "no memory figures"}
     assert reasons({REWARD: np.ones(30)}).keys() >= TROUBLES.keys()
@@ -231,8 +232,8 @@ def test_odd_series_raise_no_error_and_give_findings_within_the_run():
         for finding in find_all(run):
             assert 1 <= finding.first_step <= finding.last_step <= count and np.isfinite(finding.size)
             assert " nan" not in finding.evidence
-        assert convergence(run) is None or np.isfinite(convergence(run).start)
-        assert all(entry.reason for entry in not_checked(run))
+        assert convergence(Subject(run)) is None or np.isfinite(convergence(Subject(run)).start)
+        assert all(entry.reason for entry in not_checked(Subject(run)))
 
 
 def test_a_policy_loss_is_known_without_a_reward():

@@ -34,7 +34,7 @@ def run_of(name, key="train/loss", values=(2.0, 1.0), **config):
 
 
 def document_of(*runs):
-    return report_document(assess(list(runs), Goals()), list(runs))
+    return report_document(assess(list(runs), Goals()))
 
 
 def plots_in(document):

@@ -122,7 +122,7 @@ def test_a_million_steps_give_a_small_page_that_keeps_the_spike():
     }
     runs = [Run("long", "test", series=series)]
     assessment = assess(runs, Goals())
-    page = render_page(report_document(assessment, runs))
+    page = render_page(report_document(assessment))
     assert [(finding.kind, finding.first_step) for finding in assessment.runs[0].findings] == [("loss_spike", 654_321)]
     assert len(page.encode()) < 10e6 and " 654321," in page and " 7.125," in page
 

@@ -167,7 +167,7 @@ def test_predictions_are_a_table_of_prompts_by_step():
 
     run = Run("sft", "transformers", series={"train/loss": Series.of([10, 20], [2, 1], [1, 2])})
     run.texts = {"predictions": {step: cards(step) for step in (10, 20)}}
-    text = render_markdown(report_document(assess([run], Goals()), [run]))
+    text = render_markdown(report_document(assess([run], Goals())))
     assert "| Prompt | Step 10 | Step 20 | Reference |" in text and "| 2+2 | &lt;b&gt;10 | &lt;b&gt;20 | 4 |" in text
 
 
@@ -235,5 +235,5 @@ def test_a_comparison_within_a_window():
 def test_the_form_leaves_blanks_for_versions_and_names_the_model_by_its_tokenizer():
     run = Run("sft", "megatron", series={"train/loss": Series.of([10, 20], [2, 1], [1, 2])})
     run.config["tokenizer_model"] = "/models/Qwen3-8B/tokenizer.model"
-    text = render_markdown(report_document(assess([run], Goals()), [run]))
+    text = render_markdown(report_document(assess([run], Goals())))
     assert "Model: Qwen3-8B" in text and all(f"{name}: " in text for name in ("CANN", "MindSpore", "PyTorch"))

@@ -50,7 +50,7 @@ def test_final_scores_are_shown_and_rank_a_run_without_other_evaluations():
     rows = list_of([both, only_final], sort="eval", since=None).runs
     assert [(row.name, row.best_eval, row.eval_rank) for row in rows] == [("final", 1, 1), ("both", 2, 2)]
     assert "test/f1 0.5" in run_table(rows).rows[0]
-    assert "Final scores: final/loss 1, test/f1 0.5." in conclusion.facts(report_of(only_final), only_final).text
+    assert "Final scores: final/loss 1, test/f1 0.5." in conclusion.facts(report_of(only_final)).text
 
 
 @pytest.mark.parametrize("reason", [None, "early stopping"])
@@ -59,7 +59,7 @@ def test_early_stopping_is_no_cause_for_attention(reason):
     run = tracked(losses, {"run/stop_reason": reason, "run/total_steps": 400})
     report = report_of(run)
     assert conclusion.needs_attention(report) == (reason is None)
-    assert ("by early stopping" in conclusion.ending(report, run).text) == (reason is not None)
+    assert ("by early stopping" in conclusion.ending(report).text) == (reason is not None)
 
 
 def test_labels_that_train_nothing_explain_a_loss_that_is_not_finite():

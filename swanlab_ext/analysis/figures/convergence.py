@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.evaluation import evaluations_of
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS
+from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Floats
 
 
@@ -28,8 +27,9 @@ class Convergence:
     first_value: float
 
 
-def convergence(run: Run) -> Convergence | None:
+def convergence(subject: Subject) -> Convergence | None:
     """Summarise the reward of an RL run, or the loss of any other."""
+    run, measure = subject.run, subject.measure
     curve = run.get(run.convergence_key)
     if not len(curve):
         return None
@@ -37,7 +37,7 @@ def convergence(run: Run) -> Convergence | None:
     trend = "unknown"
     if len(curve) >= FEWEST_ROWS:
         trend = _trend(curve.values if is_reward else -curve.values)
-    if trend == "improving" and (measure := evaluations_of(run)):
+    if trend == "improving" and measure:
         trend = "overfitting" if measure.decline else "plateau" if measure.plateau else trend
     rows = max(1, min(len(curve) // 20, 100))
     if is_reward:

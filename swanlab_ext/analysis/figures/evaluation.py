@@ -182,11 +182,9 @@ def _evaluations(run: Run, key: str) -> Evaluations | None:
     return Evaluations(key, points, not _LOWER_IS_BETTER.search(key)) if points else None
 
 
-def ranking_group_of(run: Run) -> object:
+def ranking_group_of(run: Run, measure: Evaluations) -> str:
     """Return what two runs must share for their evaluations to be ranked: the metric, the objective, and the sets."""
-    evaluations = evaluations_of(run)
-    metric = evaluations and evaluations.key.partition("/")[2]
-    return metric and (metric, preference_accuracy_key(run) is None, validation_sets(run))
+    return repr((measure.key.partition("/")[2], preference_accuracy_key(run) is None, validation_sets(run)))
 
 
 def validation_sets(run: Run) -> tuple[str, ...]:
@@ -215,12 +213,12 @@ class BestCheckpoint:
     is_deleted: bool = False
 
 
-def best_checkpoint(run: Run, on_disk: Mapping[int, str]) -> BestCheckpoint | None:
+def best_checkpoint(run: Run, measure: Evaluations | None, on_disk: Mapping[int, str]) -> BestCheckpoint | None:
     """Take the Trainer's own choice, or else the save with the best evaluation. In RL, always take the latter.
 
     `on_disk` has the paths of the run's checkpoints that exist now, by step. It is empty if none was found.
     """
-    measure, saves = evaluations_of(run), sorted(completed_saves(run))
+    saves = sorted(completed_saves(run))
     path, stated = run.config.get("best_model_checkpoint"), run.config.get("best_metric")
     chosen = int(found[1]) if (found := _BEST_CHECKPOINT.search(str(path))) else None
     if chosen is not None and metrics.REWARD not in run.series:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from swanlab_ext.analysis.figures.throughput import steady_rows
 from swanlab_ext.analysis.figures.timeline import Timeline
 from swanlab_ext.formats.common.rl_keys import RlTimers, rl_timers
 from swanlab_ext.language import say
@@ -37,7 +36,7 @@ def step_phases(run: Run, timeline: Timeline | None) -> tuple[StepPhases | None,
     if "generation" not in timers.phases:
         return None, []
     steps = timers.phases["generation"][0].steps
-    steady = np.intersect1d(steps, timeline.steps[steady_rows(timeline)], assume_unique=True) if timeline else steps[1:]
+    steady = np.intersect1d(steps, timeline.steps[timeline.is_steady], assume_unique=True) if timeline else steps[1:]
     steps = steady if len(steady) else steps
     notes = list(_notes(run, timers, steps))
 

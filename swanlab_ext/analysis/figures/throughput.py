@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
@@ -31,17 +30,6 @@ class Throughput:
     overall_samples_per_s: float | None = None
 
 
-def steady_rows(timeline: Timeline) -> NDArray[np.bool_]:
-    """Flag the rows that are neither warm-up nor a stall, or all rows if that leaves none."""
-    steady = ~timeline.is_warm_up & ~_stalled(timeline)
-    return steady if steady.any() else ~steady
-
-
-def _stalled(timeline: Timeline) -> NDArray[np.bool_]:
-    """Flag the rows whose own step time holds a stall. One between two steps is in no step's time."""
-    return timeline.is_stall & (timeline.step_times.values > 2 * timeline.usual)
-
-
 def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
     timeline = timeline or timeline_of(run)
     if timeline is None:
@@ -49,7 +37,7 @@ def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
         stated = run.get(metrics.trainer_key("train_samples_per_second"))
         is_whole = stated and metrics.RESTART not in run.series
         return Throughput(overall_samples_per_s=float(stated.values[-1]) if is_whole else None)
-    steady, gaps = steady_rows(timeline), timeline.spans[1:]
+    steady, gaps = timeline.is_steady, timeline.spans[1:]
     usual = robust.median(gaps) if len(gaps) else 1.0  # a gap in the log does not count as steps
     times, steps = timeline.step_times.take(steady), np.append(usual, np.where(gaps > 4 * usual, usual, gaps))[steady]
     left_out = robust.stretches(timeline.is_warm_up & ~steady, 1)
@@ -72,7 +60,7 @@ def steady_throughput(run: Run, timeline: Timeline | None = None) -> Throughput:
     is_uneven = timeline.in_cycle.max() > 1 or robust.median(seconds) < 10 * timeline.tick
     return Throughput(
         step_time_s=float(seconds.sum() / steps.sum()) if is_uneven else robust.median(times.values),
-        stalled_steps=timeline.steps[_stalled(timeline) & ~steady].tolist(),
+        stalled_steps=timeline.steps[timeline.holds_stall & ~steady].tolist(),
         overall_tokens_per_s_per_device=overall(metrics.TOKENS_PER_S),
         overall_samples_per_s=overall(metrics.SAMPLES_PER_S),
         tokens_per_s_per_device=total_over_total(metrics.TOKENS_PER_S),

@@ -75,34 +75,24 @@ def time_budget(run: Run, timeline: Timeline | None) -> TimeBudget:
     )
 
 
-@dataclass
-class Cost:
-    """How long a job held its devices."""
-
-    duration_s: float | None = None
-    device_hours: float | None = None
-    lost_device_hours: float | None = None
-
-    @classmethod
-    def of(cls, seconds: float | None, lost_seconds: float | None, devices: int | None) -> "Cost":
-        if seconds is None or not devices:
-            return cls(seconds)
-        lost = None if lost_seconds is None else min(lost_seconds, seconds) * devices / _HOUR_S
-        return cls(seconds, seconds * devices / _HOUR_S, lost)
+def device_hours(run: Run, seconds: float | None) -> float | None:
+    devices = run.fact("devices")
+    return seconds * devices / _HOUR_S if devices and seconds is not None else None
 
 
-def cost_of_run(run: Run, timeline: Timeline | None, kept_until: int | None) -> Cost:
-    """Count as lost the down time, the steps that were trained twice, and all that followed step `kept_until`.
+def held_and_lost(
+    run: Run, timeline: Timeline | None, budget: TimeBudget, kept_until: int | None
+) -> tuple[float | None, float | None]:
+    """Return for how many seconds a job held its devices, and how many of those were lost. None is unknown.
 
-    `kept_until` matters only if the run died. It is None if the log does not show what was saved.
-    All of a job is lost that died before its first step.
+    Lost are the down time, the steps that were trained twice, and all that followed step `kept_until` if the run died.
+    That step is None if the log does not show what was saved. All of a job is lost that died before its first step.
     """
     if not run.has_steps:
         seconds = run.finished_at - run.started_at if 0 < run.started_at <= run.finished_at else None
-        return Cost.of(seconds, None if run.has_unread_steps else seconds, run.fact("devices"))
-    budget = time_budget(run, timeline)
-    if not (seconds := budget.wall_s):
-        return Cost()
+        return seconds, None if run.has_unread_steps else seconds
+    if not budget.wall_s:
+        return None, None
     dying = seconds_until_death(run)
     lost = budget.restarting_s if timeline else (None if run.fact("restarts") else 0.0)
     if run.state not in ("finished", "running") and lost is not None:
@@ -110,7 +100,7 @@ def cost_of_run(run: Run, timeline: Timeline | None, kept_until: int | None) -> 
         has_died = run.state == "crashed" or run.failure is not None
         after = seconds_after(run, timeline, kept_until) if has_died and kept_until is not None else None
         lost = None if after is None else lost + after + dying
-    return Cost.of(seconds + dying, lost, run.fact("devices"))
+    return budget.wall_s + dying, lost and min(lost, budget.wall_s + dying)
 
 
 def seconds_until_death(run: Run) -> float:

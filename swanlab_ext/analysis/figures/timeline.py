@@ -1,6 +1,7 @@
 """Split the time between each two logged steps into training, saving, evaluating, hooks, restarting and the rest."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -44,6 +45,17 @@ class Timeline:
     def other(self) -> Floats:
         """Negative for single rows where the clock has only whole seconds."""
         return self.seconds - self.training - self.saving - self.evaluating - self.in_hooks - self.restarting
+
+    @property
+    def holds_stall(self) -> Flags:
+        """The rows whose own step time holds a stall. One between two steps is in no step's time."""
+        return self.is_stall & (self.step_times.values > 2 * self.usual)
+
+    @cached_property
+    def is_steady(self) -> Flags:
+        """The rows that are neither warm-up nor a stall, or all rows if that leaves none."""
+        steady = ~self.is_warm_up & ~self.holds_stall
+        return steady if steady.any() else ~steady
 
     def cause_at(self, row: int) -> Literal["save", "evaluation"] | None:
         """Name what took most of the time by which this row is longer than usual."""
@@ -195,6 +207,8 @@ def _holding_rows(moments: Ints, steps: Ints, excess: Floats) -> Ints:
 
 def _timed(timer: Series, steps: Ints, excess: Floats, start: int | None) -> Floats:
     """Return the seconds that a timer puts into each row."""
+    if not timer:
+        return np.zeros(len(steps))
     if start is None:
         timer = timer.since(int(steps[0]))
         own = np.minimum(steps.searchsorted(timer.steps), len(steps) - 1)
@@ -206,8 +220,9 @@ def _timed(timer: Series, steps: Ints, excess: Floats, start: int | None) -> Flo
 
 def _marked(moments: Ints, timer: Series, steps: Ints, excess: Floats) -> Flags:
     """Flag the rows that hold a pause at one of these steps, unless the timer has measured it."""
-    moments = np.setdiff1d(moments, timer.steps, assume_unique=True)
     flags = np.zeros(len(steps), bool)
-    flags[_holding_rows(moments[(moments >= steps[0]) & (moments <= steps[-1])], steps, excess)] = True
+    if len(moments):
+        moments = np.setdiff1d(moments, timer.steps, assume_unique=True)
+        flags[_holding_rows(moments[(moments >= steps[0]) & (moments <= steps[-1])], steps, excess)] = True
     flags[0] = False  # its excess is start-up
     return flags

@@ -44,6 +44,8 @@ def spikes(points: Series, least_times: float, least_rise: float, gross: float) 
     if len(points) < FEWEST_ROWS // 2:
         return []
     values = np.maximum(points.values, max(robust.median(np.abs(points.values)) * 1e-3, 1e-12))
+    if values.max() <= least_times * values.min():
+        return []
 
     def judged(values: Floats, times: float) -> tuple[Flags, Floats]:
         # In a steep descent, a value must also be above the lowest before it.

@@ -105,8 +105,8 @@ class LevelRule(Rule):
     def judge(self, level: Level, subject: Subject) -> Finding | None:
         """Return the finding, if the series gives one."""
 
-    def lacks(self, run: Run) -> str | None:
-        if metrics.REWARD not in run.series or len(points := self.series(run)) >= SHORTEST:
+    def lacks(self, subject: Subject) -> str | None:
+        if metrics.REWARD not in subject.run.series or len(points := self.series(subject.run)) >= SHORTEST:
             return None
         return say("fewer than {count} logged steps", count=SHORTEST) if points else self.absence
 

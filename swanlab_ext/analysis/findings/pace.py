@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.throughput import steady_rows
 from swanlab_ext.analysis.figures.timeline import USUAL_ROWS, Timeline
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS
 from swanlab_ext.analysis.findings.rule import Subject
@@ -38,7 +37,7 @@ def pace_of(subject: Subject) -> Pace | None:
     """Return None if there are too few steady steps to judge."""
     if subject.timeline is None or len(subject.steps) < FEWEST_ROWS:
         return None
-    timeline, steady = subject.timeline, steady_rows(subject.timeline)
+    timeline, steady = subject.timeline, subject.timeline.is_steady
     in_cycle = timeline.in_cycle[steady]
     times = timeline.step_times.take(steady)
     times = times.with_values(times.values / in_cycle)

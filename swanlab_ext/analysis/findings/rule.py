@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from swanlab_ext.analysis.figures.evaluation import Evaluations, evaluations_of, has_policy_loss
-from swanlab_ext.analysis.figures.timeline import Timeline
+from swanlab_ext.analysis.figures.throughput import Throughput, steady_throughput
+from swanlab_ext.analysis.figures.time_budget import TimeBudget, time_budget
+from swanlab_ext.analysis.figures.timeline import timeline_of
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, Severity
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
-from swanlab_ext.model.series import Ints
 
 T = TypeVar("T")
 
@@ -21,16 +22,22 @@ BY_KIND: dict[str, type["Rule"]] = {}  # the rules whose files were imported
 
 
 class Subject:
-    """The run that is being checked. What several rules need of it is worked out once."""
+    """The run that is being analysed. What the rules, `list` and `report` need of it is worked out once."""
 
-    def __init__(self, run: Run, timeline: Timeline | None) -> None:
+    def __init__(self, run: Run) -> None:
         self.run = run
-        self.timeline = timeline
+        self.steps = run.training_steps
+        self.timeline = timeline_of(run)
+        self.has_policy_loss = has_policy_loss(run)
         self._shared: dict[Callable[..., Any], Any] = {}
 
     @cached_property
-    def steps(self) -> Ints:
-        return self.run.training_steps
+    def speed(self) -> Throughput:
+        return steady_throughput(self.run, self.timeline)
+
+    @cached_property
+    def budget(self) -> TimeBudget:
+        return time_budget(self.run, self.timeline)
 
     @cached_property
     def measure(self) -> Evaluations | None:
@@ -60,7 +67,7 @@ class Rule(ABC):
     plots: ClassVar[tuple[str, ...]] = ()  # the keys of the plots that it is marked on
     shares_root_with: ClassVar[tuple[str, ...]] = ()  # kinds; it is enough that one of two rules names the other
     is_symptom: ClassVar[bool] = False  # so a finding with the same cause that began as early comes before it
-    needs: ClassVar[tuple[Callable[[Run], str | None], ...]] = ()  # each says what a log lacks, if it does
+    needs: ClassVar[tuple[Callable[[Subject], str | None], ...]] = ()  # each says what a log lacks, if it does
 
     def __init_subclass__(cls) -> None:
         cls.kind = cls.__module__.rpartition(".")[2]
@@ -70,9 +77,9 @@ class Rule(ABC):
     def check(self, subject: Subject) -> list[Finding]:
         """Return the findings of this kind."""
 
-    def lacks(self, run: Run) -> str | None:
+    def lacks(self, subject: Subject) -> str | None:
         """Say what the log lacks, if this rule applies to such a run and can't check it."""
-        return next(filter(None, (lack(run) for lack in self.needs)), None)
+        return next(filter(None, (lack(subject) for lack in self.needs)), None)
 
     def may_share_root(self, finding: Finding, other: Finding) -> bool:
         """Tell whether a finding of this rule and another at the same steps may have one cause."""
@@ -85,23 +92,24 @@ class Rule(ABC):
         return Finding(cls.kind, int(first_step), int(last_step), evidence, float(size), **details)
 
 
-def lack_of_steps(run: Run) -> str | None:
+def lack_of_steps(subject: Subject) -> str | None:
     """Say so if the run is too short to tell an event from noise."""
-    return say("fewer than {count} logged steps", count=FEWEST_ROWS) if len(run.training_steps) < FEWEST_ROWS else None
+    return say("fewer than {count} logged steps", count=FEWEST_ROWS) if len(subject.steps) < FEWEST_ROWS else None
 
 
-def lack_of_curve(run: Run) -> str | None:
-    has_curve = metrics.REWARD in run.series or (metrics.LOSS in run.series and not has_policy_loss(run))
+def lack_of_curve(subject: Subject) -> str | None:
+    series = subject.run.series
+    has_curve = metrics.REWARD in series or (metrics.LOSS in series and not subject.has_policy_loss)
     return None if has_curve else say("no loss or reward to judge by")
 
 
-def lack_of_step_times(run: Run) -> str | None:
-    return None if metrics.STEP_TIME in run.series else say("no step times")
+def lack_of_step_times(subject: Subject) -> str | None:
+    return None if metrics.STEP_TIME in subject.run.series else say("no step times")
 
 
-def lack_of_whole_run(run: Run) -> str | None:
-    return say("only some steps were stored") if run.fact("thinned_to") else None
+def lack_of_whole_run(subject: Subject) -> str | None:
+    return say("only some steps were stored") if subject.run.fact("thinned_to") else None
 
 
-def lack_of_norm(run: Run) -> str | None:
-    return None if metrics.GRAD_NORM in run.series else say("no gradient norm")
+def lack_of_norm(subject: Subject) -> str | None:
+    return None if metrics.GRAD_NORM in subject.run.series else say("no gradient norm")

@@ -1,6 +1,5 @@
 """All findings of a run, grouped by their cause, and what could not be checked."""
 
-from swanlab_ext.analysis.figures.timeline import Timeline, timeline_of
 from swanlab_ext.analysis.findings.finding import SEVERITIES, Finding, NotChecked
 from swanlab_ext.analysis.findings.rl_settings import with_settings
 from swanlab_ext.analysis.findings.rule import Subject
@@ -12,17 +11,20 @@ _KINDS = list(RULES)
 _NEAR_STEPS = 10
 
 
-def find_all(run: Run, timeline: Timeline | None = None) -> list[Finding]:
-    """Return the run's findings, worst first, and those with one cause together. Give its `timeline` if at hand."""
-    if not run.has_steps:
+def find_all(run: Run) -> list[Finding]:
+    return findings_of(Subject(run))
+
+
+def findings_of(subject: Subject) -> list[Finding]:
+    """Return the run's findings, worst first, and those with one cause together."""
+    if not len(subject.steps):
         return []
-    subject = Subject(run, timeline or timeline_of(run))
     findings = [finding for rule in RULES.values() for finding in subject.found_by(type(rule))]
     # One of severity `info` never begins a story, and a symptom does only if it clearly came first.
     findings.sort(key=lambda one: (one.severity == "info", one.first_step + _NEAR_STEPS * RULES[one.kind].is_symptom))
     groups: list[list[Finding]] = []
     for finding in findings:
-        finding.advice = with_settings(finding.advice, RULES[finding.kind].settings, run)
+        finding.advice = with_settings(finding.advice, RULES[finding.kind].settings, subject.run)
         if group := next((group for group in groups if _belongs(finding, group)), None):
             group.append(finding)
             lead, finding.led_by = group[0], group[0].kind
@@ -34,9 +36,9 @@ def find_all(run: Run, timeline: Timeline | None = None) -> list[Finding]:
     return [finding for group in groups for finding in group]
 
 
-def not_checked(run: Run) -> list[NotChecked]:
+def not_checked(subject: Subject) -> list[NotChecked]:
     """Return the kinds of finding that apply to this run, but whose input its log lacks."""
-    return [NotChecked(kind, reason) for kind, rule in RULES.items() if (reason := rule.lacks(run))]
+    return [NotChecked(kind, reason) for kind, rule in RULES.items() if (reason := rule.lacks(subject))]
 
 
 def _worst_first(finding: Finding) -> tuple[int, int, float, int]:

@@ -91,7 +91,7 @@ class Training:
         experiment = self._experiment
         if experiment.is_recording:
             experiment.describe_training(self._data_sizes | facts)
-            for finding in RULES["bad_labels"].check(Subject(Run("", "", config=facts), None)):
+            for finding in RULES["bad_labels"].check(Subject(Run("", "", config=facts))):
                 experiment.warnings.once("labels", f"{finding.evidence}. {finding.advice.rstrip('.')}")
 
     def observe(self, event: str, control: Any, is_evaluating: bool) -> None:

@@ -1,6 +1,5 @@
 """A loss that rose, or a reward that fell, for good."""
 
-from swanlab_ext.analysis.figures.evaluation import has_policy_loss
 from swanlab_ext.analysis.findings.departures import lasting_rise
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, at_steps
 from swanlab_ext.analysis.findings.rule import CURVE_PLOTS, Rule, Subject, lack_of_curve, lack_of_steps
@@ -28,7 +27,7 @@ class Divergence(Rule):
         run, measure = subject.run, subject.measure
         curve = run.get(run.convergence_key)
         is_reward = run.convergence_key == metrics.REWARD
-        if not curve or (has_policy_loss(run) and not is_reward):
+        if not curve or (subject.has_policy_loss and not is_reward):
             return []
         ease = 2 if measure and measure.decline else 1  # a second sign
         if is_reward:

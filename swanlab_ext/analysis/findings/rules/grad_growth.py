@@ -29,8 +29,8 @@ class GradGrowth(Rule):
         if len(norm) < FEWEST_ROWS:
             return []
         least = max(_TIMES_OPENING * robust.median(norm.values[: FEWEST_ROWS // 2]), _LEAST_NORM)
-        rise = lasting_rise(norm, _TIMES_LOWEST - 1)
-        if rise is None or rise.value < least:
+        rise = norm.values.max() >= least and lasting_rise(norm, _TIMES_LOWEST - 1)
+        if not rise or rise.value < least:
             return []
         evidence = say(
             "the gradient norm grew from {start:.3g} to {end:.3g} from step {step:,} on",

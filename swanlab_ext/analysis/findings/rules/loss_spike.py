@@ -3,7 +3,6 @@
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.evaluation import has_policy_loss
 from swanlab_ext.analysis.findings.departures import Departure, spikes
 from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, at_steps, without_flood
 from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_steps
@@ -30,18 +29,16 @@ class LossSpike(Rule):
     plots = (metrics.LOSS,)
     shares_root_with = ("grad_spike",)
 
-    def lacks(self, run: Run) -> str | None:
-        return lack_of_steps(run) if metrics.LOSS in run.series else None
+    def lacks(self, subject: Subject) -> str | None:
+        return lack_of_steps(subject) if metrics.LOSS in subject.run.series else None
 
     def check(self, subject: Subject) -> list[Finding]:
-        jumps = self._jumps_at_resumes(subject.run)
+        jumps = [] if subject.has_policy_loss else self._jumps_at_resumes(subject.run)
         apart = [spike for spike in subject.shared(each_loss_spike) if not spike.overlaps(jumps)]
         findings = [spike_finding(self, say("loss"), spike) for spike in apart]
         return without_flood(jumps, say("jumps of the loss")) + without_flood(findings, say("loss spikes"))
 
     def _jumps_at_resumes(self, run: Run) -> list[Finding]:
-        if metrics.RESTART not in run.series or has_policy_loss(run):
-            return []
         loss = run.get(metrics.LOSS)
         findings = []
         for step in run.get(metrics.RESTART).steps.tolist():
@@ -83,7 +80,7 @@ def each_loss_spike(subject: Subject) -> list[Departure]:
     loss, found = subject.run.get(metrics.LOSS), []
     if not loss or len(subject.steps) < FEWEST_ROWS:
         return []
-    if not has_policy_loss(subject.run):
+    if not subject.has_policy_loss:
         opening = robust.median(loss.values[:5])
         found = spikes(loss, _LEAST_TIMES, _LEAST_OF_OPENING * opening, 2 * opening)
     elif loss.values.max() >= _LEAST_POLICY_PEAK:

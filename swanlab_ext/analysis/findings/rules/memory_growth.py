@@ -9,7 +9,6 @@ from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_steps
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
-from swanlab_ext.model.run import Run
 
 _LEAST_GROWTH = 0.05
 _BLOCKS = 16
@@ -24,8 +23,8 @@ class MemoryGrowth(Rule):
     advice = say("Look for tensors that are kept from step to step, before the device runs out of memory.")
     plots = (metrics.PEAK_MEMORY,)
 
-    def lacks(self, run: Run) -> str | None:
-        return lack_of_steps(run) if memory_series(run) else say("no memory figures")
+    def lacks(self, subject: Subject) -> str | None:
+        return lack_of_steps(subject) if memory_series(subject.run) else say("no memory figures")
 
     def check(self, subject: Subject) -> list[Finding]:
         findings = []

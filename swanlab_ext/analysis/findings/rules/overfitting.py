@@ -1,14 +1,13 @@
 """An evaluation that gets worse while training does not."""
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.evaluation import Evaluations, evaluations_of, score_that_improved
+from swanlab_ext.analysis.figures.evaluation import Evaluations, score_that_improved
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.rule import Rule, Subject
 from swanlab_ext.analysis.findings.rules.divergence import Divergence
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import EARLY_STOPPING
-from swanlab_ext.model.run import Run
 
 _LOSS_RISE = 0.07
 _SCORE_FALL = 0.10
@@ -33,9 +32,8 @@ class Overfitting(Rule):
     shares_root_with = ("entropy_collapse", "kl_growth", "length_collapse")
     is_symptom = True
 
-    def lacks(self, run: Run) -> str | None:
-        measure = evaluations_of(run)
-        if measure is None:
+    def lacks(self, subject: Subject) -> str | None:
+        if (measure := subject.measure) is None:
             return say("no evaluation")
         return say("only one evaluation") if len(measure.points) == 1 else None
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.figures.time_budget import time_budget
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.pace import PAUSE_ADVICE
 from swanlab_ext.analysis.findings.rule import Rule, Subject, lack_of_step_times, lack_of_whole_run
@@ -33,7 +32,7 @@ class Overhead(Rule):
 
     def check(self, subject: Subject) -> list[Finding]:
         timeline = subject.timeline
-        if timeline is None or self.lacks(subject.run):
+        if timeline is None or self.lacks(subject):
             return []
         rows = ~timeline.is_stall & ~timeline.is_warm_up
         wall = float(timeline.seconds[rows].sum())
@@ -47,7 +46,7 @@ class Overhead(Rule):
         if rows.sum() < _FEWEST_ROWS or sum(lost.values()) <= max(_LEAST_SHARE * wall, _LEAST_LOST_S):
             return []
         # It is told in the time budget's numbers, beside which it is read.
-        budget = time_budget(subject.run, timeline)
+        budget = subject.budget
         causes = sorted(lost, key=lambda cause: -lost[cause])
         lost.update(save=budget.saving_s or 0, evaluation=budget.evaluating_s or 0, hooks=budget.hooks_s or 0)
         all_lost, wall = sum(lost.values()), budget.wall_s or float(timeline.seconds.sum())

@@ -2,7 +2,7 @@
 
 from swanlab_ext.analysis import robust
 from swanlab_ext.analysis.figures.evaluation import score_that_improved
-from swanlab_ext.analysis.figures.time_budget import Cost, seconds_after
+from swanlab_ext.analysis.figures.time_budget import device_hours, seconds_after
 from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.rule import Rule, Subject
 from swanlab_ext.analysis.findings.rules.divergence import Divergence
@@ -35,7 +35,7 @@ class Plateau(Rule):
             value=robust.median(flat.values),
         )
         seconds = seconds_after(run, subject.timeline, flat.steps[0]) or 0
-        hours = Cost.of(seconds, None, run.fact("devices")).device_hours
+        hours = device_hours(run, seconds)
         spent = say("for {duration}", duration=duration(seconds)) if seconds else None
         evidence = joined(
             COMMA, [evidence, spent, say("which cost {hours:,.1f} device-hours", hours=hours) if hours else None]

@@ -45,7 +45,8 @@ class SlowRank(Rule):
     advice = say("Check that rank's device, host load and data path, or replace its node.")
     plots = (metrics.STEP_TIME,)
 
-    def lacks(self, run: Run) -> str | None:
+    def lacks(self, subject: Subject) -> str | None:
+        run = subject.run
         has_timers = any(f"{timer}/max_rank" in run.series for timer in _OWN_WORK)
         return say("no timers by rank") if (run.fact("devices") or 1) > 1 and not has_timers else None
 

@@ -20,7 +20,7 @@ class Stall(Rule):
 
     def check(self, subject: Subject) -> list[Finding]:
         timeline = subject.timeline
-        if timeline is None or self.lacks(subject.run):
+        if timeline is None or self.lacks(subject):
             return []
         stalls = [self._stall(timeline, row) for row in np.flatnonzero(timeline.is_stall).tolist()]
         return without_flood(stalls, say("stalls"))
