@@ -1,7 +1,8 @@
 """Read each of a job's runs with the flags that hold for that run."""
 
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -47,46 +48,42 @@ class ConfiguredReader:
     def read(self, final: bool | set[Path] = True) -> Reading:
         job, options = self.job, self._options
         logs = [job.alias or job.shown(source.path) for source in job.sources]
-        remembered = {log: self._earlier.given_by_log(log) for log in logs}
         plain = read_options(options.given_to(job))
-        guesses = [read_options(options.given_to(job, log, "", remembered[log])) for log in logs]
-        to_try = [guess for guess in dict.fromkeys(guesses) if guess != plain] or [plain]
+        guesses = [read_options(options.given_to(job, log, "", self._earlier.given_by_log(log))) for log in logs]
+        to_try = deque([guess for guess in guesses if guess != plain] or [plain])
 
         earlier_readers, self._readers = self._readers, {}
-        given_by_place: dict[tuple[str, int], Given] = {}  # a place is a log, and the run's number in it
-        taken: dict[tuple[str, int], Run] = {}
-        names: dict[tuple[str, int], str] = {}
-        readings = []
-        for flags in to_try:  # the list grows
+        first_read: dict[tuple[str, int], Run] = {}  # by a log, and the run's number in it
+        readings, taken = [], []
+        while to_try:
+            if (flags := to_try.popleft()) in self._readers:
+                continue
             reader = self._readers[flags] = earlier_readers.get(flags) or JobReader(job, flags, self._on_read)
             reader.job = job
             readings.append(reading := reader.read(final))
             trained = reading.trained
             numbers: Counter[str] = Counter()
             for run in trained:
-                numbers[run.sources[0]] += 1
-                place = run.sources[0], numbers[run.sources[0]]
-                if place not in given_by_place:
-                    run.given = options.given_to(job, run.sources[0], run.name, remembered.get(run.sources[0]))
-                    given_by_place[place] = self._given_to(run, trained)
-                run.name = names.setdefault(place, run.name)  # other flags may leave it alone in its folder
-                own_flags = read_options(given_by_place[place])
-                if own_flags == flags:
-                    taken[place] = run
-                elif own_flags not in to_try:
-                    to_try.append(own_flags)
-            if any(entry.serious for entry in reading.passed_over) and plain not in to_try:
+                log = run.sources[0]
+                numbers[log] += 1
+                first = first_read.setdefault((log, numbers[log]), run)
+                run.given = self._given_to(run, trained) if run is first else first.given
+                run.name = first.name  # other flags may leave it alone in its folder
+                if read_options(run.given) == flags:
+                    taken.append(run)
+                else:
+                    to_try.append(read_options(run.given))
+            if any(entry.serious for entry in reading.passed_over):
                 to_try.append(plain)  # the remembered flags may be another job's
-        for place, run in taken.items():
-            label(run, given_by_place[place])
-        return self._combined(list(taken.values()), readings)
+        return self._combined(taken, readings)
 
     def _given_to(self, run: Run, beside: list[Run]) -> Given:
-        key = (*run.launch_ids, *run.sources)
+        log, key = run.sources[0], (*run.launch_ids, *run.sources)
+        said_over = partial(self._options.given_to, self.job, log, run.name)
         if key not in self._remembered:
-            said_now = self._options.given_to(self.job, run.sources[0], run.name)
-            self._remembered[key] = self._earlier.given_by_run(run, beside, said_now)
-        self._remembered[key] = self._options.given_to(self.job, run.sources[0], run.name, self._remembered[key])
+            run.given = said_over(self._earlier.given_by_log(log))  # a guess, with which it is compared
+            self._remembered[key] = self._earlier.given_by_run(run, beside, said_over({}))
+        self._remembered[key] = said_over(self._remembered[key])
         return self._remembered[key]
 
     def _combined(self, trained: list[Run], readings: list[Reading]) -> Reading:
@@ -98,8 +95,7 @@ class ConfiguredReader:
         runs = []
         for run in [*trained, *stepless]:
             log = Path(run.sources[0] if run.sources else next(iter(run.files), self.job.path))
-            if not run.has_steps:
-                label(run, self._options.given_to(self.job, str(log), run.name))
+            label(run, run.given if run.has_steps else self._options.given_to(self.job, str(log), run.name))
             if reason := self._options.excluded_by_flag(log, run.name):
                 passed_over.append(PassedOver(log, reason))
             else:
