@@ -13,58 +13,17 @@ from typing import Any
 from swanlab_ext.analysis.assessment import Assessment, Goals, assess
 from swanlab_ext.analysis.compare import alignment
 from swanlab_ext.analysis.compare.rules import RULES
-from swanlab_ext.analysis.listing import RunList, RunSummary, list_of, runs_since
+from swanlab_ext.analysis.listing import RunList, list_of, runs_since
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.analysis.window import within_steps
 from swanlab_ext.errors import UsageError
-from swanlab_ext.language import COMMA, has_code, joined, say
-from swanlab_ext.loading import apply_named_facts, chosen_runs, indexed_runs, load_runs, only_run
-from swanlab_ext.model.facts import PREFIX
+from swanlab_ext.language import COMMA, joined, say
+from swanlab_ext.loading import Loader, chosen_runs, only_run
 from swanlab_ext.model.run import Run
-from swanlab_ext.reading.job_options import JobOptions
 from swanlab_ext.reading.sources.attachments import checkpoints_on_disk
-from swanlab_ext.reading.sources.jobs import PassedOver
-from swanlab_ext.reading.sources.source_text import OnRead
-from swanlab_ext.store.known_runs import KEPT_APART
 
 _AGE = re.compile(r"(\d{1,5}(?:\.\d+)?)([hdw])")
 _SECONDS_IN = {"h": 3600, "d": 86_400, "w": 7 * 86_400}
-
-
-class Loader:
-    """Loads runs with one set of reading flags, and keeps what it had to leave out."""
-
-    def __init__(self, flags: dict[str, Any]) -> None:
-        self._flags = {"console": False, **flags}
-        self.on_read: OnRead = None
-        options = JobOptions(**self._flags)
-        self.zone = options.read.zone()
-        self.named_facts = options.facts_by_run  # they go by the names that are shown, which are known only at the end
-        self.team_files: list[Path] = []
-        self.passed_over: list[PassedOver] = []
-        self.kept_apart: list[tuple[str, str]] = []  # the names of runs that may be one, each with its notice
-        self.summaries: dict[Run, RunSummary] = {}  # of the runs that were loaded from an index, without points
-
-    def load(
-        self, paths: list[Path], with_stepless: bool, texts: bool = False, uses_index: bool = False, **other_flags: Any
-    ) -> list[Run]:
-        options = JobOptions(paths, **self._flags | other_flags)
-        options.facts_by_run = {}
-        self.team_files += [file for file in options.files if file not in self.team_files]
-        self.summaries = indexed_runs(paths, options) if uses_index and not self.named_facts else {}
-        reading = load_runs(paths, options, self.on_read, with_stepless, texts=texts, indexed=list(self.summaries))
-        self.passed_over += reading.passed_over
-        for run in reading.runs:
-            self.kept_apart += [(run.name, notice) for notice in run.notices if has_code(notice, KEPT_APART)]
-            if options.read.tz:  # a run folder has no zone, unless it was backfilled with one
-                run.config.setdefault(f"{PREFIX}time_zone", options.read.tz)
-        return reading.runs
-
-    def load_each(self, named_paths: list[tuple[Path, str | None]], steps: str | None = None) -> list[Run]:
-        """Load the only run at each path, or the one with the name beside it. `steps` is the value of `--steps`."""
-        runs = [only_run(path, self.load([path], with_stepless=False), name) for path, name in named_paths]
-        apply_named_facts(runs, self.named_facts)
-        return [within_steps(run, steps) for run in runs]
 
 
 def report(
@@ -83,7 +42,7 @@ def report(
     start = _moment(since, loader.zone) if since else None
     loaded = loader.load(paths, with_stepless=True, texts=True, numbers_rows=True)
     reference = only_run(baseline, loader.load([baseline], with_stepless=False, set=())) if baseline else None
-    apply_named_facts([*loaded, *([reference] if reference else [])], loader.named_facts)
+    loader.give_named_facts([*loaded, reference] if reference else loaded)
     runs = [within_steps(run, steps) for run in runs_since(chosen_runs(loaded, names), start)]
     on_disk = {run: checkpoints_on_disk(run) for run in runs if run.has_steps}
     return assess(runs, replace(goals, baseline=reference and within_steps(reference, steps)), on_disk)
@@ -97,7 +56,7 @@ def listing(loader: Loader, paths: list[Path], sort: str, since: str | None, nam
         )
     start = _moment(since, loader.zone) if since else None
     runs = loader.load(paths, with_stepless=True, uses_index=True)
-    apply_named_facts(runs, loader.named_facts)
+    loader.give_named_facts(runs)
     return list_of(chosen_runs(runs, names), sort, start, loader.summaries)
 
 

@@ -9,11 +9,10 @@ from typing import Any
 from swanlab_ext import answers
 from swanlab_ext.analysis.assessment import Goals
 from swanlab_ext.analysis.compare.rules import THRESHOLDS
-from swanlab_ext.loading import apply_named_facts
+from swanlab_ext.loading import Loader
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.all_jobs import Paths, as_paths, warnings_of
 from swanlab_ext.reading.options import as_texts
-from swanlab_ext.reading.sources.jobs import PassedOver
 
 
 def read_runs(path: Paths, *, console: bool = True, **reading: Any) -> list[Run]:
@@ -23,10 +22,10 @@ def read_runs(path: Paths, *, console: bool = True, **reading: Any) -> list[Run]
     `set` is either `{"cann_version": "8.1"}` or `["cann_version=8.1"]`.
     Raises `SwanLabExtError` if they hold no run. Where only some files can't be used, each gives a warning.
     """
-    loader = answers.Loader({**reading, "console": console})
+    loader = Loader({**reading, "console": console})
     runs = loader.load(as_paths(path), with_stepless=False, texts=True)
-    apply_named_facts(runs, loader.named_facts)
-    _warn_of(loader.passed_over)
+    loader.give_named_facts(runs)
+    _give_warnings(loader)
     return runs
 
 
@@ -45,10 +44,10 @@ def assess_runs(
 ) -> dict[str, Any]:
     """Return what `swanlab-ext report --json` prints. `reading` takes the arguments of `read_runs`."""
     goals = Goals(target_throughput, target_source, None, peak_tflops, as_texts(scenarios))
-    loader = answers.Loader(reading)
+    loader = Loader(reading)
     reference = Path(baseline) if baseline else None
     assessment = answers.report(loader, as_paths(paths), goals, reference, as_texts(runs), steps, since and str(since))
-    _warn_of(loader.passed_over)
+    _give_warnings(loader)
     return answers.as_json(assessment)
 
 
@@ -56,9 +55,9 @@ def list_runs(
     paths: Paths, *, sort: str = "date", since: str | None = None, runs: Iterable[str] = (), **reading: Any
 ) -> dict[str, Any]:
     """Return what `swanlab-ext list --json` prints. `reading` takes the arguments of `read_runs`."""
-    loader = answers.Loader(reading)
+    loader = Loader(reading)
     listing = answers.listing(loader, as_paths(paths), sort, since and str(since), as_texts(runs))
-    _warn_of(loader.passed_over)
+    _give_warnings(loader)
     return answers.as_json(listing)
 
 
@@ -78,12 +77,12 @@ def compare_runs(
     `flags` takes the rule's limits, such as `mean_rel=0.02`, and the arguments of `read_runs`.
     """
     limits = {name: flags.pop(name) for name in THRESHOLDS if name in flags}
-    loader = answers.Loader(flags)
+    loader = Loader(flags)
     one, other = loader.load_each([(Path(baseline), baseline_run), (Path(candidate), candidate_run)], steps)
-    _warn_of(loader.passed_over)
+    _give_warnings(loader)
     return answers.as_json(answers.comparison(one, other, rule, metric, **limits))
 
 
-def _warn_of(passed_over: list[PassedOver]) -> None:
-    for message, _ in warnings_of(passed_over):
+def _give_warnings(loader: Loader) -> None:
+    for message in [*loader.team_warnings, *(message for message, _ in warnings_of(loader.passed_over))]:
         warnings.warn(str(message), stacklevel=3)

@@ -5,19 +5,21 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from swanlab_ext.analysis.listing import RunSummary
+from swanlab_ext.analysis.window import within_steps
 from swanlab_ext.errors import SwanLabExtError, UsageError, show_traceback
 from swanlab_ext.failures.explanation import failure_of_stored_run
 from swanlab_ext.failures.wording import headline
 from swanlab_ext.formats.common.rl_keys import common_rl_keys
 from swanlab_ext.language import has_code, say
-from swanlab_ext.model.facts import FLAGS, NUMBERED_ROWS, as_config
+from swanlab_ext.model.facts import FLAGS, NUMBERED_ROWS, PREFIX, as_config
 from swanlab_ext.model.notices import DIED_BEFORE_FIRST_STEP, some
 from swanlab_ext.model.run import Run
 from swanlab_ext.reading.all_jobs import check_patterns_match, copy_of, unreadable, why_no_run
 from swanlab_ext.reading.configured_reader import ConfiguredReader
-from swanlab_ext.reading.given import Facts, read_options
+from swanlab_ext.reading.given import read_options
 from swanlab_ext.reading.job_options import JobOptions
 from swanlab_ext.reading.job_reader import Reading
 from swanlab_ext.reading.names import make_names_unique
@@ -38,67 +40,97 @@ from swanlab_ext.store.runfile.reader import RunFileReader, find_run_files, is_t
 _NAMES_SHOWN = 10
 
 
-def load_runs(
-    paths: list[Path],
-    options: JobOptions,
-    on_read: OnRead = None,
-    with_stepless: bool = False,
-    *,
-    texts: bool = False,
-    indexed: Sequence[Run] = (),
-) -> Reading:
-    """Return each run at `paths` once, with what the user said of it.
+class Loader:
+    """Loads runs with one set of reading flags, and keeps what it had to leave out."""
 
-    A run that is there as logs and as a run folder comes from its logs, unless a callback stored it.
-    `with_stepless` keeps the runs without steps, which are else passed over.
-    `texts` keeps the texts that a callback logged.
-    `indexed` are those of `indexed_runs`, which take the place of their folders.
-    """
-    flags = read_options(options.flags)
-    for path in paths:
-        refuse_address(path)
-    if indexed:
-        unread = {run.files[0].parent.name for run in indexed}
-        paths = [paths[0] / name for name in sorted(set(run_folder_names(paths[0])) - unread)]
-    run_files = {path: find_run_files(path) for path in paths}
-    files = list(dict.fromkeys(file for files in run_files.values() for file in files))
-    files = [file for file in files if not options.excluded_by_flag(file.absolute().parent)]
-    log_dirs = {default_log_dir(), *(file.absolute().parent.parent for file in files)}
-    followed = {name for log_dir in log_dirs for name in seen_as_running(log_dir)}
-    stored = _read_run_folders(files, followed, flags.console, texts)
-    known = KnownRuns()
-    for run in stored.trained:
-        apply_flags(run, flags.facts)
-    _hold_stored(known, stored.trained)
-    reading = _read_logs([path for path in paths if run_files[path] != [path]], options, on_read, known)
-    reading.passed_over += stored.passed_over
-    if indexed:
-        ids = {run.id for run in indexed}
-        reading.runs = sorted(
-            [*indexed, *(run for run in reading.runs if run.id not in ids)], key=lambda run: run.files
-        )
-    make_names_unique(reading.runs if indexed else reading.trained)
-    if with_stepless:
-        reading.runs += [run for run in stored.runs if not run.has_steps]
-    else:
-        reading.runs = reading.trained
-    reading.runs = [run for run in reading.runs if not options.excluded_by_flag(Path(), run.name)]
-    if not reading.runs:
-        raise SwanLabExtError(why_no_run(paths, reading.passed_over))
-    if with_stepless:
-        reading.passed_over = [
-            entry for entry in reading.passed_over if not has_code(entry.reason, DIED_BEFORE_FIRST_STEP)
+    def __init__(self, flags: dict[str, Any]) -> None:
+        self._flags = {"console": False, **flags}
+        self.on_read: OnRead = None
+        options = JobOptions(**self._flags)
+        self.zone = options.read.zone()
+        self._named_facts = options.facts_by_run  # they go by the names that are shown, which are known only at the end
+        self.team_files: list[Path] = []
+        self.team_warnings: list[str] = []  # those that hold for all that was loaded
+        self.passed_over: list[PassedOver] = []
+        self.kept_apart: list[tuple[str, str]] = []  # the names of runs that may be one, each with its notice
+        self.summaries: dict[Run, RunSummary] = {}  # of the runs that were loaded from an index, without points
+
+    def load(
+        self, paths: list[Path], with_stepless: bool, texts: bool = False, uses_index: bool = False, **other_flags: Any
+    ) -> list[Run]:
+        """Return each run at `paths` once, with what the user said of it.
+
+        A run that is there as logs and as a run folder comes from its logs, unless a callback stored it.
+        `with_stepless` keeps the runs without steps, which are else passed over.
+        `texts` keeps the texts that a callback logged.
+        `uses_index` takes `summaries` from a store's index, in the place of their run folders.
+        """
+        options = JobOptions(paths, **self._flags | other_flags)
+        options.facts_by_run = {}
+        is_first = not self.team_files
+        self.team_files += [file for file in options.files if file not in self.team_files]
+        for path in paths:
+            refuse_address(path)
+        self.summaries = _indexed_runs(paths, options) if uses_index and not self._named_facts else {}
+        if self.summaries:
+            unread = {run.files[0].parent.name for run in self.summaries}
+            paths = [paths[0] / name for name in sorted(set(run_folder_names(paths[0])) - unread)]
+
+        run_files = {path: find_run_files(path) for path in paths}
+        files = list(dict.fromkeys(file for files in run_files.values() for file in files))
+        files = [file for file in files if not options.excluded_by_flag(file.absolute().parent)]
+        log_dirs = {default_log_dir(), *(file.absolute().parent.parent for file in files)}
+        followed = {name for log_dir in log_dirs for name in seen_as_running(log_dir)}
+        flags = read_options(options.flags)
+        stored = _read_run_folders(files, followed, flags.console, texts)
+        for run in stored.trained:
+            apply_flags(run, flags.facts)
+        known = _known_from(stored.trained)
+        logs = _read_logs([path for path in paths if run_files[path] != [path]], options, self.on_read, known)
+        self.team_warnings = [warning for warning in options.warnings if is_first or warning in self.team_warnings]
+
+        runs = logs.runs if with_stepless else logs.trained
+        if self.summaries:
+            ids = {run.id for run in self.summaries}
+            runs = sorted([*self.summaries, *(run for run in runs if run.id not in ids)], key=lambda run: run.files)
+        make_names_unique(runs if self.summaries else logs.trained)
+        runs = runs + [run for run in stored.runs if with_stepless and not run.has_steps]
+        runs = [run for run in runs if not options.excluded_by_flag(Path(), run.name)]
+        passed_over = logs.passed_over + stored.passed_over
+        if not runs:
+            raise SwanLabExtError(why_no_run(paths, passed_over))
+        self.passed_over += [
+            entry for entry in passed_over if not (with_stepless and has_code(entry.reason, DIED_BEFORE_FIRST_STEP))
         ]
-    for run in set(reading.runs) - set(stored.runs):
-        if is_log_being_written(run, followed):
-            doubt_failure(run)
-            run.state = "running"
-    for run in reading.runs:
-        run.config.update(as_config(options.flags.get("set", {})))
-    return reading
+        for run in set(runs) - set(stored.runs):
+            if is_log_being_written(run, followed):
+                doubt_failure(run)
+                run.state = "running"
+        for run in runs:
+            self.kept_apart += [(run.name, notice) for notice in run.notices if has_code(notice, KEPT_APART)]
+            run.config.update(as_config(options.flags.get("set", {})))
+            if flags.tz:  # a run folder has no zone, unless it was backfilled with one
+                run.config.setdefault(f"{PREFIX}time_zone", flags.tz)
+        return runs
+
+    def load_each(self, named_paths: list[tuple[Path, str | None]], steps: str | None = None) -> list[Run]:
+        """Load the only run at each path, or the one with the name beside it. `steps` is the value of `--steps`."""
+        runs = [only_run(path, self.load([path], with_stepless=False), name) for path, name in named_paths]
+        self.give_named_facts(runs)
+        return [within_steps(run, steps) for run in runs]
+
+    def give_named_facts(self, runs: list[Run]) -> None:
+        """Give the facts of `--set NAME:key=value` to the runs that they name."""
+        for name, facts in self._named_facts.items():
+            for run in chosen_runs(runs, [name]):
+                if run.has_steps:
+                    apply_flags(run, {flag: facts[flag] for flag in FLAGS if flag in facts})
+                run.config.update(
+                    as_config(facts | {"own_peak_tflops": facts.get("peak_tflops")})
+                )  # wins over the flag
 
 
-def indexed_runs(paths: list[Path], options: JobOptions) -> dict[Run, RunSummary]:
+def _indexed_runs(paths: list[Path], options: JobOptions) -> dict[Run, RunSummary]:
     """Return the runs that a store's index has summaries of, without their points.
 
     There are none unless the one path is a store that holds nothing else, and no flag changes what its runs show.
@@ -131,15 +163,6 @@ def only_run(path: Path, runs: list[Run], name: str | None = None) -> Run:
             )
         )
     return named[0]
-
-
-def apply_named_facts(runs: Sequence[Run], by_run: dict[str, Facts]) -> None:
-    """Give the facts of `--set NAME:key=value` to the runs that they name."""
-    for name, facts in by_run.items():
-        for run in chosen_runs(list(runs), [name]):
-            if run.has_steps:
-                apply_flags(run, {flag: facts[flag] for flag in FLAGS if flag in facts})
-            run.config.update(as_config(facts | {"own_peak_tflops": facts.get("peak_tflops")}))  # wins over the flag
 
 
 def _read_run_folders(files: list[Path], followed: set[str], console: bool, texts: bool) -> Reading:
@@ -175,8 +198,9 @@ def _read_run_folders(files: list[Path], followed: set[str], console: bool, text
     return reading
 
 
-def _hold_stored(known: KnownRuns, runs: list[Run]) -> None:
-    """Add the runs of run folders. Of two stores' records of one run, the one that goes further is kept."""
+def _known_from(runs: list[Run]) -> KnownRuns:
+    """Hold the runs of run folders. Of two stores' records of one run, the one that goes further is kept."""
+    known = KnownRuns()
     by_log_dir: dict[Path, set[str]] = defaultdict(set)
     for run in runs:
         told_apart = by_log_dir[run.files[0].absolute().parent.parent]  # by the imports into that store
@@ -189,6 +213,7 @@ def _hold_stored(known: KnownRuns, runs: list[Run]) -> None:
             run.id = match.known.run.id
         told_apart.add(run.id)
         known.hold(Known(run, ask_its_logs(run), is_read_alike=False, is_tracked=is_tracked(run)))
+    return known
 
 
 def _read_logs(paths: list[Path], options: JobOptions, on_read: OnRead, known: KnownRuns) -> Reading:

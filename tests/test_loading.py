@@ -13,8 +13,7 @@ from support.stored import stored_run
 from synthetic import Job, write
 
 import swanlab_ext
-from swanlab_ext.loading import load_runs
-from swanlab_ext.reading.job_options import JobOptions
+from swanlab_ext.loading import Loader
 
 
 @pytest.mark.parametrize(
@@ -46,8 +45,8 @@ def test_a_log_and_its_experiments_are_one_run_and_two_users_runs_with_one_id_ar
 
 def test_given_facts_reach_a_job_that_died_before_its_first_step():
     write(Path("job/train.log"), log.megatron_header(Job()), log.traceback("RuntimeError: NPU out of memory."))
-    reading = load_runs([Path("job")], JobOptions(set={"cann_version": "8.1"}), with_stepless=True)
-    assert [job.config["run/cann_version"] for job in reading.runs] == ["8.1"]
+    runs = Loader({"set": {"cann_version": "8.1"}}).load([Path("job")], with_stepless=True)
+    assert [job.config["run/cann_version"] for job in runs] == ["8.1"]
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from swanlab_ext.reading.options import ReadOptions
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from swanlab_ext.answers import Loader
+    from swanlab_ext.loading import Loader
     from swanlab_ext.reading.sources.jobs import PassedOver
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -213,7 +213,7 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
 @contextmanager
 def loading(flags: dict[str, Any]) -> Iterator["Loader"]:
     """Take the reading flags out, and give a loader that shows its progress. Warn afterwards of what it left out."""
-    from swanlab_ext.answers import Loader
+    from swanlab_ext.loading import Loader
     from swanlab_ext.reading.all_jobs import counting
 
     reading = taken(ReadOptions, flags) | {name: flags.pop(name) for name in ("set", "exclude", "config")}
@@ -224,4 +224,6 @@ def loading(flags: dict[str, Any]) -> Iterator["Loader"]:
             yield loader
     finally:
         name_team_files(loader.team_files)
+        for warning in loader.team_warnings:
+            warn(warning)
         warn_passed_over(loader.passed_over)

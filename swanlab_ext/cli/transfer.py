@@ -61,6 +61,8 @@ def backfill(paths: tuple[Path, ...], as_json: bool, jobs: int, timeout: float, 
         common.print_json(result, ok=result.ok)
     else:
         print_outcomes(common.console(), result, plan.dry_run, common.chosen_language())
+    for warning in plan.options.warnings:
+        common.warn(warning)
     named_by_the_error = [] if result.runs else named_by_no_run(result.passed_over)
     common.warn_passed_over(entry for entry in result.passed_over if entry not in named_by_the_error)
     if not result.runs:

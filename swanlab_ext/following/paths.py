@@ -138,6 +138,8 @@ class PathFollower(Follower):
         """Leave out and name the excluded jobs. One that is running is followed to its end: it must not fall silent."""
         running = {key for key, job in self._jobs.items() if not job.have_runs_ended}
         included, excluded = self._plan.options.included(jobs)
+        for warning in self._plan.options.warnings:
+            self.watchlist.warn_once(warning, warning)
         for entry in excluded:
             message = say("{path} is left out from now on: {reason}.", path=str(entry.path), reason=entry.reason)
             self.watchlist.warn_once(message, entry.path)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from fnmatch import fnmatchcase
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ class JobOptions:
         self._roots = {absolute_path(path): None for path in paths if path != STDIN}
         self._config = absolute_path(Path(config)) if config else None
         self._files = self._read_files()
+        self.warnings: list[str] = []  # of the team files' entries that match none of the jobs given to `included`
 
     @property
     def files(self) -> list[Path]:
@@ -62,8 +64,8 @@ class JobOptions:
     def given_to(self, job: Job, log: str = "", name: str = "", remembered: Given | None = None) -> Given:
         """Return what holds for a job's run that begins in this log and has this name."""
         in_file = {key: value for key, value in self._in_file(job, log)[0].items() if key != "exclude"}
-        given = overruled(overruled(remembered or {}, in_file), self.flags)
-        return overruled(given, {"set": self.facts_by_run.get(name, {})})
+        by_name = {"set": self.facts_by_run[name]} if name in self.facts_by_run else {}
+        return reduce(overruled, filter(None, [remembered, in_file, self.flags, by_name]), {})
 
     def included(self, jobs: list[Job]) -> tuple[list[Job], list[PassedOver]]:
         """Return the jobs without the logs that are excluded, and an entry for each excluded job or log."""
@@ -78,6 +80,9 @@ class JobOptions:
                 continue
             excluded += [PassedOver(Path(job.shown(one.path)), reason) for one, reason in reasons.items() if reason]
             kept.append(job if sources == job.sources else replace(job, sources=sources, shares_folder=True))
+        files = self._files.items() if jobs else ()
+        unused = (warning for root, file in files for warning in file.unused([root] if root else list(self._roots)))
+        self.warnings = list(dict.fromkeys(unused))
         return kept, excluded
 
     def excluded_by_flag(self, path: Path, name: str = "") -> str | None:

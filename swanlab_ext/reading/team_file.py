@@ -6,7 +6,8 @@ Anyone may be able to write to a folder of jobs, so the file takes no command, a
 import fnmatch
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _NUMBERS = ("devices", "seq_length", "global_batch_size", "logging_steps")
 _LISTS = ("patterns", "tags")
 _KEYS = ("jobs", "format", *_NUMBERS, "encoding", "tz", *_LISTS, "set", "name", "group", "exclude")
 _FOLDER = re.compile(r"\{(\w{1,64})\}")
+_WILDCARD = re.compile(r"[*?\[{]")
 _FENCE = re.compile(r"^```.*", re.MULTILINE)  # around what was copied from a page
 _MARK = "\0"  # stands for a `{folder}` while the glob is translated
 
@@ -32,6 +34,8 @@ _MARK = "\0"  # stands for a `{folder}` while the glob is translated
 class _Entry:
     """What is given to the jobs that match one glob."""
 
+    line: int
+    top: str  # the glob's first folders, up to a wildcard
     jobs: re.Pattern[str]  # with a group for each of `folders`
     folders: list[str]
     may_match_a_log: bool  # the glob ends in fixed text, as `slurm/llama-*.out` does
@@ -44,6 +48,7 @@ class TeamFile:
 
     path: Path
     entries: list[_Entry]
+    used: set[int] = field(default_factory=set, compare=False)  # the places of the entries that have matched a job
 
     @classmethod
     def read(cls, path: Path) -> "TeamFile":
@@ -58,7 +63,7 @@ class TeamFile:
         except (yaml.YAMLError, RecursionError) as error:
             line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else 1
             problem = say("This is not valid YAML. Check the indentation, and put globs and texts in quotes.")
-            raise _fault(path, line, problem) from None
+            raise UsageError(_at_line(path, line, problem)) from None
         nodes = document.value if isinstance(document, yaml.SequenceNode) else [document]
         return cls(path, [_entry_of(node, path) for node in nodes if node and node.value != ""])
 
@@ -66,12 +71,24 @@ class TeamFile:
         """Return what the entries give to a job, or to one of its logs. Both are paths below this file."""
         given: Given = {}
         tags: list[str] = []
-        for entry in self.entries:
+        for number, entry in enumerate(self.entries):
             if found := entry.jobs.match(job) or (entry.may_match_a_log and entry.jobs.match(log)):
+                self.used.add(number)
                 folders = {name: found[f"folder{place}"] for place, name in enumerate(entry.folders)}
                 given = overruled(given, _filled(entry.given, folders))
                 tags += given.pop("tags", [])
         return given | ({"file_tags": tags} if tags else {})
+
+    def unused(self, paths: list[Path]) -> list[str]:
+        """Warn of the entries that have matched no job. One that may be for jobs outside of `paths` is no fault."""
+        folder = self.path.parent
+        problem = say("No job matches this entry. Check its `jobs`, which is a glob over paths below this file.")
+        return [
+            _at_line(self.path, entry.line, problem)
+            for number, entry in enumerate(self.entries)
+            if number not in self.used
+            and any((folder / entry.top).is_relative_to(path) or not path.is_relative_to(folder) for path in paths)
+        ]
 
 
 def nearest_team_file(path: Path) -> Path | None:
@@ -84,7 +101,7 @@ def _entry_of(node: yaml.Node, path: Path) -> _Entry:
     glob = next((value.value for key, value in pairs if key.value == "jobs"), None)
     if not isinstance(glob, str) or not glob or glob.startswith("/") or _MARK in glob:
         problem = say('Each entry needs `jobs`: a glob over paths below this file, as in - jobs: "rl-team/*"')
-        raise _fault(path, node.start_mark.line + 1, problem)
+        raise UsageError(_at_line(path, node.start_mark.line + 1, problem))
     parts = glob.replace("\\", "/").removeprefix("./").rstrip("/").split("/")
     folders = [found[1] for found in map(_FOLDER.fullmatch, parts) if found]
     pattern = fnmatch.translate("/".join(_MARK if _FOLDER.fullmatch(part) else part for part in parts))
@@ -108,8 +125,10 @@ def _entry_of(node: yaml.Node, path: Path) -> _Entry:
                 read_options({key.value: stated})
                 check_labels(_filled({key.value: stated}, dict.fromkeys(folders, "x")))
         except UsageError as error:
-            raise _fault(path, key.start_mark.line + 1, text_of(error)) from None
-    return _Entry(re.compile(pattern), folders, bool(_FOLDER.sub("", parts[-1]).strip("*")), given)
+            raise UsageError(_at_line(path, key.start_mark.line + 1, text_of(error))) from None
+    top = "/".join(takewhile(lambda part: not _WILDCARD.search(part), parts))
+    may_match_a_log = bool(_FOLDER.sub("", parts[-1]).strip("*"))
+    return _Entry(node.start_mark.line + 1, top, re.compile(pattern), folders, may_match_a_log, given)
 
 
 def _value_of(key: str, node: yaml.Node) -> Any:
@@ -149,5 +168,5 @@ def _filled(value: Any, folders: dict[str, str]) -> Any:
     return _FOLDER.sub(lambda name: encodable(folders[name[1]]), value) if isinstance(value, str) else value
 
 
-def _fault(path: Path, line: int, problem: str) -> UsageError:
-    return UsageError(say("{file}, line {line:,}: {problem}", file=str(path), line=line, problem=problem))
+def _at_line(path: Path, line: int, problem: str) -> str:
+    return say("{file}, line {line:,}: {problem}", file=str(path), line=line, problem=problem)

@@ -79,6 +79,28 @@ def test_a_dry_run_shows_what_applied_and_what_was_excluded(jobs):
     assert "usually not logs" not in shown
 
 
+def test_an_entry_that_matches_no_job_gets_one_warning(jobs):
+    FILE.write_text(TEAM + "- {jobs: ann/qwne/*, devices: 4}\n")
+    warning = f"{FILE.absolute()}, line 13: No job matches this entry."
+    for command in (["backfill", "jobs"], ["backfill", "jobs"], ["list", "jobs/ann"], ["report", "jobs", "jobs/ann"]):
+        printed = cli(*command).stderr
+        assert (printed.count(warning), printed.count("No job matches")) == (1, 1)
+    with pytest.warns(UserWarning, match="line 13: No job matches"):
+        swanlab_ext.list_runs("jobs")
+    following = Following()
+    following.settle()
+    following.add(log.megatron(Job(seed=9)), Path("jobs/ann/new/train.log"))
+    assert sum(warning in printed for printed in following.warnings) == 1
+
+
+def test_an_entry_for_jobs_outside_the_given_paths_gets_no_warning(jobs):
+    assert "No job matches" not in cli("list", "jobs/bo", "jobs/loose").stderr
+    Path("elsewhere").mkdir()
+    Path("elsewhere/team.yml").write_text("- {jobs: run1, devices: 4}\n- {jobs: loose, devices: 2}")
+    both = cli("compare", "jobs/ann/qwen/run1", "jobs/loose", "--config", "elsewhere/team.yml", status=None)
+    assert "No job matches" not in both.stderr
+
+
 def test_an_entry_may_name_one_log_of_a_flat_folder():
     for seed, name in enumerate(("llama-1", "qwen-2", "test-3")):
         write(Path(f"jobs/slurm/{name}.out"), log.megatron(Job(seed=seed)))
