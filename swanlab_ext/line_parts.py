@@ -5,24 +5,26 @@ from datetime import datetime, timezone
 from functools import lru_cache
 from typing import NamedTuple
 
+from swanlab_ext.lazy_regex import lazy_regex
+
 # Ends a line whose own end is missing, so that its last number may be incomplete.
 CUT = "\0"
 
 NUMBER = r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?(?:[eE][-+]?\d{1,4})?|\.\d{1,40}|[nN][aA][nN]|[iI][nN][fF](?:inity)?)"
 
-_WRAPPED = re.compile(rf"(?:[\w.]{{1,30}}\(|\[ ?)({NUMBER})(?:,[^()]{{0,80}})?[)\]]")
-_BARE = re.compile(NUMBER)
-_YEAR_GLUED = re.compile(rf"({NUMBER}?)20\d\d-\d\d-\d\d[ T]")
-_CLOCK = re.compile(r"(2\d{3}-\d\d-\d\d \d\d:\d\d):(\d\d)(?:[.,](\d{1,6}))?")
-_LOOSE_CLOCK = re.compile(r"(2\d{3})[-/](\d\d)[-/](\d\d)[ T_-](\d\d:\d\d):(\d\d)(?:[.,](\d{1,3}))?")
+_WRAPPED = lazy_regex(rf"(?:[\w.]{{1,30}}\(|\[ ?)({NUMBER})(?:,[^()]{{0,80}})?[)\]]")
+_BARE = lazy_regex(NUMBER)
+_YEAR_GLUED = lazy_regex(rf"({NUMBER}?)20\d\d-\d\d-\d\d[ T]")
+CLOCK = lazy_regex(r"(2\d{3}-\d\d-\d\d \d\d:\d\d):(\d\d)(?:[.,](\d{1,6}))?")
+_LOOSE_CLOCK = lazy_regex(r"(2\d{3})[-/](\d\d)[-/](\d\d)[ T_-](\d\d:\d\d):(\d\d)(?:[.,](\d{1,3}))?")
 _CONSTANTS = {"True": 1.0, "False": 0.0}
 
 _PROCESS = (
     r"\[(?:default|rank)\d+\]: ?"  # torchrun
     r"|\((?:[\w.]{1,80} )?pid=\d+(?:, ip=[\d.]+)?\) ?"  # Ray
 )
-_GLUED_PROCESS = re.compile(_PROCESS)
-_LAUNCHER = re.compile(
+_GLUED_PROCESS = lazy_regex(_PROCESS)
+_LAUNCHER = lazy_regex(
     rf"(?:{_PROCESS}"
     r"|\[\d+,\d+\]<std(?:out|err)>:"  # mpirun
     r"|\[pod/[^\]\s]{1,400}\] "  # kubectl logs --prefix
@@ -30,13 +32,13 @@ _LAUNCHER = re.compile(
     r"| {0,6}\d{1,6}: "  # srun
     r"){0,4}"
 )
-_HOST = re.compile(r"[A-Za-z0-9][\w.-]{0,80}: ")
+_HOST = lazy_regex(r"[A-Za-z0-9][\w.-]{0,80}: ")
 # Unlike `RuntimeError: ` or `wandb: `, a host's name has a digit in it.
-_HOST_BEFORE_TEXT = re.compile(
+_HOST_BEFORE_TEXT = lazy_regex(
     r"(localhost|(?=[\w.-]{0,60}\d)(?![\w.]*(?:Error|Exception)|E[A-Z\d]\d{4}|\d+:)[\w.-]{2,60}): "
 )
-_RANK_IN_PREFIX = re.compile(r"\[rank(\d{1,7})\]|\[\d+,(\d{1,7})\]<")
-_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+")
+_RANK_IN_PREFIX = lazy_regex(r"\[rank(\d{1,7})\]|\[\d+,(\d{1,7})\]<")
+_STAMP = lazy_regex(r"\d{4}-\d\d-\d\dT[\d:.]+")
 
 
 def number(text: str) -> float | None:
@@ -66,7 +68,7 @@ def last_number(text: str) -> float | None:
 
 def clock_in(text: str) -> float | None:
     """Read the last date and time in `text`, in seconds, as if it were UTC. The log's zone is applied later."""
-    found = _CLOCK.findall(text)
+    found = CLOCK.findall(text)
     if not found:
         return None
     minute, second, fraction = found[-1]

@@ -7,11 +7,13 @@ letters are ASCII. So it gets a looser form of each pattern, and only rules text
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
-_TOKEN = re.compile(r"\(\?<?[=!]|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d*,\d*\}|[^\\()\[{|]+|.")
+_TOKEN = re.compile(r"\(\?<?[=!]|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d*,?\d*\}|[^\\()\[{|]+|.")
 _CACHE_BYTES = 2**21  # for each automaton, whose states RE2 makes as it needs them
+_MOST_REPEATS = 12
+_ANY_CASE = "(?i)"
 _BEYOND_ASCII = r"\x{80}-\x{10ffff}"
 _CLASSES = {r"\d": rf"\d{_BEYOND_ASCII}", r"\w": rf"\w{_BEYOND_ASCII}", r"\s": rf"\s\v\x1c-\x1f{_BEYOND_ASCII}"}
 
@@ -37,11 +39,9 @@ class PatternSet:
     def _each(self) -> Any:
         import re2  # not before it is needed, so that it stays out of a training's process
 
-        options = re2.Options()
-        options.max_mem = _CACHE_BYTES
-        each = re2.Set.SearchSet(options)
+        each = re2.Set.SearchSet(_options(re2))
         for pattern in self.patterns:
-            each.Add(_loosened(pattern))
+            each.Add(_any_of([pattern]))
         each.Compile()
         return each
 
@@ -50,26 +50,24 @@ class PatternSet:
         """Matches UTF-8 text up to the first place where a pattern may match within a line."""
         import re2
 
-        options = re2.Options()
-        options.max_mem = _CACHE_BYTES
+        options = _options(re2)
         options.never_nl = options.never_capture = True
-        return re2.compile(rf"\C*?(?:{'|'.join(map(_loosened, self.patterns))})".encode(), options)  # `\C`: any byte
+        return re2.compile(rf"\C*?{_any_of(self.patterns)}".encode(), options)  # `\C`: any byte
 
 
 class LineSearch:
     """Finds the lines of a block that a set's patterns may match, without a look at each line between them."""
 
-    def __init__(self, patterns: PatternSet, lines: list[str]) -> None:
-        self.patterns = patterns
+    def __init__(self, lines: list[str]) -> None:
         self._lines = lines
 
-    def next_from(self, place: int) -> int:
+    def next_from(self, place: int, patterns: PatternSet) -> int:
         """Return the place of the first such line from this place on, or else the count of lines.
 
         Where many lines match, it is cheaper to ask for the line's `candidates` first.
         """
         text, starts = self._joined
-        found = self.patterns.up_to_first.match(text, starts[place])
+        found = patterns.up_to_first.match(text, starts[place])
         return bisect_right(starts, found.end()) - 1 if found else len(self._lines)
 
     @cached_property
@@ -80,28 +78,47 @@ class LineSearch:
         return text, (np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1).tolist()
 
 
-def _loosened(pattern: str) -> str:
-    """Return a pattern for RE2 that matches in the first line of each of this one's matches."""
-    kept = []
-    groups: list[str] = []  # how each open group began
+def _options(re2: Any) -> Any:
+    options = re2.Options()
+    options.max_mem = _CACHE_BYTES
+    options.log_errors = False  # else it prints that its cache is full, although it goes on without
+    return options
+
+
+def _any_of(patterns: Iterable[str]) -> str:
+    """Join the patterns' alternatives. In sorted order, RE2 merges those that begin alike, which halves its work."""
+    return f"(?m:{'|'.join(sorted({one for pattern in patterns for one in _loosened(pattern)}))})"
+
+
+@cache
+def _loosened(pattern: str) -> list[str]:
+    """Return alternatives for RE2, of which one matches in the first line of each of this pattern's matches."""
+    alternatives = [""]
+    groups: list[bool] = []  # whether each open group is a lookaround
     is_past_line_end = False  # in this alternative
-    for token in _TOKEN.findall(pattern):
+    for token in _TOKEN.findall(pattern.removeprefix(_ANY_CASE)):
         if token.startswith("("):
-            groups.append(token)
-        is_in_lookaround = any(start != "(" for start in groups)
+            groups.append(token != "(")
+        is_in_lookaround = any(groups)
         if token == ")":
             groups.pop()
-        if token == r"\n" and groups and not is_past_line_end:
-            return ""
-        is_past_line_end = (is_past_line_end or token == r"\n") and (token != "|" or bool(groups))
-        if is_in_lookaround or is_past_line_end:
-            continue
-        if token.startswith("{") and token.endswith("}"):  # RE2 would repeat its program as many times
-            fewest = int(token[1:].partition(",")[0] or 0)
-            kept.append(f"{{{fewest},}}")
-        elif token in _CLASSES or (token.startswith("[") and not token.startswith("[^")):
-            wider = re.sub(r"\\.", lambda escape: _CLASSES.get(escape[0], escape[0]), token)
-            kept.append(f"[{wider}]" if token in _CLASSES else wider)
-        elif token not in (r"\b", r"\B"):
-            kept.append(token)
-    return f"(?m:{''.join(kept)})"
+        if token == "|" and not groups:
+            alternatives.append("")
+            is_past_line_end = False
+        elif token == r"\n" and not is_past_line_end:
+            if groups:
+                return [""]
+            is_past_line_end = True
+        elif not is_in_lookaround and not is_past_line_end:
+            alternatives[-1] += _loosened_token(token)
+    return [f"(?i:{one})" for one in alternatives] if pattern.startswith(_ANY_CASE) else alternatives
+
+
+def _loosened_token(token: str) -> str:
+    if token.startswith("{") and token.endswith("}"):  # RE2 would repeat its program as many times
+        return f"{{{min(int(token[1:-1].partition(',')[0] or 0), _MOST_REPEATS)},}}"
+    if token in _CLASSES:
+        return f"[{_CLASSES[token]}]"
+    if token.startswith("[") and not token.startswith("[^"):
+        return re.sub(r"\\.", lambda escape: _CLASSES.get(escape[0], escape[0]), token)
+    return "" if token in (r"\b", r"\B") else token

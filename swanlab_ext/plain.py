@@ -15,12 +15,17 @@ from swanlab_ext.language import say
 
 def plain(value: Any) -> Any:
     """A copy made of JSON's types only. NaN and dates become text, because they stall SwanLab's upload."""
+    return _Copier().copy(value, 0)
+
+
+class _Copier:
+    """Counts the values that it copies, since a YAML file of a few lines can refer to billions."""
+
     remaining = limits.CONFIG_VALUES
 
-    def convert(item: Any, depth: int) -> Any:
-        nonlocal remaining
-        remaining -= 1 + (len(item) // 256 if isinstance(item, str) else 0)
-        if remaining < 0 or depth > limits.CONFIG_DEPTH:
+    def copy(self, item: Any, depth: int) -> Any:
+        self.remaining -= 1 + (len(item) // 256 if isinstance(item, str) else 0)
+        if self.remaining < 0 or depth > limits.CONFIG_DEPTH:
             raise LimitError(
                 say(
                     "it has over {values:,} values or over {levels} levels",
@@ -29,9 +34,11 @@ def plain(value: Any) -> Any:
                 )
             )
         if isinstance(item, enum.Enum):
-            return convert(item.value, depth + 1)
+            return self.copy(item.value, depth + 1)
         if item is None or isinstance(item, bool):
             return item
+        if isinstance(item, str):
+            return encodable(str(item))
         if isinstance(item, int):
             return int(item) if item.bit_length() < 256 else hex(item)
         if isinstance(item, float):
@@ -41,16 +48,14 @@ def plain(value: Any) -> Any:
         if isinstance(item, argparse.Namespace | types.SimpleNamespace):
             item = vars(item)
         if isinstance(item, Mapping):
-            return {encodable(str(key)): convert(inner, depth + 1) for key, inner in item.items()}
+            return {encodable(str(key)): self.copy(inner, depth + 1) for key, inner in item.items()}
         if isinstance(item, set | frozenset):
             item = sorted(item, key=str)
         if isinstance(item, list | tuple):
-            return [convert(inner, depth + 1) for inner in item]
+            return [self.copy(inner, depth + 1) for inner in item]
         if getattr(item, "shape", None) == () and hasattr(item, "item"):
-            return convert(item.item(), depth + 1)
+            return self.copy(item.item(), depth + 1)
         return encodable(str(item))
-
-    return convert(value, 0)
 
 
 def encodable(text: str) -> str:

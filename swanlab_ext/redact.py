@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
 
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.pattern_set import LineSearch, PatternSet
 
 MASK = "***"
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_regex(
     r"(?:^|_)(?:token|secrets?|pass(?:wd|phrase)?|pwd|credentials?|creds|authorization|auth|cookies?|ak|sk|dsn"
     r"|(?:api|access|secret|private|account|auth|license|wandb|swanlab|openai|app|client|signing|encryption|master"
     r"|subscription|ssh|session)_?key(?:s|_id|_base)?|(?:api|access|auth)_tokens|web_?hooks?(?:_url)?s?)$"
@@ -21,34 +22,34 @@ _SECRET_NAME = re.compile(
     r"|(?:secret|api_?key)_?\d+$|(?:^|_)passw(?:or)?d[_\d]"
 )
 # A tokenizer's special tokens, and settings that count tokens, only look like access tokens.
-_VOCABULARY = re.compile(
+_VOCABULARY = lazy_regex(
     r"(?:^|_)(?:[be]os|eo[dtm]|pad|unk|sep|cls|mask|image|img|video|audio|vision|start|end|stop|special|placeholder"
     r"|per|next|first|last|each|by|max|min|num|ignore|prefix|suffix|middle|think|reward|step|new|prompt)_token$"
 )
-_SUSPECT_NAME = re.compile(r"(?<!mon)key|token(?!i[sz])|secret|passw|pwd|credential|令牌|密钥|秘钥")
+_SUSPECT_NAME = lazy_regex(r"(?<!mon)key|token(?!i[sz])|secret|passw|pwd|credential|令牌|密钥|秘钥")
 # What is only about a secret, or is as random as one.
-_ABOUT = re.compile(
+_ABOUT = lazy_regex(
     r"(?:^|_)(?:path|dir|file|name|length|len|type|env|required|revision|commit|hash|sha\d*|md5|checksum|fingerprint)$"
 )
 # A name without any of these is no secret's.
 _HINTS = ("token", "secret", "pass", "pwd", "cred", "auth", "cookie", "key", "hook", "dsn", "令牌", "钥")
-_HINT_IN_NAME = re.compile("|".join([*_HINTS, "ak", "sk"]))
-_SHORT_HINT = re.compile(r"k\b(?<=[as]k)(?<![^\W_]..)")  # `ak` or `sk`, as a word
+_HINT_IN_NAME = lazy_regex("|".join([*_HINTS, "ak", "sk"]))
+_SHORT_HINT = lazy_regex(r"k\b(?<=[as]k)(?<![^\W_]..)")  # `ak` or `sk`, as a word
 # A name and what joins it to its value: `a=b`, `a: b`, `'a': b`, `--a b`, `a ..... b` or `a     b`.
-_NAME = re.compile(r"(?<![\w.-])(?!-?\d)[\w.-]{2,200}(?![\w.-])")
-_JOINT = re.compile(r"""\\?["']?\]?(?:[ \t]{0,200}(?:=>|[:=：])[ \t]{0,200}| \.{1,200} |[ \t]{2,200})""")
-_FLAG_JOINT = re.compile(r""" |\\?["'], ?(?=\\?["'])""")  # on a command line, or in a printed list of arguments
-_PROSE_JOINT = re.compile(r"((?: \(?[A-Za-z]{1,12}\)?){0,3})[:：=]? +")  # `key is b`, or `token (write): b`
-_TWO_WORD_NAME = re.compile(r"(?i)\b(?:api|access|secret|private) key$")
-_NAMED_VALUE = re.compile(r"""name["']?: ?["']?([\w.-]{2,200})["']?,?\s{1,200}["']?value["']?: ?""")
-_VALUE = re.compile(
+_NAME = lazy_regex(r"(?<![\w.-])(?!-?\d)[\w.-]{2,200}(?![\w.-])")
+_JOINT = lazy_regex(r"""\\?["']?\]?(?:[ \t]{0,200}(?:=>|[:=：])[ \t]{0,200}| \.{1,200} |[ \t]{2,200})""")
+_FLAG_JOINT = lazy_regex(r""" |\\?["'], ?(?=\\?["'])""")  # on a command line, or in a printed list of arguments
+_PROSE_JOINT = lazy_regex(r"((?: \(?[A-Za-z]{1,12}\)?){0,3})[:：=]? +")  # `key is b`, or `token (write): b`
+_TWO_WORD_NAME = lazy_regex(r"(?i)\b(?:api|access|secret|private) key$")
+_NAMED_VALUE = lazy_regex(r"""name["']?: ?["']?([\w.-]{2,200})["']?,?\s{1,200}["']?value["']?: ?""")
+_VALUE = lazy_regex(
     r"""\\?"[^"]{0,4096}"|'[^']{0,4096}'|\[[^\]]{0,4096}\]|\{[^}]{0,4096}\}"""
     r"""|(?:(?i:bearer|basic|token|digest|apikey|bot) )?[^\s"']{1,4096}"""
 )
 _WORD = r"""(?:"[^"]{1,512}"|'[^']{1,512}'|[^\s"']{1,512})"""
 # In each, the first group stays and the rest is the secret. It is tried only on text with one of the words after it.
 _SHAPES = tuple(
-    (re.compile(shape), words)
+    (lazy_regex(shape), words)
     for shape, *words in (
         # In URLs
         (r"(://)[^\s/@:]{0,256}:[^\s/]{1,512}(?=@)", "@"),
@@ -85,7 +86,7 @@ _SHAPES = tuple(
     )
 )
 _SHAPE_WORDS = tuple({word for _, words in _SHAPES for word in words})
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_UUID = lazy_regex(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # Providers' keys: how each begins, and what follows.
 _KEY_SHAPES = {
     **dict.fromkeys(("sk-", "glpat-", "nvapi-", "tgp_v1_", "wandb_v1_", "github_pat_", "dckr_pat_"), r"[\w-]{20,}"),
@@ -101,34 +102,34 @@ _KEY_SHAPES = {
     "eyJ": r"[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,}",  # a JSON web token
 }
 _ZHIPU_KEY = r"[0-9a-f]{32}\.[A-Za-z0-9]{16}\b"
-_KEY = re.compile(rf"(\b)(?:{'|'.join(map(''.join, _KEY_SHAPES.items()))}|{_ZHIPU_KEY})", re.ASCII)
+_KEY = lazy_regex(rf"(\b)(?:{'|'.join(map(''.join, _KEY_SHAPES.items()))}|{_ZHIPU_KEY})", re.ASCII)
 _KEY_WITHOUT_DIGITS = re.compile(re.sub(r"\d", "", "|".join(_KEY_SHAPES)).encode() + rb"|\.[a-z]*[A-Z]")
-_LONG_WORD = re.compile(r"(?<![\w+/=.~-])[\w+/.~-]{16,}=*(?![\w=])", re.ASCII)
-_CHANGE = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d|[A-Z][a-z])|\d(?=[A-Za-z])")  # of the kind of character
-_CLASS_NAME = re.compile(r"(?:[A-Z]{1,4}[a-z]{2,}\d?){3,}[A-Z]{0,3}")  # such as Qwen2ForCausalLM
-_NUMBER = re.compile(r"[-+\d.]+e?[-+\d]*")
+_LONG_WORD = lazy_regex(r"(?<![\w+/=.~-])[\w+/.~-]{16,}=*(?![\w=])", re.ASCII)
+_CHANGE = lazy_regex(r"[a-z](?=[A-Z\d])|[A-Z](?=\d|[A-Z][a-z])|\d(?=[A-Za-z])")  # of the kind of character
+_CLASS_NAME = lazy_regex(r"(?:[A-Z]{1,4}[a-z]{2,}\d?){3,}[A-Z]{0,3}")  # such as Qwen2ForCausalLM
+_NUMBER = lazy_regex(r"[-+\d.]+e?[-+\d]*")
 # A line's first word, after any prefix of a rank or a worker. It is alone there, or has 8 characters or more.
 _BEFORE_WORD = r"""(?:[(\[][^)\]]{1,60}[)\]]:?)?[\s"'│]*"""
 _IN_WORD = r"[\w+/.-]"
 _AFTER_LONE_WORD = r"""["',;)}\]\s│\\]*$"""
-_FIRST_WORD = re.compile(
+_FIRST_WORD = lazy_regex(
     rf"""{_BEFORE_WORD}({_IN_WORD}{{3,}}=*)(?:({_AFTER_LONE_WORD})|(?<=[\w+/.=-]{{8}})["', ])""", re.ASCII
 )
 _MAY_LOOK_RANDOM = rf"{_IN_WORD}*(?:[a-z][A-Z\d]|[A-Z]\d|[A-Z][A-Z][a-z]|\d[A-Za-z]|[A-Za-z0-9]{{12}}){_IN_WORD}*"
 # A line with none of these has nothing to mask, unless it stands below a secret's name or a key's first line.
 _MAY_HOLD_SECRET = PatternSet(
     [
-        *("(?i)" + "[0-9]*".join(map(re.escape, word)) for word in (*_HINTS, *_SHAPE_WORDS)),
-        r"(?i)(?:^|[^a-z])[as][0-9]*k(?:[^a-z]|$)",  # `_SHORT_HINT`
+        "(?i)" + "|".join(map(re.escape, (*_HINTS, *_SHAPE_WORDS))),
+        r"(?i)(?:^|[^a-z])[as]k(?:[^a-z]|$)",  # `_SHORT_HINT`
         _KEY.pattern,
         ":$|name: ",  # the value may follow below
         rf"""^{_BEFORE_WORD}(?:{_IN_WORD}{{3,}}=*{_AFTER_LONE_WORD}|{_MAY_LOOK_RANDOM}=*["', ])""",
     ]
 )
-_OPEN_NAME = re.compile(r"(?:[:：=]|--[\w.-]+)$")  # a line's end that asks for a value
-_NO_CREDENTIAL = re.compile(r"<[^<>]{1,60}>|-?\d{1,6}(?:\.\d+)?(?:e[-+]?\d+)?")
-_INDENTED_VALUE = re.compile(r"( +(?:- )?[\w.-]{1,200}: | *- )\S")
-_KEY_BLOCK_LINE = re.compile(r"[A-Za-z0-9+/=]{8}$")
+_OPEN_NAME = lazy_regex(r"(?:[:：=]|--[\w.-]+)$")  # a line's end that asks for a value
+_NO_CREDENTIAL = lazy_regex(r"<[^<>]{1,60}>|-?\d{1,6}(?:\.\d+)?(?:e[-+]?\d+)?")
+_INDENTED_VALUE = lazy_regex(r"( +(?:- )?[\w.-]{1,200}: | *- )\S")
+_KEY_BLOCK_LINE = lazy_regex(r"[A-Za-z0-9+/=]{8}$")
 _BLANKS = {"", "[]", "{", "none", "null", "true", "false", MASK}
 _VOWELS_IN_WORDS = 0.28  # for each character: about 0.4 in English, and 0.2 in a key
 _CHANGES_IN_A_KEY = 0.25  # for each character: about 0.5 in a key, and under 0.2 in `Qwen2.5-7B-Instruct`
@@ -306,14 +307,14 @@ class ConsoleMask:
         """Mask many lines as calls for each would, but pass over those that cannot hold a secret."""
         if self._known and any(map("\n".join(lines).__contains__, self._known)):
             return list(map(self, lines))
-        search = LineSearch(_MAY_HOLD_SECRET, lines)
+        search = LineSearch(lines)
         masked: list[str] = []
         while (place := len(masked)) < len(lines):
             is_below_secret = self._section_indent is not None or self._value_is_next or self._in_key_block
             if is_below_secret or _MAY_HOLD_SECRET.candidates(lines[place]):
                 masked.append(self(lines[place]))
             else:
-                masked += lines[place : search.next_from(place + 1)]
+                masked += lines[place : search.next_from(place + 1, _MAY_HOLD_SECRET)]
                 self._above = masked[-1]
         return masked
 

@@ -16,6 +16,9 @@ MATCHES = [
     (r"x\sy[\w.-]z", "x\u3000yéz"),
     (r"x\sy", "x\x1cy"),
     (r"^Killed$", "Killed"),
+    (r"(?i)zebra|b(?:c|d)e", "BDE"),
+    (r"x{20}y|(?<=a|b)z{2}", "bzz"),
+    (r"x{20}y", "x" * 20 + "y"),
     (r"(?i)bearer [^\]]{0,9}\]", "BEARER 令牌]"),
     (r"\{'loss': {1,2}.\}", "{'loss': \udc80}"),
 ]
@@ -25,8 +28,8 @@ MATCHES = [
 def test_a_match_is_found_in_a_line_and_in_a_block(pattern, line):
     patterns = PatternSet(["never", pattern])
     assert list(patterns.matching(line)) == [1]
-    search = LineSearch(patterns, ["", "二", line, "-", line, "-"])
-    assert [search.next_from(place) for place in range(6)] == [2, 2, 2, 4, 4, 6]
+    search = LineSearch(["", "二", line, "-", line, "-"])
+    assert [search.next_from(place, patterns) for place in range(6)] == [2, 2, 2, 4, 4, 6]
 
 
 def test_python_decides_what_the_looser_patterns_let_through():
@@ -36,12 +39,12 @@ def test_python_decides_what_the_looser_patterns_let_through():
 
 
 def test_a_match_across_lines_hides_no_line():
-    assert LineSearch(PatternSet([r"a[^z]*z", "hit"]), ["-", "a", "hit", "z"]).next_from(0) == 2
+    assert LineSearch(["-", "a", "hit", "z"]).next_from(0, PatternSet([r"a[^z]*z", "hit"])) == 2
 
 
 def test_a_pattern_of_several_lines_is_found_by_its_first():
     patterns = PatternSet([r"Step \d\n(?:a|b):\n?x|end"])
-    assert [LineSearch(patterns, ["-", line]).next_from(0) for line in ("Step 1", "Step x", "end")] == [1, 2, 1]
+    assert [LineSearch(["-", line]).next_from(0, patterns) for line in ("Step 1", "Step x", "end")] == [1, 2, 1]
     assert [patterns.is_in(text) for text in ("Step 1\nb:\nx", "Step 1\nc:\nx")] == [True, False]
     assert PatternSet([r"(?:a\nb|c)x"]).is_in("a\nbx")
 

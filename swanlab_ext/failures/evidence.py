@@ -18,6 +18,7 @@ from swanlab_ext.failures.tracebacks import (
     looks_like_exception,
     message_line,
 )
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import CUT, loose_clock_in, split_prefix
 from swanlab_ext.model.failure import Evidence, LogEnding
 from swanlab_ext.pattern_set import LineSearch, PatternSet
@@ -33,36 +34,36 @@ _LOOSE_FRAMES = 30
 _BARS_AT_EXIT = 3  # a progress bar is printed once or twice more as its process ends
 
 _TRACKERS = ("wandb:", "swanlab:")
-_WARNING = re.compile(r"\[W\d|[Ww]arning|WARNING|\bINFO\b|[Rr]etry")
+_WARNING = lazy_regex(r"\[W\d|[Ww]arning|WARNING|\bINFO\b|[Rr]etry")
 # vLLM's logger repeats its heading on each line of a traceback.
-_REPEATED_HEADING = re.compile(
+_REPEATED_HEADING = lazy_regex(
     r"(?:ERROR|WARNING) \d\d-\d\d \d\d:\d\d:\d\d (?:\[[\w./]{1,200}:\d+\]|[\w.]{1,80}:\d+\]) ?"
 )
-_NATIVE_ERROR = re.compile(r"\[ERROR\] [A-Z_]{2,20}\(\d|E[A-Z]\d{4}[:)]")
-_SCHEDULER = re.compile(r"(?:slurmstepd[\w.-]{0,80}|srun): error: ")
-_END_OF_FRAMES = re.compile(r'    \S|  File "| +[~^]{3}|╰──')
-_LOOSE_FRAME = re.compile(r'(File "[^"]{1,400}", line \d+|(?<=│ )\S{1,400}:\d+),? in (\S{1,200})')
-_LOGGED_ERROR = re.compile(r"\b(?:ERROR|FATAL|CRITICAL|[Ee]rror)[:\]]| (?:ERROR|CRITICAL) ")
-_RAY_REPEATS = re.compile(r" ?\[repeated \d+x across cluster\].*")
-_VERDICT_FIELD = re.compile(r" {2}(time|host|rank|exitcode|traceback|error_file) *: (.*)")
-_RANK_IN_TEXT = re.compile(
+_NATIVE_ERROR = lazy_regex(r"\[ERROR\] [A-Z_]{2,20}\(\d|E[A-Z]\d{4}[:)]")
+_SCHEDULER = lazy_regex(r"(?:slurmstepd[\w.-]{0,80}|srun): error: ")
+_END_OF_FRAMES = lazy_regex(r'    \S|  File "| +[~^]{3}|╰──')
+_LOOSE_FRAME = lazy_regex(r'(File "[^"]{1,400}", line \d+|(?<=│ )\S{1,400}:\d+),? in (\S{1,200})')
+_LOGGED_ERROR = lazy_regex(r"\b(?:ERROR|FATAL|CRITICAL|[Ee]rror)[:\]]| (?:ERROR|CRITICAL) ")
+_RAY_REPEATS = lazy_regex(r" ?\[repeated \d+x across cluster\].*")
+_VERDICT_FIELD = lazy_regex(r" {2}(time|host|rank|exitcode|traceback|error_file) *: (.*)")
+_RANK_IN_TEXT = lazy_regex(
     r"\[rank(\d{1,7})\]:|(?:RankID:|Container rank |proc-rank-)(\d{1,7})[) -]|\[Rank (\d{1,7})\] Watchdog"
     r"|Error: Rank (\d{1,7})[:,] "
 )
-_EARLIER_TIME = re.compile(r"(?i)start|submit")
+_EARLIER_TIME = lazy_regex(r"(?i)start|submit")
 
 # Signs that a program trains, starts or ends, in a log of any format.
-_LOSS = re.compile(r"""[Ll]oss['"]?(?: is|:|=| =)? ?['"\[]?\d""")
-_COUNTS_STEPS = re.compile(r"(?i)(?:step|epoch|iter(?:ation)?|batch)\W{1,4}\d|it/s|s/it")
-_BAR = re.compile(r"\| *[1-9]\d*/\d+ \[\d")
-_TRAINING_BAR = re.compile(r"(?:Train\w*(?: Progress)?:|Epoch.{0,20}|Steps:)? *\d+%\|[^|]*\| *[1-9]\d*/\d+ \[\d")
-_PROGRAM_START = re.compile(
+_LOSS = lazy_regex(r"""[Ll]oss['"]?(?: is|:|=| =)? ?['"\[]?\d""")
+_COUNTS_STEPS = lazy_regex(r"(?i)(?:step|epoch|iter(?:ation)?|batch)\W{1,4}\d|it/s|s/it")
+_BAR = lazy_regex(r"\| *[1-9]\d*/\d+ \[\d")
+_TRAINING_BAR = lazy_regex(r"(?:Train\w*(?: Progress)?:|Epoch.{0,20}|Steps:)? *\d+%\|[^|]*\| *[1-9]\d*/\d+ \[\d")
+_PROGRAM_START = lazy_regex(
     r"^Namespace\(|^\{'\w+': |Setting OMP_NUM_THREADS|-  Configuration Arguments|Configuration  -"
     r"|Please NOTE: device: |tcp_utils\.cc:\d+\] Successfully connected|Started a local Ray instance"
 )
-_TRAINING_ENDS = re.compile(r"(?<!fter )(?<!hen )[Tt]raining (?:is |has )?(?i:completed?|finished|done)\b")
-TASK_PREFIX = re.compile(r"^(?: {0,6}\d{1,6}: |\[\d+,\d+\]<std|\[default\d+\]:)")  # of srun, mpirun and torchrun
-_PLATFORM_SUCCESS = re.compile(r"Training end with return code: 0\b|bootstrap is exiting with exit code 0\b")
+_TRAINING_ENDS = lazy_regex(r"(?<!fter )(?<!hen )[Tt]raining (?:is |has )?(?i:completed?|finished|done)\b")
+TASK_PREFIX = lazy_regex(r"^(?: {0,6}\d{1,6}: |\[\d+,\d+\]<std|\[default\d+\]:)")  # of srun, mpirun and torchrun
+_PLATFORM_SUCCESS = lazy_regex(r"Training end with return code: 0\b|bootstrap is exiting with exit code 0\b")
 
 MAY_MATTER = PatternSet(
     [
@@ -134,14 +135,14 @@ class ErrorReader:
 
     def feed_unknown(self, lines: list[str], file: Path, numbers: Sequence[int]) -> None:
         """Read lines of a log in no known format, where nothing else tells of steps and starts."""
-        search = LineSearch(_ALL_SIGNS, lines)
+        search = LineSearch(lines)
         place = 0
         while place < len(lines):
             if self.has_open_errors or self.needs_every_line or _ALL_SIGNS.candidates(lines[place]):
                 end = place + 1
                 self._feed_unknown(lines[place], file, numbers[place])
             else:
-                end = search.next_from(place + 1)
+                end = search.next_from(place + 1, _ALL_SIGNS)
                 self.pass_over(lines[place:end], numbers[place:end])
             place = end
         self.ending.last_lines = [*self.ending.last_lines, *lines[-3:]][-3:]

@@ -6,22 +6,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from swanlab_ext.failures.known_errors import awaited_ranks, signature_of
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import loose_clock_in
 from swanlab_ext.model.failure import Evidence, LogEnding
 
-FILE_NAME = re.compile(r"(?:plog|device)-(\d{1,10})(?:_\d{1,20})?\.log")
-FOLDER = re.compile(r"plog|debug|run|process_log|ascend|ascend_log|device-\d+|security")
+FILE_NAME = lazy_regex(r"(?:plog|device)-(\d{1,10})(?:_\d{1,20})?\.log")
+FOLDER = lazy_regex(r"plog|debug|run|process_log|ascend|ascend_log|device-\d+|security")
 
-_ERROR = re.compile(r"\[ERROR\] .{0,1000}")
-_HEADING = re.compile(r"\[ERROR\] [^\]]{0,200}\] ?")  # up to the end of the source file's name
-_IDENTITY = re.compile(r"rankNum\[(\d{1,7})\], ?rank\[(\d{1,7})\](.{0,600})")
-_DEVICE = re.compile(r"(?:phydevId|device)\[(\d{1,3})\]")
-_SERVER = re.compile(r"server\[([\d.]{7,15})")
-_RANK_IN_ERROR = re.compile(r"role\[\d\] rank\[(\d{1,7})\]|localRank:(\d{1,7})")
-_AWAITED_DEVICE = re.compile(r"remote physic id:(\d{1,3})")
-_LOST_DEVICE = re.compile(r"Exception Location\[IP/ID\]:\[([\d.]{7,15})/(\d{1,3})\]")
-_HOST_FOLDER = re.compile(r"(?:worker|node)[-_]?\d+")
-_RANK_FOLDER = re.compile(r"rank_?(\d{1,7})")
+_ERROR = lazy_regex(r"\[ERROR\] .{0,1000}")
+_HEADING = lazy_regex(r"\[ERROR\] [^\]]{0,200}\] ?")  # up to the end of the source file's name
+_IDENTITY = lazy_regex(r"rankNum\[(\d{1,7})\], ?rank\[(\d{1,7})\](.{0,600})")
+_DEVICE = lazy_regex(r"(?:phydevId|device)\[(\d{1,3})\]")
+_SERVER = lazy_regex(r"server\[([\d.]{7,15})")
+_RANK_IN_ERROR = lazy_regex(r"role\[\d\] rank\[(\d{1,7})\]|localRank:(\d{1,7})")
+_AWAITED_DEVICE = lazy_regex(r"remote physic id:(\d{1,3})")
+_LOST_DEVICE = lazy_regex(r"Exception Location\[IP/ID\]:\[([\d.]{7,15})/(\d{1,3})\]")
+_HOST_FOLDER = lazy_regex(r"(?:worker|node)[-_]?\d+")
+_RANK_FOLDER = lazy_regex(r"rank_?(\d{1,7})")
 _TELLING_FOLDERS = 6  # above a file, whose names may tell its host and its rank
 _CLOCK_CHARS = 120
 _MESSAGE_LINES = 6

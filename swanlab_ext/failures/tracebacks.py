@@ -8,6 +8,7 @@ from swanlab_ext.failures.advice import SHOWS_PHASE
 from swanlab_ext.failures.known_errors import ON_ITS_OWN, signature_of
 from swanlab_ext.failures.signature import Role, Where
 from swanlab_ext.failures.wording import within
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.model.failure import Evidence
 
 LINE_CHARS = 1_000
@@ -23,39 +24,39 @@ _LINES_BELOW = 80  # that may still belong to an exception
 _LIKELY_LINES_BELOW = 20
 _PLAIN_LINES_BELOW = 2  # that continue its message whatever they say
 
-_HEADER = re.compile(r"Traceback \(most recent call last\):|Unhandled error \(suppress with")
-_INNER_HEADER = re.compile(r"(?:C\+\+|Compile|Original) Traceback")
+_HEADER = lazy_regex(r"Traceback \(most recent call last\):|Unhandled error \(suppress with")
+_INNER_HEADER = lazy_regex(r"(?:C\+\+|Compile|Original) Traceback")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
-_FRAME = re.compile(r'\s+File "|\s*frame #|Exception raised from')
-_FILE_OF_FRAME = re.compile(r'\s+File "(?!<frozen|.*/runpy\.py)([^"]+)"')
-_START_OF_PROCESS = re.compile(r", in (?:<module>|_run_module_as_main|_bootstrap|_wrap)$")
+_FRAME = lazy_regex(r'\s+File "|\s*frame #|Exception raised from')
+_FILE_OF_FRAME = lazy_regex(r'\s+File "(?!<frozen|.*/runpy\.py)([^"]+)"')
+_START_OF_PROCESS = lazy_regex(r", in (?:<module>|_run_module_as_main|_bootstrap|_wrap)$")
 _TELLING_FRAME = ", in _tensor_to_object"  # unpickles what a collective brought, which an aborted one has cut
-_EXCEPTION = re.compile(
+_EXCEPTION = lazy_regex(
     r"\s{0,8}(?:\w{1,60}\.){0,9}[A-Z_]\w{0,80}(?:Error|Exception|Interrupt)(?:\([\w.]{1,200}\))?(?::|$)"
 )
-_EXCEPTION_AFTER_FRAME = re.compile(r"(?:\w{1,60}\.){1,9}\w{1,80}(?::|$)|[A-Z][a-z]\w{0,80}(?::|$)")
-_GLUED_BAR = re.compile(r"^[^\[]{0,200}\[[\d:]{4,9}[<,][^\]]{0,200}(?:/s|s/it)[^\]]{0,200}\](?=.)")
-_RAY_WRAPPER = re.compile(r"RayTaskError|\bray::\w")
+_EXCEPTION_AFTER_FRAME = lazy_regex(r"(?:\w{1,60}\.){1,9}\w{1,80}(?::|$)|[A-Z][a-z]\w{0,80}(?::|$)")
+_GLUED_BAR = lazy_regex(r"^[^\[]{0,200}\[[\d:]{4,9}[<,][^\]]{0,200}(?:/s|s/it)[^\]]{0,200}\](?=.)")
+_RAY_WRAPPER = lazy_regex(r"RayTaskError|\bray::\w")
 
 # What the lines below an exception may be.
-_LEADS_TO_CAUSE = re.compile(r"Last error:|Error Message(?: Summary)?:|E[A-Z\d]9999")
-CANN_MESSAGE = re.compile(r"\bE(?:[A-Z]\d|\d\d)\d{3}[:)]|^\[Error\]: ")
-_NATIVE_STACK = re.compile(r"^-|\.(?:cc|cpp|h):\d")
-_LOG_LINE = re.compile(r"\b(?:INFO|DEBUG|WARN(?:ING)?)\b|Warning|\[?[WI]\d{3,4} \d\d:|\d%\||^(?:wandb|swanlab):")
-_ANOTHER_MATTER = re.compile(
+_LEADS_TO_CAUSE = lazy_regex(r"Last error:|Error Message(?: Summary)?:|E[A-Z\d]9999")
+CANN_MESSAGE = lazy_regex(r"\bE(?:[A-Z]\d|\d\d)\d{3}[:)]|^\[Error\]: ")
+_NATIVE_STACK = lazy_regex(r"^-|\.(?:cc|cpp|h):\d")
+_LOG_LINE = lazy_regex(r"\b(?:INFO|DEBUG|WARN(?:ING)?)\b|Warning|\[?[WI]\d{3,4} \d\d:|\d%\||^(?:wandb|swanlab):")
+_ANOTHER_MATTER = lazy_regex(
     r"Exception (?:ignored|in thread)|--- Logging error|Error in atexit|terminate called |Error executing job with"
     r"|^\S{1,200}: (?:line \d+:|cannot (?:remove|stat|access|create)) "
 )
 
 # How the line before a traceback, or one of its frames, shows that the program goes on.
-_LOGGER = re.compile(r"\b(?:ERROR|WARNING|CRITICAL|INFO)\b|\b[EW]\d{4} ")
-_LOGGED_ERROR = re.compile(r"ERROR|[Ee]xception")
-_NATIVE_LOGGER = re.compile(r"\[[A-Z]{4,8}\] [A-Z_]{2,20}\(\d")  # of C++ code, which catches no Python exception
-_HARMLESS_BEFORE = re.compile(r"Exception ignored |--- Logging error ---|Error in atexit")
-_HARMLESS_FRAME = re.compile(r", in (?:_run_finalizers|_remove_temp_dir|_exitfunc|__del__)$")
-_MILD_LOGGER = re.compile(r"\b(?:WARNING|INFO)\b")
+_LOGGER = lazy_regex(r"\b(?:ERROR|WARNING|CRITICAL|INFO)\b|\b[EW]\d{4} ")
+_LOGGED_ERROR = lazy_regex(r"ERROR|[Ee]xception")
+_NATIVE_LOGGER = lazy_regex(r"\[[A-Z]{4,8}\] [A-Z_]{2,20}\(\d")  # of C++ code, which catches no Python exception
+_HARMLESS_BEFORE = lazy_regex(r"Exception ignored |--- Logging error ---|Error in atexit")
+_HARMLESS_FRAME = lazy_regex(r", in (?:_run_finalizers|_remove_temp_dir|_exitfunc|__del__)$")
+_MILD_LOGGER = lazy_regex(r"\b(?:WARNING|INFO)\b")
 _IN_THREAD = "Exception in thread"
-_BUSY_NFS_FILE = re.compile(r"Device or resource busy: .{0,500}\.nfs|Directory not empty: .{0,500}pymp-")
+_BUSY_NFS_FILE = lazy_regex(r"Device or resource busy: .{0,500}\.nfs|Directory not empty: .{0,500}pymp-")
 
 
 class Below(Enum):

@@ -10,6 +10,8 @@ from typing import Any
 
 from swanlab_ext.formats import npu_smi
 from swanlab_ext.formats.base import LogFormat
+from swanlab_ext.formats.common.markers import SAVES
+from swanlab_ext.formats.line_filter import LineFilter
 from swanlab_ext.formats.megatron.log import Megatron
 from swanlab_ext.formats.mindspeed_rl import MindSpeedRL
 from swanlab_ext.formats.mindspore.mindcv import MindCV
@@ -64,6 +66,11 @@ FILE_NAMES = {name for format in FORMATS for name in format.file_names}
 STEP_MARKS = [TRAINER_ROW, *(format.step_mark for format in FORMATS if format.step_mark)]
 _MARKS = [*STEP_MARKS, *(format.header_mark for format in FORMATS if format.header_mark), npu_smi.MARK]
 _MARK_SET = PatternSet(mark.pattern for mark in _MARKS)
+LINE_FILTER = LineFilter(
+    steps=(mark.pattern for mark in STEP_MARKS),
+    markers=(re.escape(marker.words) for format in FORMATS for marker in (*format.markers, *SAVES)),
+    words=(format.line_words for format in FORMATS if "line_words" in vars(format)),
+)
 
 
 def marks_in(text: str, among: Collection[re.Pattern[str] | None] = _MARKS) -> set[re.Pattern[str]]:

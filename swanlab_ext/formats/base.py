@@ -5,24 +5,29 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
+import numpy as np
+
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
-from swanlab_ext.failures.evidence import MAY_MATTER, SIGNS, TASK_PREFIX, ErrorReader
+from swanlab_ext.failures.evidence import ErrorReader
 from swanlab_ext.formats.common.cells import CellReader, Cells, CellStyle
 from swanlab_ext.formats.common.derive import Derivation, L
-from swanlab_ext.formats.common.literals import FACT_WORDS, Dump, facts_in_line
+from swanlab_ext.formats.common.literals import Dump, facts_in_line
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.formats.common.markers import SAVES, TEXTS, Event, Marker
 from swanlab_ext.formats.common.patterns import Found, Patterns, matches
+from swanlab_ext.formats.common.step_block import StepBlock
+from swanlab_ext.formats.line_filter import Content, LineFilter
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT, clock_in, loose_clock_in
 from swanlab_ext.model import metrics
 from swanlab_ext.model.notices import LINE_CUT
-from swanlab_ext.pattern_set import LineSearch, PatternSet
+from swanlab_ext.model.series import Floats
+from swanlab_ext.pattern_set import LineSearch
 from swanlab_ext.plain import flatten
 
 Marks = Sequence[re.Pattern[str]]
@@ -30,6 +35,7 @@ Marks = Sequence[re.Pattern[str]]
 _SAME_MOMENT_S = 2.0
 _RELAUNCH_S = 30.0
 _PLACES_NAMED = 3
+_STEP_LINES_BEFORE_BLOCK = (16, 17)  # without others between them. One of the two ends a step that has two lines
 
 
 @dataclass
@@ -99,7 +105,6 @@ class LogFormat(Generic[L]):
         self._line = 0
         self._errors = ErrorReader(self.launch.ending)
         self._markers = (*self.markers, *SAVES)
-        self._marker_words = _set_of(*(re.escape(marker.words) for marker in self._markers))
         self._headers_seen: set[str] = set()
         self._dump: Dump | None = None
         self._rows_at_foreign_step: int | None = None
@@ -118,6 +123,10 @@ class LogFormat(Generic[L]):
     def read_step(self, line: str) -> bool:
         """Read the line if it holds a step, and say whether it did. This is called for most lines: be quick."""
         raise NotImplementedError
+
+    def read_steps(self, texts: list[str]) -> bool:
+        """Read the steps that are printed like the last one, which is `texts[0]`, and give them to `rows`. Optional."""
+        return False
 
     def read_file(self, path: Path) -> None:
         """Read what was added to the file. Only a format of binary files does this, in place of `read_step`."""
@@ -140,44 +149,42 @@ class LogFormat(Generic[L]):
         if "seq_length" in run.facts:
             run.tokens_from_length()
 
-    def feed(self, lines: Lines, marks: Marks = ()) -> tuple[list[str], bool]:
-        """Read more lines. Returns those that held no step, and whether they may hold one of the `marks`.
-
-        `marks` must include the foreign ones, or their lines may be passed over.
-        """
+    def feed(self, lines: Lines, line_filter: LineFilter | None = None) -> tuple[list[str], bool]:
+        """Read more lines. Returns those that held no step, and whether they may hold another format's."""
         self._lines = lines
         others = []
         read_step = self.read_step
         texts = lines.texts
-        # In this order, the first pattern that a line may match tells how much of `read_context` it needs.
-        urgent = (*(mark.pattern for mark in marks), *self._marker_words.patterns, *MAY_MATTER.patterns)
-        sought = (*urgent, vars(type(self)).get("line_words", ""), FACT_WORDS, *SIGNS)
-        # A launcher may put its prefix on every line, and only the first one means something.
-        before_prefixes = LineSearch(_set_of(*sought, TASK_PREFIX.pattern), texts)
-        after_prefixes = LineSearch(_set_of(*sought), texts)
-        may_hold_mark = False
-        place = after_step = 0
+        search = LineSearch(texts)
+        may_hold_step = False
+        place = after_step = step_lines = 0
         while place < len(texts):
             line = texts[place]
             self._line = lines.first + place
             if read_step(line):
-                after_step = place + 1
+                step_lines += 1
                 if "CANCELLED" in line:  # SLURM writes this into the middle of whatever was being printed
                     self.read_errors(line)
+                elif step_lines in _STEP_LINES_BEFORE_BLOCK and self._read_block():
+                    place = self._line - lines.first
+                    step_lines = 0
+                after_step = place + 1
             else:
-                search = after_prefixes if self._errors.has_task_prefixes else before_prefixes
-                candidates = search.patterns.candidates(line)
-                if not candidates and self._may_pass_over:
-                    end = search.next_from(place + 1)
+                step_lines = 0
+                content = Content.STEP
+                if line_filter:
+                    sought = line_filter.after_prefixes if self._errors.has_task_prefixes else line_filter.at_first
+                    content = line_filter.content_of(line, sought)
+                if not content and self._may_pass_over:
+                    end = search.next_from(place + 1, sought)
                     passed = texts[place:end]
                     self.pass_over(passed, lines.numbers[place:end])
                     others += passed
                     place = end
                     continue
                 others.append(line)
-                first = min(candidates, default=len(sought))
-                may_hold_mark |= first < len(marks)
-                self.read_context(line, is_plain=first >= len(urgent))
+                may_hold_step |= content is Content.STEP
+                self.read_context(line, is_plain=content < Content.EVENT)
             place += 1
             if not self._patterns:
                 continue
@@ -194,12 +201,20 @@ class LogFormat(Generic[L]):
             self.launch.end_line = lines.first + len(lines.texts)
             earlier = [] if after_step else self.launch.ending.last_lines
             self.launch.ending.last_lines = [*earlier, *texts[after_step:][-3:]][-3:] if self.is_console else []
-        return others, may_hold_mark
+        return others, may_hold_step
+
+    def _read_block(self) -> bool:
+        """Read more steps at once, if nothing else wants to see each. The last of their lines is then the present."""
+        if not self.launch.steps or self._patterns or self._errors.has_open_errors:
+            return False
+        place = self.launch.row_lines[-1] - self._lines.first
+        return place >= 0 and self.read_steps(self._lines.texts[place:])
 
     @property
     def _may_pass_over(self) -> bool:
         is_in_dump = self._dump and self._dump.open
-        return not (is_in_dump or self._patterns or self._errors.needs_every_line or self.in_list)
+        needs_every_line = is_in_dump or self._patterns or self._errors.needs_every_line or self.in_list
+        return not needs_every_line and "line_words" in vars(type(self))
 
     def pass_over(self, texts: list[str], numbers: Sequence[int]) -> None:
         """Do as `read_context` would with lines that have no telling word. `read_step` has seen only the first."""
@@ -291,8 +306,7 @@ class LogFormat(Generic[L]):
             self.launch.finished = True
 
     def read_markers(self, line: str) -> None:
-        for place in self._marker_words.matching(line):
-            marker = self._markers[place]
+        for marker in [marker for marker in self._markers if marker.words in line]:
             if found := marker.rest.match(line, line.rfind(marker.words) + len(marker.words)):
                 self._apply(marker, found, line)
 
@@ -367,6 +381,17 @@ class LogFormat(Generic[L]):
         self.launch.add_row(step, time, self._line, keys, values)
         return True
 
+    def rows(self, block: StepBlock, steps: Floats, keys: Keys, values: Sequence[Floats | float]) -> bool:
+        """Add the block's steps but its first. Unless they all simply rise, they are left to `read_step`."""
+        first_line = self.launch.row_lines[-1] + block.lines_a_step
+        if self._line != first_line - 1 or not (np.diff(steps) > 0).all() or steps[-1] > limits.STEP:
+            return False
+        lines = range(first_line, first_line + (len(steps) - 1) * block.lines_a_step, block.lines_a_step)
+        table = np.column_stack(np.broadcast_arrays(*values))
+        self.launch.add_rows(steps[1:], block.times[1:], lines, keys, table[1:])
+        self._line = lines.stop - 1
+        return True
+
     def is_usable(self, cells: Cells, body: str) -> bool:
         """Report a line that is cut. Its whole cells count, unless the launch's id would be made from them."""
         half_written = self._lines.is_unfinished and body.endswith(CUT) and not self.launch.steps
@@ -409,11 +434,6 @@ class LogFormat(Generic[L]):
 
     def _place(self, number: int | None = None) -> str:
         return f"{self._lines.path.name}:{number or self._lines.numbers[self._line - self._lines.first]}"
-
-
-@cache
-def _set_of(*patterns: str) -> PatternSet:
-    return PatternSet(patterns)
 
 
 def split_before(mark: re.Pattern[str], line: str) -> list[tuple[str, re.Match[str], str]]:

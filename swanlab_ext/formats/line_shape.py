@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from swanlab_ext.formats.common.patterns import UserPattern, matches
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.model import metrics
 
 SAMPLE_LINES = 500
@@ -16,18 +17,18 @@ _ROWS_FOR_A_RESTART = 20
 _MOST_RANKS = 16
 _MOST_CELLS = 30
 
-_COUNTER = re.compile(r"(?i)epoch|epcoh|step|iter|batch|update|episode")
-_CLOCK = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d+:\d\d:\d\d(?:[.,]\d+)?")
-_NUMBER = re.compile(
+_COUNTER = lazy_regex(r"(?i)epoch|epcoh|step|iter|batch|update|episode")
+_CLOCK = lazy_regex(r"\d{4}[-/]\d\d[-/]\d\d|\d+:\d\d:\d\d(?:[.,]\d+)?")
+_NUMBER = lazy_regex(
     r"(?i)(?:(?<![\w.])[-+]?|(?<=step)|(?<=iter)|(?<=epoch))(?P<value>\d+(?:\.\d+)?(?:e[-+]?\d+)?|nan\b|inf\b)"
     r"(?P<total>(?: */ *| of )\d+)?(?P<unit> ?(?:ms|sec|s)\b(?!/))?"
 )
-_LABEL = re.compile(r"(?P<name>[A-Za-z]\w*(?:[ /-][A-Za-z]\w*){0,3}?)(?: is)?[\s:=：'\"\[(-]*(?:[tT]ensor\()?$")
-_EPOCH = re.compile(r"(?:.*_)?(?:epoch|epcoh)")  # the second is in many scripts of MindSpore's model zoo
-_STEP = re.compile(r"(?!.*per_)(?:.*_)?(?:steps?|iters?|iterations?|batch|updates?|episode)(?:_num|_idx?)?")
-_LOSS = re.compile(r"(?!eval|val|test|.*(?:scal|weight)).*loss.*")
-_MAIN_LOSS = re.compile(r"(?:(?:total|train|training|lm|cur|is)_)?loss")
-_STEP_TIME = re.compile(r"(?:(?:avg|average)_)?(?:(?:per_)?step_(?:time|cost)|time_per_step|batch_(?:cost|time))")
+_LABEL = lazy_regex(r"(?P<name>[A-Za-z]\w*(?:[ /-][A-Za-z]\w*){0,3}?)(?: is)?[\s:=：'\"\[(-]*(?:[tT]ensor\()?$")
+_EPOCH = lazy_regex(r"(?:.*_)?(?:epoch|epcoh)")  # the second is in many scripts of MindSpore's model zoo
+_STEP = lazy_regex(r"(?!.*per_)(?:.*_)?(?:steps?|iters?|iterations?|batch|updates?|episode)(?:_num|_idx?)?")
+_LOSS = lazy_regex(r"(?!eval|val|test|.*(?:scal|weight)).*loss.*")
+_MAIN_LOSS = lazy_regex(r"(?:(?:total|train|training|lm|cur|is)_)?loss")
+_STEP_TIME = lazy_regex(r"(?:(?:avg|average)_)?(?:(?:per_)?step_(?:time|cost)|time_per_step|batch_(?:cost|time))")
 _USUAL_NAMES = {"learning_rate": "lr", "cur_lr": "lr", "gnorm": "grad_norm", "global_norm": "grad_norm"}
 
 _VALUE = r"[-+.\de]*\d|nan|-?inf"

@@ -8,14 +8,15 @@ from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.common.markers import STEP, Event, Marker, count
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import CUT, clock_in
 from swanlab_ext.model import metrics, token_formulas
 
-_STEP = re.compile(r"iteration: *(\d{1,14}) */ *(\d{1,14}) *\|")
-_UTC_CLOCK = re.compile(r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\] *$")
-_THROUGHPUT = re.compile(r"(?:e2e_tps|tokens/p/s) :")
+_STEP = lazy_regex(r"iteration: *(\d{1,14}) */ *(\d{1,14}) *\|")
+_UTC_CLOCK = lazy_regex(r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\] *$")
+_THROUGHPUT = lazy_regex(r"(?:e2e_tps|tokens/p/s) :")
 # This trainer prints a fixed number of decimals, which shows whether a last value is whole.
-_ENDS_WHOLE = re.compile(r"\|(?:(?![^|]*lr)[^|]{1,400}: *-?\d+\.\d{4}|[^|]{1,400}: *-?\d\.\d{6}e[-+]\d\d) ?\0")
+_ENDS_WHOLE = lazy_regex(r"\|(?:(?![^|]*lr)[^|]{1,400}: *-?\d+\.\d{4}|[^|]{1,400}: *-?\d\.\d{6}e[-+]\d\d) ?\0")
 
 
 def key_of(name: str) -> str:
@@ -28,7 +29,7 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
     names = ("mindspeed-rl",)
     logs_mean_loss = False
     step_mark = _STEP
-    header_mark = re.compile(r"start \w{1,20} training at iteration: \d{1,14}/\d{1,14} ")
+    header_mark = lazy_regex(r"start \w{1,20} training at iteration: \d{1,14}/\d{1,14} ")
     markers = (
         Marker(" training at iteration: ", Event.RESUMES, rf"{STEP}/{count('total_steps')} "),
         Marker(" training at iteration: ", Event.STARTS, r"\d{1,14}/\d{1,14} "),
@@ -38,9 +39,9 @@ class MindSpeedRL(LogFormat[LoggedLaunch]):
     line_words = "iteration:|timing/all :|_tps :"
     cell_style = CellStyle(
         separator="|",
-        name=re.compile(r"[\w/@.()-]{1,400}"),
+        name=lazy_regex(r"[\w/@.()-]{1,400}"),
         keys=lambda names: tuple(map(key_of, names)),
-        is_surely_cell=re.compile(r" ?[\w/@.()-]{1,400} : ").match,
+        is_surely_cell=lazy_regex(r" ?[\w/@.()-]{1,400} : ").match,
     )
 
     def read_step(self, line: str) -> bool:

@@ -5,21 +5,22 @@ from array import array
 from collections.abc import Iterable
 from math import nan
 
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import clock_in
 
-MARK = re.compile(r"\| npu-smi \S{1,40} +Version:|\| NPU(?: ID \|)? +Name +\| Health")
+MARK = lazy_regex(r"\| npu-smi \S{1,40} +Version:|\| NPU(?: ID \|)? +Name +\| Health")
 SUFFIXES = ("pct", "power", "temp", "mem.value", "mem.pct")  # of SwanLab's keys
 
 _DECIMAL = r"(\d{1,6}(?:\.\d{1,6})?|-|NA)"
 # Ascend 950 gives the name a column of its own, and numbers no chips.
-_CARD = re.compile(rf"\| (\d{{1,3}}) +(?:\| )?([\w-]{{1,40}}) +\| [A-Za-z]{{1,20}} +\| {_DECIMAL} +{_DECIMAL} [^|]*\|")
-_CHIP = re.compile(
+_CARD = lazy_regex(rf"\| (\d{{1,3}}) +(?:\| )?([\w-]{{1,40}}) +\| [A-Za-z]{{1,20}} +\| {_DECIMAL} +{_DECIMAL} [^|]*\|")
+_CHIP = lazy_regex(
     r"\| (?:(\d{1,3})(?: +\d{1,3})?| +\|) +\| (?:[\dA-Fa-f:.]{12}|NA) +\| (\d{1,3}) "
     r"(?:[^|]{0,60} (\d{1,9}) {0,9}/ {0,9}(\d{1,9}))? {0,60}\|"  # HBM is the last pair; the first is host memory
 )
-_ISO = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)[ T_-](\d\d:\d\d:\d\d)")
-_CHINESE = re.compile(r"(\d{4})年 ?(\d\d)月 ?(\d\d)日.{0,8}?(\d\d:\d\d:\d\d)")
-_DATE_COMMAND = re.compile(r"([A-Z][a-z]{2}) +(\d{1,2}) (\d\d):(\d\d):(\d\d)(?: ([AP])M)?(?: [A-Z+\d-]{2,5})? (\d{4})")
+_ISO = lazy_regex(r"(\d{4})[-/](\d\d)[-/](\d\d)[ T_-](\d\d:\d\d:\d\d)")
+_CHINESE = lazy_regex(r"(\d{4})年 ?(\d\d)月 ?(\d\d)日.{0,8}?(\d\d:\d\d:\d\d)")
+_DATE_COMMAND = lazy_regex(r"([A-Z][a-z]{2}) +(\d{1,2}) (\d\d):(\d\d):(\d\d)(?: ([AP])M)?(?: [A-Z+\d-]{2,5})? (\d{4})")
 _MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 
 # By NPU and chip: the tables that show it, and for each a value of every suffix, or NaN.

@@ -17,21 +17,22 @@ from swanlab_ext.formats.common.literals import Tree, json_numbers, json_object,
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.formats.common.markers import STEP, Event, Marker, count
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import CUT, Process, number
 from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.plain import flatten
 
 _SCORE = "critic/score/mean"
-_TITLE = re.compile(r"(\([^()]{1,200}\) )?Step (\d{1,14})\s*$")  # a progress bar may be glued before Ray's prefix
-_STEP = re.compile(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
-_JSON_ROW = re.compile(
+_TITLE = lazy_regex(r"(\([^()]{1,200}\) )?Step (\d{1,14})\s*$")  # a progress bar may be glued before Ray's prefix
+_STEP = lazy_regex(r"step:(?<![_/]step:)(\d{1,14}) - (?=[^\s:]{1,400}(?: [^\s:]{1,80}){0,4}:|[^:]{0,400}\0)")
+_JSON_ROW = lazy_regex(
     r'\{"step": ?\d{1,14}(?:\.0)?, ?"data": ?\{|\{"data": ?\{"[\w-]{1,80}/'
     r'|(?m:^)\{[^\n]{0,20000}?(?:"critic": ?\{[^\n]{0,2000}?"score": ?\{|"val": ?\{"reward_score")'  # EasyR1 nests them
 )
-_DUMP = re.compile(r"\{'(?:actor_rollout_ref|data|model)': ")
-_OTHER_THAN_THREE_DECIMALS = re.compile(r":(?!(?:-?\d{1,30}\.\d{3}|nan|-?inf)(?: - |$))")
-_ENDS_IN_THREE_DECIMALS = re.compile(r":-?\d{1,30}\.\d{3}\0")
-_SCALED = re.compile(r"(.*)\((1e-\d)\)")
+_DUMP = lazy_regex(r"\{'(?:actor_rollout_ref|data|model)': ")
+_OTHER_THAN_THREE_DECIMALS = lazy_regex(r":(?!(?:-?\d{1,30}\.\d{3}|nan|-?inf)(?: - |$))")
+_ENDS_IN_THREE_DECIMALS = lazy_regex(r":-?\d{1,30}\.\d{3}\0")
+_SCALED = lazy_regex(r"(.*)\((1e-\d)\)")
 _PHASES = ("gen", "reward", "old_log_prob", "old", "ref", "values", "adv", "update_critic", "update_actor")
 _TOKENS = "perf/total_num_tokens"
 _VALIDATION = ("val/", "val-", "val_response_length/", "val_prompt_length/", "test_score/")
@@ -66,8 +67,8 @@ class Verl(LogFormat[VerlLaunch]):
     names: ClassVar[tuple[str, ...]] = ("verl", "easyr1")
     logs_mean_loss = False
     in_time_order = False
-    step_mark = re.compile(rf"step:\d{{1,14}} - [^\s:/]{{1,400}}/[^\s:]{{1,400}}:|{_JSON_ROW.pattern}")
-    header_mark: ClassVar[re.Pattern[str] | None] = re.compile(r"\{'actor_rollout_ref': |-m verl\.trainer\.")
+    step_mark = lazy_regex(rf"step:\d{{1,14}} - [^\s:/]{{1,400}}/[^\s:]{{1,400}}:|{_JSON_ROW.pattern}")
+    header_mark: ClassVar[re.Pattern[str] | None] = lazy_regex(r"\{'actor_rollout_ref': |-m verl\.trainer\.")
     markers = (
         Marker("Setting global step to ", Event.RESUMES, STEP),
         Marker("Resuming from ", Event.RESUMES, rf".{{0,1000}}?global_step_{STEP}"),
@@ -82,9 +83,9 @@ class Verl(LogFormat[VerlLaunch]):
     line_words = rf'step:\d|"data"|"step"| - critic/score/mean:| - train/loss:|{_DUMP.pattern}'
     cell_style = CellStyle(
         separator=" - ",
-        name=re.compile(r"[^:]{1,400}(?::[^-\d:][^:]{0,200}){0,3}"),  # a data set's name may hold a colon
+        name=lazy_regex(r"[^:]{1,400}(?::[^-\d:][^:]{0,200}){0,3}"),  # a data set's name may hold a colon
         keys=lambda names: _keys_of(tuple(names)),
-        is_surely_cell=re.compile(r"[^\s:]{1,400}/[^\s:]{1,400}:\S{1,200}\s?").fullmatch,
+        is_surely_cell=lazy_regex(r"[^\s:]{1,400}/[^\s:]{1,400}:\S{1,200}\s?").fullmatch,
     )
 
     _row_keys: Keys = ()
@@ -252,7 +253,7 @@ class EasyR1Console(Verl):
 
     names = ("easyr1-console",)
     role = Role.COPY
-    step_mark = re.compile(r"Step \d{1,14}[ \t]{0,80}\n[^\n]{0,200}\b(?:actor|critic|val):[ \t]{0,80}\n")
+    step_mark = lazy_regex(r"Step \d{1,14}[ \t]{0,80}\n[^\n]{0,200}\b(?:actor|critic|val):[ \t]{0,80}\n")
     header_mark = None
 
     _process: Process | None = None  # that is printing a block

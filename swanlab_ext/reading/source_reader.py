@@ -15,6 +15,7 @@ from swanlab_ext.formats import (
     FOR_EVENT_FILES,
     FOR_PATTERNS,
     FORMATS,
+    LINE_FILTER,
     STEP_MARKS,
     TRAINER_ROW,
     Format,
@@ -222,7 +223,7 @@ class SourceReader:
         if self.hardware:
             others = self.hardware.feed(lines.texts)
         elif self._parsers:
-            fed = [parser.feed(lines, STEP_MARKS) for parser in self._parsers]
+            fed = [parser.feed(lines, LINE_FILTER) for parser in self._parsers]
             others, may_hold_step = min(fed, key=lambda result: len(result[0]))
         if self._formats and not self._guess and not may_hold_step:
             return  # only another format's steps could still change how the source is read

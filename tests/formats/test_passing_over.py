@@ -9,8 +9,7 @@ import synthetic as log
 from support.commands import CASES, FIXTURES
 
 from swanlab_ext.failures.evidence import ErrorReader
-from swanlab_ext.formats import FORMATS, marks_in
-from swanlab_ext.formats.base import LogFormat
+from swanlab_ext.formats import FORMATS, LINE_FILTER, marks_in
 from swanlab_ext.formats.megatron.log import Megatron
 from swanlab_ext.model.failure import LogEnding
 from swanlab_ext.reading.sources.text import split_lines
@@ -27,21 +26,15 @@ Finish training!
 }
 
 
-def findings(format, text, cuts=()):
+def findings(format, text, cuts=(), line_filter=LINE_FILTER):
     lines = split_lines(Path("train.log"), text, 1)
     parser = format(lines.path)
     others = []
     for first, end in zip([0, *cuts], [*cuts, len(lines.texts)], strict=True):
         block = replace(lines, texts=lines.texts[first:end], numbers=lines.numbers[first:end], first=first)
-        others += parser.feed(block)[0]
+        others += parser.feed(block, line_filter)[0]
     parser.pause(True)
     return others, re.sub(" at 0x\\w+", "", repr(parser.launches))
-
-
-def line_by_line(format, text):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LogFormat, "_may_pass_over", False)
-        return findings(format, text)
 
 
 def check_logs_of(format, folders):
@@ -53,7 +46,7 @@ def check_logs_of(format, folders):
     for file, text in own.items():
         noisy = "".join(f"{line}\n{NOISE[place % 3]}\n" for place, line in enumerate(text.split("\n")))
         for version in (text, noisy):
-            assert findings(format, version) == line_by_line(format, version), file
+            assert findings(format, version) == findings(format, version, line_filter=None), file
 
 
 @pytest.mark.parametrize("format", [format for format in FORMATS if "line_words" in vars(format)])
@@ -83,7 +76,7 @@ def test_a_block_may_end_at_any_line():
     lines = [*NOISE, *error, *NOISE, "3: a launcher's prefix", *NOISE, *header_and_steps, *NOISE, "wandb: synced"]
     lines += [*NOISE, "ERROR: gave up", NOISE[0], "srun: error: node1: task 0: Exited with exit code 1", *NOISE]
     text = "\n".join([*lines, *error, *NOISE, ""])
-    expected = line_by_line(Megatron, text)
+    expected = findings(Megatron, text, line_filter=None)
     assert "gave up" in expected[1]
     for cut in range(1, text.count("\n")):
         assert findings(Megatron, text, [cut]) == expected, cut

@@ -8,7 +8,7 @@ from swanlab_ext.formats.common.logged_launch import Keys
 from swanlab_ext.line_parts import CUT, NUMBER, last_number, number
 
 _NUMBER = re.compile(rf"(?<![\w.])(?:{NUMBER})")
-_DIGITS = r"[-+.\deE]{1,90}"
+_DIGITS = r"[-+.0-9eE]{1,90}"
 _NOT_PRINTED = ("None", "unavailable", "N/A")
 _MOST_PATTERNS = 6
 _MOST_SEEN = 100
@@ -54,6 +54,13 @@ class CellReader:
                 except ValueError:
                     break
         return self._read_each(text)
+
+    def learned(self, text: str) -> tuple[str, Keys, list[float]] | None:
+        """Return the pattern of lines like this one, its keys, and the values that follow those of its groups."""
+        for pattern, cells, constants in self._patterns:
+            if pattern.fullmatch(text) and not cells.unread:
+                return pattern.pattern, cells.keys, constants
+        return None
 
     def _read_each(self, text: str) -> tuple[Cells, list[float]]:
         style = self._style

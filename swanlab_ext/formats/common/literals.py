@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 import warnings
 from collections.abc import Callable
 from itertools import pairwise
@@ -10,25 +9,26 @@ from typing import Any
 
 from swanlab_ext import limits
 from swanlab_ext.errors import LimitError
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import CUT, Process, without_glued_line
 from swanlab_ext.plain import plain
 
 # The closing quote is optional so that an unclosed string costs one pass, not one per quote.
 _STRING = r"""'(?:[^'\\\n]|\\.)*'?|"(?:[^"\\\n]|\\.)*"?"""
-_STRINGS = re.compile(_STRING)
-_OBJECT = re.compile(
+_STRINGS = lazy_regex(_STRING)
+_OBJECT = lazy_regex(
     rf"({_STRING})|<([\w.]{{1,200}})[^<>\n]{{0,400}}(?:<[^<>\n]{{0,200}}>[^<>\n]{{0,200}})?>"
     r"|\b(\w{1,80}) \(\w{1,80}=(?:[^()\n]|\([^()\n]{0,200}\)){0,1000}\)"  # as in `Parameter (name=a.0.b, shape=(8,))`
     r"|\b(\w{1,200}<>)"  # a cell of MindSpore
 )
-_CONTINUES = re.compile(r"""\s+(?:['"(\[{}\]<]|[\w.+-]+(?:[(,)\]}]| \(\w+=|$)|-?\d+: )|\}""")
-_OPENS_DICT = re.compile(r"'([^'\\]{1,200})': \{(?=')")
-_BRANCH = re.compile(r"( {0,60})([\w@.-]{1,200}):(?: (.*))?$")
+_CONTINUES = lazy_regex(r"""\s+(?:['"(\[{}\]<]|[\w.+-]+(?:[(,)\]}]| \(\w+=|$)|-?\d+: )|\}""")
+_OPENS_DICT = lazy_regex(r"'([^'\\]{1,200})': \{(?=')")
+_BRANCH = lazy_regex(r"( {0,60})([\w@.-]{1,200}):(?: (.*))?$")
 _LEVELS_SALVAGED = 8
 _WORDS = {"None": None, "True": True, "False": False, "null": None, "true": True, "false": False}
-_INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,30})")
-_DECIMAL = re.compile(r"-?\d{1,30}(?:\.\d{1,30}(?:e[-+]?\d{1,2})?|e[-+]\d\d)")
-_VERSION = re.compile(
+_INTEGER = lazy_regex(r"-?(?:0|[1-9]\d{0,30})")
+_DECIMAL = lazy_regex(r"-?\d{1,30}(?:\.\d{1,30}(?:e[-+]?\d{1,2})?|e[-+]\d\d)")
+_VERSION = lazy_regex(
     r"(PyTorch|torch|torch_npu|MindSpore|Megatron-Core|CANN|transformers)[ _]version[ .:=\"]{1,60}(\d[\w.+-]{1,30})"
 )
 _NAME = (
@@ -37,7 +37,7 @@ _NAME = (
     r"|Ascend ?\d{3}\w{0,10}"
 )
 # Only where a line states the device. Warnings name devices too, and a wrong name would give a wrong MFU.
-_DEVICE = re.compile(
+_DEVICE = lazy_regex(
     rf"(?i:\b(?:[gn]pu|device)(?: \d{{1,2}}|[ _](?:name|type|model))?|soc[ _](?:name|version)) ?[:=] ?['\"]?({_NAME})"
     rf"|({_NAME})\. Num GPUs = "  # Unsloth
     rf"|\| +\d{{1,2}}  ({_NAME}) +O(?:n|ff) +\|"  # nvidia-smi

@@ -16,7 +16,7 @@ from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import REACHED_STEP, facts_in
 from swanlab_ext.model.failure import LogEnding
-from swanlab_ext.model.series import Ints, Series, join_by_key
+from swanlab_ext.model.series import Floats, Ints, Series, join_by_key
 
 Keys = tuple[str, ...]
 CLOCK = "clock"  # the key of a loose row's time, where it has one
@@ -80,12 +80,22 @@ class LoggedLaunch:
 
     def extend_row(self, keys: Keys, values: Iterable[float]) -> None:
         """Add values to the last row. Rows with the same keys share one flat array, at 8 bytes a value."""
-        table = self._new_rows.get(keys)
-        if table is None:
-            self._count_keys(keys)
-            table = self._new_rows[keys] = (array("q"), array("d"))
-        table[0].append(len(self.steps) - 1)
-        table[1].fromlist(list(values))  # twice as fast as `extend`
+        places, table = self._new_rows.get(keys) or self._new_table(keys)
+        places.append(len(self.steps) - 1)
+        table.fromlist(list(values))  # twice as fast as `extend`
+
+    def add_rows(self, steps: Floats, times: Floats, lines: range, keys: Keys, values: Floats) -> None:
+        """As `add_row` for each, after the launch's first. `values` has a row for each step."""
+        places, table = self._new_rows.get(keys) or self._new_table(keys)
+        places.extend(range(len(self.steps), len(self.steps) + len(steps)))
+        table.frombytes(values.tobytes())
+        self.steps.frombytes(steps.astype(np.int64).tobytes())
+        self.row_lines.extend(lines)
+        self.times.frombytes(times.tobytes())
+
+    def _new_table(self, keys: Keys) -> tuple["array[int]", "array[float]"]:
+        self._count_keys(keys)
+        return self._new_rows.setdefault(keys, (array("q"), array("d")))
 
     def time_last_row(self, seconds: float | None) -> None:
         """Give the last row its step time. `seconds` is what a clock showed at it."""

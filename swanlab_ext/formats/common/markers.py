@@ -1,7 +1,8 @@
 """Lines that mark a start, a resume, a save or an end, or state a fact. Each format has a table of its own."""
 
-import re
 from enum import Enum, auto
+
+from swanlab_ext.lazy_regex import lazy_regex
 
 
 class Event(Enum):
@@ -28,7 +29,7 @@ class Marker:
     def __init__(self, words: str, event: Event, rest: str = "", once: str | None = None) -> None:
         self.words = words
         self.event = event
-        self.rest = re.compile(rest)
+        self.rest = lazy_regex(rest)
         self.once = once
 
 

@@ -11,19 +11,21 @@ from swanlab_ext.formats.common.cells import Cells, CellStyle
 from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.formats.common.markers import STEP, Event, Marker
+from swanlab_ext.formats.common.step_block import read_block
 from swanlab_ext.formats.megatron.settings import SettingsReader
 from swanlab_ext.formats.megatron.timers import TimerReader
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import CUT, NUMBER, clock_in, number
 from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.model.series import Series
 
-_STEP = re.compile(r"iteration +(\d{1,14})/ *(\d{1,14}) *\|")
-_VALIDATION = re.compile(r"validation(\S{0,100}) (?:loss at ([^|]{1,80})|after iteration (\d{1,14}) \*\* )\|")
-_MEMORY = re.compile(rf"memory \(MB\) \| allocated: {NUMBER} \| max allocated: ([\d.]{{1,40}}) \|")
-_PARAMETERS = re.compile(r"Total number of parameters in billions: (\d{1,6}\.\d\d)")
-_MM_CELL = re.compile(r"\| (?:tokens per sample|loss|generator +loss|discriminator loss):")
-_LLM_SIGN = re.compile(r"MindSpeed-LLM Arguments|mindspeed_llm|Running training \(FSDP2\)")
+_STEP = lazy_regex(r"iteration +(\d{1,14})/ *(\d{1,14}) *\|")
+_VALIDATION = lazy_regex(r"validation(\S{0,100}) (?:loss at ([^|]{1,80})|after iteration (\d{1,14}) \*\* )\|")
+_MEMORY = lazy_regex(rf"memory \(MB\) \| allocated: {NUMBER} \| max allocated: ([\d.]{{1,40}}) \|")
+_PARAMETERS = lazy_regex(r"Total number of parameters in billions: (\d{1,6}\.\d\d)")
+_MM_CELL = lazy_regex(r"\| (?:tokens per sample|loss|generator +loss|discriminator loss):")
+_LLM_SIGN = lazy_regex(r"MindSpeed-LLM Arguments|mindspeed_llm|Running training \(FSDP2\)")
 
 _MILLISECONDS = "perf/elapsed_ms"  # until derive() turns it into seconds
 _CONSUMED_TOKENS = "train/consumed_tokens"
@@ -77,7 +79,7 @@ class Megatron(LogFormat[MegatronLaunch]):
     without_fixed_length = ("mindspeed-mm",)
     names = ("megatron", "mindspeed-llm", "mindspeed-mm")
     step_mark = _STEP
-    header_mark = re.compile(
+    header_mark = lazy_regex(
         r"-- (?:MindSpeed-LLM A|a)rguments --|using world size: \d|= Configuration Details =| ParallelArguments\b"
         r"|\[before the start of training step\]|\[after training is done\]"
     )
@@ -96,10 +98,10 @@ class Megatron(LogFormat[MegatronLaunch]):
     )
     cell_style = CellStyle(
         separator="|",
-        name=re.compile(r"[A-Za-z][\w /()%.@-]{0,100}"),
+        name=lazy_regex(r"[A-Za-z][\w /()%.@-]{0,100}"),
         keys=_keys_of,
         is_surely_cell=lambda cell: cell.partition(":")[0].strip() in _KEYS,
-        remark=re.compile(rf"({NUMBER})(?: ?/ ?{NUMBER}| \((?:avg|mean):? {NUMBER}\))"),  # a running mean
+        remark=lazy_regex(rf"({NUMBER})(?: ?/ ?{NUMBER}| \((?:avg|mean):? {NUMBER}\))"),  # a running mean
         closed=True,
     )
 
@@ -137,6 +139,16 @@ class Megatron(LogFormat[MegatronLaunch]):
         if not pieces and "|" in line and ("consumed samples:" in line or "time per iteration (" in line):
             self.unreadable(line)
         return bool(pieces)
+
+    def read_steps(self, texts: list[str]) -> bool:
+        before, _, body = split_before(_STEP, texts[0])[0]
+        if not (learned := self.cells.learned(body.rpartition("|")[0])):
+            return False
+        cells, keys, constants = learned
+        if not (block := read_block(texts, before, [rf"{_STEP.pattern}{cells}\| *"])):
+            return False
+        steps, totals, *values = block.columns
+        return (totals == totals[0]).all() and self.rows(block, steps, keys, [*values, *constants])
 
     def _is_whole(self, cells: Cells, tail: str) -> bool:
         """Tell whether no cell of a step line is cut off. A missing loss cell would be taken for a NaN."""

@@ -9,19 +9,20 @@ from swanlab_ext import limits
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.common.literals import Tree, setting
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import CUT, Process
 
-_TITLE = re.compile(r"-{20} (?:[\w-]{1,30} )?[aA]rguments -{20}")
-_DOTTED = re.compile(r" {1,4}(\w{1,200}) \.{0,60}(?: (.*))?$")
-_SECTION = re.compile(r" (Model|Data|Parallel|Training|Optimization)Arguments\s*$")
-_PADDED = re.compile(r" {1,4}(\w{1,200})(?: {2,}(.*))?$")
+_TITLE = lazy_regex(r"-{20} (?:[\w-]{1,30} )?[aA]rguments -{20}")
+_DOTTED = lazy_regex(r" {1,4}(\w{1,200}) \.{0,60}(?: (.*))?$")
+_SECTION = lazy_regex(r" (Model|Data|Parallel|Training|Optimization)Arguments\s*$")
+_PADDED = lazy_regex(r" {1,4}(\w{1,200})(?: {2,}(.*))?$")
 _TREE_TITLE = "============ Configuration Details"
 _PARALLEL = {
-    "devices": re.compile(r"using world size: (\d{1,7})[, ]"),
-    "data_parallel": re.compile(r"data-parallel[ -]size: (\d{1,7})[, ]"),
-    "context_parallel": re.compile(r" context-parallel size: (\d{1,7})[, ]"),
-    "tensor_parallel": re.compile(r"(?<!encoder-)tensor-model-parallel size: (\d{1,7})[, ]"),
-    "pipeline_parallel": re.compile(r"(?<!encoder-)pipeline-model-parallel size: (\d{1,7})[, ]"),
+    "devices": lazy_regex(r"using world size: (\d{1,7})[, ]"),
+    "data_parallel": lazy_regex(r"data-parallel[ -]size: (\d{1,7})[, ]"),
+    "context_parallel": lazy_regex(r" context-parallel size: (\d{1,7})[, ]"),
+    "tensor_parallel": lazy_regex(r"(?<!encoder-)tensor-model-parallel size: (\d{1,7})[, ]"),
+    "pipeline_parallel": lazy_regex(r"(?<!encoder-)pipeline-model-parallel size: (\d{1,7})[, ]"),
 }
 
 

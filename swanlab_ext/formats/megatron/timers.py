@@ -1,18 +1,18 @@
 """Megatron's timers across ranks, and the line of its straggler detector."""
 
-import re
 from typing import Any
 
 from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.common.logged_launch import CLOCK
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import clock_in
 from swanlab_ext.model import metrics
 
-_MIN_MAX = re.compile(r"([\w/-]{1,80}) \.{0,60}: \((\d{1,15}\.\d\d), (\d{1,15}\.\d\d)\)")
-_MAX = re.compile(r"([\w/-]{1,80}) \.{0,60}: (\d{1,15}\.\d\d)$")
-_TIMER_NAME = re.compile(r"(?<!\S)([a-z][\w/-]{0,80}):\s*$")
-_RANK_TIME = re.compile(r" rank +(\d{1,7}): (\d{1,15}\.\d\d)(?![\d\0])")
-_STRAGGLER_CELL = re.compile(r"\| M([nx])(\w{1,8})/Rnk: (\d{1,15}(?:\.\d{1,6})?)[^\s/]{0,4}/(\d{1,7})(?![\d\0])")
+_MIN_MAX = lazy_regex(r"([\w/-]{1,80}) \.{0,60}: \((\d{1,15}\.\d\d), (\d{1,15}\.\d\d)\)")
+_MAX = lazy_regex(r"([\w/-]{1,80}) \.{0,60}: (\d{1,15}\.\d\d)$")
+_TIMER_NAME = lazy_regex(r"(?<!\S)([a-z][\w/-]{0,80}):\s*$")
+_RANK_TIME = lazy_regex(r" rank +(\d{1,7}): (\d{1,15}\.\d\d)(?![\d\0])")
+_STRAGGLER_CELL = lazy_regex(r"\| M([nx])(\w{1,8})/Rnk: (\d{1,15}(?:\.\d{1,6})?)[^\s/]{0,4}/(\d{1,7})(?![\d\0])")
 _STRAGGLER_MEASURES = {
     "Rtt": metrics.STRAGGLER_COMPUTE,
     "DRtt": metrics.STRAGGLER_DATA,

@@ -8,13 +8,14 @@ from swanlab_ext.formats.common.literals import setting
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.common.markers import Event, Marker
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import CUT, NUMBER, clock_in, without_launcher
 from swanlab_ext.model import metrics
 
-_STEP = re.compile(r"Epoch: ?\[(\d{1,6})/(\d{1,6})\], batch: ?\[(\d{1,8})/(\d{1,8})\], (?=loss: ?)")
-_CELLS = re.compile(rf"loss: ?({NUMBER}), (?:lr: ?({NUMBER}), )?time: ?({NUMBER})s")
-_SCORE = re.compile(rf"([A-Za-z]\w{{0,80}}): ?({NUMBER})(%|s)")
-_SETTING = re.compile(r"([A-Z][\w /\[\]()]{0,60}): (.{1,200})")
+_STEP = lazy_regex(r"Epoch: ?\[(\d{1,6})/(\d{1,6})\], batch: ?\[(\d{1,8})/(\d{1,8})\], (?=loss: ?)")
+_CELLS = lazy_regex(rf"loss: ?({NUMBER}), (?:lr: ?({NUMBER}), )?time: ?({NUMBER})s")
+_SCORE = lazy_regex(rf"([A-Za-z]\w{{0,80}}): ?({NUMBER})(%|s)")
+_SETTING = lazy_regex(r"([A-Z][\w /\[\]()]{0,60}): (.{1,200})")
 _LAST_SETTING = "Loss scale"
 _COUNTS = {"Number of devices": "devices", "Batch size": "micro_batch_size", "Model parameters": "parameters"}
 _SECONDS = "perf/interval_time_s"  # of the steps since the line before
@@ -27,7 +28,7 @@ class MindCV(LogFormat[LoggedLaunch]):
     logs_mean_loss = False
     without_fixed_length = names
     step_mark = _STEP
-    header_mark = re.compile(r"\] mindcv\.[\w.]{1,60} INFO - ")
+    header_mark = lazy_regex(r"\] mindcv\.[\w.]{1,60} INFO - ")
     line_words = "batch:|Essential Experiment|Validation "
     markers = (Marker("INFO - Start training", Event.STARTS), Marker("Finish training!", Event.ENDS))
 

@@ -1,7 +1,7 @@
 """MindSpore Transformers: `Epoch:[a/b], step:[c/d], loss: ...` in graph mode, `{ step:[c/d], ...` in PyNative."""
 
-import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,21 +11,24 @@ from swanlab_ext.formats.common.derive import Derivation
 from swanlab_ext.formats.common.literals import json_numbers, python_literal
 from swanlab_ext.formats.common.logged_launch import Keys, LoggedLaunch
 from swanlab_ext.formats.common.markers import Event, Marker, count
+from swanlab_ext.formats.common.step_block import pattern_like, read_block
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import CUT, NUMBER, clock_in, without_launcher
 from swanlab_ext.model import metrics, token_formulas
 from swanlab_ext.model.series import EMPTY
 
-_STEP = re.compile(r"step:\[ *(\d{1,14})/ *(\d{1,14})\], ")
-_EPOCH = re.compile(r"Epoch:\[ *(\d{1,9})/ *(\d{1,9})\], $")
-_RATE = re.compile(r" (\d{1,20}\.\d{1,20}) samples/s/p")
-_SINK = re.compile(rf"Per sink_size step time: {NUMBER} ms, per step time: ({NUMBER}) ms")
-_LOSS_PAIR = re.compile(rf"^loss: ?\[({NUMBER})/({NUMBER})\]")
-_NO_LOSS = re.compile(r"loss: N/A \([^()]{0,200}\)")
+_STEP = lazy_regex(r"step:\[ *(\d{1,14})/ *(\d{1,14})\], ")
+_EPOCH = lazy_regex(r"Epoch:\[ *(\d{1,9})/ *(\d{1,9})\], $")
+_RATE = lazy_regex(r" (\d{1,20}\.\d{1,20}) samples/s/p")
+_BAR = lazy_regex(rf" *[\d.]{{1,6}}% \|[█ ]*\|{_RATE.pattern}[ \d:,a-z]*\}}")
+_SINK = lazy_regex(rf"Per sink_size step time: {NUMBER} ms, per step time: ({NUMBER}) ms")
+_LOSS_PAIR = lazy_regex(rf"^loss: ?\[({NUMBER})/({NUMBER})\]")
+_NO_LOSS = lazy_regex(r"loss: N/A \([^()]{0,200}\)")
 _BATCH = count("global_batch_size")
-_STAGES = re.compile(r"pipeline stages: (\d{1,5}) > 1")
-_PARAMETERS = re.compile(r"Network Parameters: (\d{1,15})( M)?\.")
-_HOST_ONLY = re.compile(r"(?:[\w.-]+: )?")
+_STAGES = lazy_regex(r"pipeline stages: (\d{1,5}) > 1")
+_PARAMETERS = lazy_regex(r"Network Parameters: (\d{1,15})( M)?\.")
+_HOST_ONLY = lazy_regex(r"(?:[\w.-]+: )?")
 
 MILLISECONDS = "perf/per_step_time_ms"  # until derive() turns it into seconds
 _SINK_MILLISECONDS = "perf/sink_time_ms"
@@ -57,10 +60,10 @@ class MindFormers(LogFormat[MindFormersLaunch]):
     names = ("mindformers",)
     logs_mean_loss = False
     every_rank_logs = True
-    step_mark = re.compile(
+    step_mark = lazy_regex(
         r"(?:Epoch:\[[ \d/]{1,30}\], |\{ )step:\[ *\d{1,14}/ *\d{1,14}\], (?:loss|consumed_samples):"
     )
-    header_mark = re.compile(r" - mindformers[\[/ ]|\[mindformers/")
+    header_mark = lazy_regex(r" - mindformers[\[/ ]|\[mindformers/")
     markers = (
         Marker("Now Running Task is: ", Event.HEADER, r"\w*, Model is: (?:general(?![\w.-])|(?P<model>[\w.-]{1,200}))"),
         Marker("Start load resume context", Event.HEADER),
@@ -79,10 +82,10 @@ class MindFormers(LogFormat[MindFormersLaunch]):
     )
     cell_style = CellStyle(
         separator=", ",
-        name=re.compile(r"[A-Za-z][\w ]{0,80}"),
+        name=lazy_regex(r"[A-Za-z][\w ]{0,80}"),
         keys=lambda names: tuple(_KEYS.get(name) or metrics.key_for(name) for name in names),
         is_surely_cell=lambda cell: cell.partition(":")[0] in _KEYS,
-        remark=re.compile(rf"({NUMBER}) ?(?:ms|T)"),
+        remark=lazy_regex(rf"({NUMBER}) ?(?:ms|T)"),
     )
 
     _awaits_second_record = False
@@ -101,6 +104,29 @@ class MindFormers(LogFormat[MindFormersLaunch]):
             self._awaits_second_record = False
             self.unreadable(line)
         return bool(pieces)
+
+    def read_steps(self, texts: list[str]) -> bool:
+        """Only graph mode's steps, with their second records."""
+        before, _, body = split_before(_STEP, texts[0])[0]
+        epoch = _EPOCH.search(before)
+        learned = self.cells.learned(body)
+        bar = _BAR.search(texts[1]) if len(texts) > 1 else None
+        if not (epoch and learned and bar):
+            return False
+        cells, keys, constants = learned
+        first = _EPOCH.pattern.removesuffix("$") + _STEP.pattern + cells
+        block = read_block(
+            texts, before[: epoch.start()], [first, pattern_like(texts[1][: bar.start()]) + _BAR.pattern]
+        )
+        if not block:
+            return False
+        epochs, last_epochs, steps, lengths, *numbers, rates = block.columns
+        steps = steps + (epochs - 1) * lengths
+        values: dict[str, Any] = dict(zip(keys, [*numbers, *constants], strict=True))
+        values |= {metrics.EPOCH: steps / lengths[0], SAMPLES_PER_DEVICE: rates}
+        has_one_plan = np.all((lengths == lengths[0]) & (last_epochs == last_epochs[0]))
+        has_losses = np.all(values.get(metrics.LOSS, 0))  # a stage that computes none may print 0
+        return bool(has_one_plan and has_losses) and self.rows(block, steps, tuple(values), list(values.values()))
 
     def _read_record(self, before: str, step: int, length: int, body: str) -> None:
         self._awaits_second_record = False

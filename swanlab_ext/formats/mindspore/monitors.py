@@ -1,17 +1,16 @@
 """Plain MindSpore: what `LossMonitor` and `TimeMonitor` print."""
 
-import re
-
 from swanlab_ext.formats.base import split_before
 from swanlab_ext.formats.common.literals import python_literal
 from swanlab_ext.formats.epochs import EPOCH_SPAN, EpochFormat
 from swanlab_ext.formats.mindspore.mindformers import evaluation_scores
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import NUMBER, clock_in, last_number
 from swanlab_ext.model import metrics
 
-_STEP = re.compile(r"epoch: (\d{1,5}) step: (\d{1,9}), loss is ")
-_TIME = re.compile(rf"(Eval )?epoch time: {NUMBER} ms, per step time: ({NUMBER}) ms")
-_EVAL = re.compile(r"Eval result: epoch \d+, metrics: (?=\{)")
+_STEP = lazy_regex(r"epoch: (\d{1,5}) step: (\d{1,9}), loss is ")
+_TIME = lazy_regex(rf"(Eval )?epoch time: {NUMBER} ms, per step time: ({NUMBER}) ms")
+_EVAL = lazy_regex(r"Eval result: epoch \d+, metrics: (?=\{)")
 
 
 class MindSpore(EpochFormat):

@@ -12,10 +12,11 @@ from swanlab_ext.formats.base import LogFormat
 from swanlab_ext.formats.megatron.log import Megatron, score_key
 from swanlab_ext.formats.mindspore import mindformers
 from swanlab_ext.formats.verl import Verl
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.model import metrics
 
-_COPY_BY_SAMPLES = re.compile(r" vs [\w ]+$|-vs-")  # the same values again, by samples or tokens
-_OF_NAMED_SET = re.compile(r"(.+) validation(-\S+)( ppl)?")
+_COPY_BY_SAMPLES = lazy_regex(r" vs [\w ]+$|-vs-")  # the same values again, by samples or tokens
+_OF_NAMED_SET = lazy_regex(r"(.+) validation(-\S+)( ppl)?")
 _MEGATRON = {
     "lm loss": metrics.LOSS,
     "learning-rate": metrics.LEARNING_RATE,
@@ -74,22 +75,22 @@ class Framework:
 
 # The first that fits counts.
 FRAMEWORKS = (
-    Framework("megatron", Megatron, re.compile(r"(?:.*/)?lm loss")),
+    Framework("megatron", Megatron, lazy_regex(r"(?:.*/)?lm loss")),
     Framework(
         "mindformers",
         mindformers.MindFormers,
-        re.compile(r"B-samples-per-day|model-flops-throughput-per-npu"),
+        lazy_regex(r"B-samples-per-day|model-flops-throughput-per-npu"),
         lambda tag: _MINDFORMERS.get(tag) or _usual_key(tag),
     ),
-    Framework("mindspeed-mm", Megatron, re.compile("loss"), setting="train_iters"),
+    Framework("mindspeed-mm", Megatron, lazy_regex("loss"), setting="train_iters"),
     Framework(
         "mindspeed-rl",
         mindspeed_rl.MindSpeedRL,
-        re.compile(r"train/(?:actor|grpo|timing)/.*|grpo/.*|timing/all"),
+        lazy_regex(r"train/(?:actor|grpo|timing)/.*|grpo/.*|timing/all"),
         lambda tag: mindspeed_rl.key_of(tag.removeprefix("train/")),
     ),
     Framework(
-        "verl", Verl, re.compile(r"critic/score/mean|actor/pg_loss|train/(?:global_tokens|lr\(1e-3\)|time\(s\))")
+        "verl", Verl, lazy_regex(r"critic/score/mean|actor/pg_loss|train/(?:global_tokens|lr\(1e-3\)|time\(s\))")
     ),
 )
 UNKNOWN_WRITER = Framework(key_of=_key_of_unknown_writer)

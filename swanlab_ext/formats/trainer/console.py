@@ -17,22 +17,23 @@ from swanlab_ext.formats.trainer.console_launch import ConsoleLaunch, Row
 from swanlab_ext.formats.trainer.shared import BANNER, ELAPSED, derive_common, read_sizes, trainer_values
 from swanlab_ext.formats.trainer.steps.transcript import UNKNOWN, Epoch, TrainingBars
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import clock_in, without_launcher
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import NUMBERED_ROWS, REACHED_STEP
 
-_ROW = re.compile(
+_ROW = lazy_regex(
     r"\{'(?:loss|lm loss)': |\{'eps': [^,]{1,20}, 'objective/"  # the last is TRL's PPO
     r"|\{'(?=[^{}]{0,4000}, 'loss': [^{}]{0,4000}'epoch': )"
 )
-_OTHER_ROW = re.compile(r"\{'(?:eval_[^']{1,200}|train_runtime)': ")
-_BAR = re.compile(r"\d%\|[^|]{0,400}\| ?(\d{1,14})/(\d{1,14}) \[(?:(\d{1,5}):)?(\d\d):(\d\d)<")
+_OTHER_ROW = lazy_regex(r"\{'(?:eval_[^']{1,200}|train_runtime)': ")
+_BAR = lazy_regex(r"\d%\|[^|]{0,400}\| ?(\d{1,14})/(\d{1,14}) \[(?:(\d{1,5}):)?(\d\d):(\d\d)<")
 # The Trainer's bars have no title, and ms-swift's is "Train".
-_OTHER_TITLE = re.compile(r"[A-Za-z)](?<!Train)(?<!Training): +\d{0,2}$")
-_STATED_STEP = re.compile(r"(\d{1,14})(?:/(\d{1,14}))?")
+_OTHER_TITLE = lazy_regex(r"[A-Za-z)](?<!Train)(?<!Training): +\d{0,2}$")
+_STATED_STEP = lazy_regex(r"(\d{1,14})(?:/(\d{1,14}))?")
 _STEP_FIELDS = ("global_step/max_steps", "iteration", "global_step")  # ms-swift's
-_INTERVAL_SETTING = re.compile(r"(?:^|, )(logging|eval)_steps=(\d{1,9}(?:\.\d{1,9})?),")
-_BY_EPOCH_SETTING = re.compile(r"(?:^|, )(logging|eval)(?:uation)?_strategy=[<\w.]{0,20}(?i:epoch)")
+_INTERVAL_SETTING = lazy_regex(r"(?:^|, )(logging|eval)_steps=(\d{1,9}(?:\.\d{1,9})?),")
+_BY_EPOCH_SETTING = lazy_regex(r"(?:^|, )(logging|eval)(?:uation)?_strategy=[<\w.]{0,20}(?i:epoch)")
 _KAGGLE_RECORD = '{"stream_name":'
 _WIPE_CHARS = 3
 _PERCENT_CHARS = 3
@@ -51,8 +52,8 @@ class TrainerConsole(LogFormat[ConsoleLaunch]):
         "|(examples|[Ee]pochs?|steps) =|(logging|eval|evaluation)_st"
     )
     step_mark = None
-    row_mark = re.compile(r"\{'loss': [^{}\n]{0,4000}'learning_rate': ")
-    header_mark = re.compile(
+    row_mark = lazy_regex(r"\{'loss': [^{}\n]{0,4000}'learning_rate': ")
+    header_mark = lazy_regex(
         r"\[(?:INFO|WARNING)\|(?:\w{1,60}\.py:\d+\]|\d{4}-\d\d-\d\d )|\{'(?:loss|lm loss)': |, 'loss/policy_avg': "
         r"|, 'loss': [^{}\n]{0,4000}'epoch': |Total optimization steps = "
         r"|(?:it/s|s/it)\] {0,40}\n {3,400}\n {0,2}\d{1,3}%\|"  # standard error alone, with a bar that is redrawn

@@ -1,7 +1,5 @@
 """LLaMA-Factory's `trainer_log.jsonl`, and the console of its v1 trainer."""
 
-import re
-
 from swanlab_ext.formats.base import LogFormat, Role, split_before
 from swanlab_ext.formats.common.cells import CellStyle
 from swanlab_ext.formats.common.derive import Derivation
@@ -10,11 +8,12 @@ from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.common.markers import STEP, Event, Marker
 from swanlab_ext.formats.trainer.shared import ELAPSED, derive_common
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import clock_in
 from swanlab_ext.model import metrics, token_formulas
 
-_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
-_CONSOLE_STEP = re.compile(r" >> epoch: (\d{1,9}), step: (\d{1,14}), (?=loss: )")
+_DURATION = lazy_regex(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
+_CONSOLE_STEP = lazy_regex(r" >> epoch: (\d{1,9}), step: (\d{1,14}), (?=loss: )")
 _TOKENS_PER_STEP = "train/tokens_per_step"
 _KEYS = {
     "lr": metrics.LEARNING_RATE,
@@ -36,7 +35,7 @@ class LlamaFactory(LogFormat[LoggedLaunch]):
     file_names = ("trainer_log.jsonl",)
     is_console = False
     without_fixed_length = names
-    step_mark = re.compile(r'"current_steps": ?\d|"loss": ?[^{}\n]{1,1000}"total_steps": ?\d')
+    step_mark = lazy_regex(r'"current_steps": ?\d|"loss": ?[^{}\n]{1,1000}"total_steps": ?\d')
 
     _has_empty_rows = False  # in the middle of the launch, where one would otherwise mean its end
     _elapsed = 0.0
@@ -137,9 +136,9 @@ class LlamaFactoryConsole(LogFormat[LoggedLaunch]):
     markers = (Marker("Resumed from checkpoint: step=", Event.RESUMES, STEP),)
     cell_style = CellStyle(
         separator=", ",
-        name=re.compile(r"[\w/@.-]{1,400}"),
+        name=lazy_regex(r"[\w/@.-]{1,400}"),
         keys=lambda names: tuple(map(metrics.trainer_key, names)),
-        is_surely_cell=re.compile("total_steps: ").match,
+        is_surely_cell=lazy_regex("total_steps: ").match,
     )
 
     def read_step(self, line: str) -> bool:

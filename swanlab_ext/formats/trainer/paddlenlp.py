@@ -1,6 +1,5 @@
 """The PaddleNLP Trainer's console log: `loss: 1.2, learning_rate: 3e-05, global_step: 40, ...`."""
 
-import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,13 +12,14 @@ from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.trainer.shared import BANNER, derive_common, evaluations_left_out, read_sizes
 from swanlab_ext.formats.trainer.steps.evaluations import place_evaluations
 from swanlab_ext.formats.trainer.steps.transcript import UNKNOWN, Epoch, TrainingBars, Transcript
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.line_parts import CUT, clock_in
 from swanlab_ext.model import metrics
 
-_STEP = re.compile(r"(?<![\w/])(?=loss: [^,\s]{1,40}, learning_rate: )|(?<=\d)(?=loss: [^,\s]{1,40}, learning_rate: )")
-_SUMMARY = re.compile(r"(?<![\w/])(?:eval|test|train)_\w{1,200}: ")
-_SETTING = re.compile(r"\] - (\w{1,200}) {0,40}:(.*)")
-_TITLE = re.compile(r"(\w{0,40}) Configuration Arguments")
+_STEP = lazy_regex(r"(?<![\w/])(?=loss: [^,\s]{1,40}, learning_rate: )|(?<=\d)(?=loss: [^,\s]{1,40}, learning_rate: )")
+_SUMMARY = lazy_regex(r"(?<![\w/])(?:eval|test|train)_\w{1,200}: ")
+_SETTING = lazy_regex(r"\] - (\w{1,200}) {0,40}:(.*)")
+_TITLE = lazy_regex(r"(\w{0,40}) Configuration Arguments")
 _EPOCH_ERROR = 0.501e-4
 
 
@@ -52,15 +52,15 @@ class PaddleNLP(LogFormat[PaddleLaunch]):
 
     names = ("paddlenlp",)
     launch_type = PaddleLaunch
-    step_mark = re.compile(r", learning_rate: [^,\s]{1,40}, global_step: \d")
-    header_mark = re.compile(r" Configuration Arguments|paddle commit id")
+    step_mark = lazy_regex(r", learning_rate: [^,\s]{1,40}, global_step: \d")
+    header_mark = lazy_regex(r" Configuration Arguments|paddle commit id")
     markers = BANNER
     line_words = ", global_step: |_runtime: |epoch: | Configuration Arguments|(examples|[Ee]pochs?|steps) ="
     cell_style = CellStyle(
         separator=", ",
-        name=re.compile(r"[\w/@.-]{1,400}"),
+        name=lazy_regex(r"[\w/@.-]{1,400}"),
         keys=lambda names: tuple(map(metrics.trainer_key, names)),
-        is_surely_cell=re.compile(r"global_step: |interval_\w{1,60}: |\w{0,20}epoch: ").match,
+        is_surely_cell=lazy_regex(r"global_step: |interval_\w{1,60}: |\w{0,20}epoch: ").match,
     )
 
     def read_step(self, line: str) -> bool:

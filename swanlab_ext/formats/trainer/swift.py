@@ -1,6 +1,5 @@
 """ms-swift's `logging.jsonl`: the Trainer's log rows, with the step and the time added."""
 
-import re
 from typing import Any
 
 from swanlab_ext.formats.base import LogFormat
@@ -9,11 +8,12 @@ from swanlab_ext.formats.common.literals import json_numbers, json_object
 from swanlab_ext.formats.common.logged_launch import LoggedLaunch
 from swanlab_ext.formats.trainer.shared import ELAPSED, EVAL_RUNTIME, derive_common, trainer_values
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.model import metrics, token_formulas
 
 _STEP_FIELDS = ("global_step/max_steps", "iteration", "global_step", "step")  # newest first
-_STEP = re.compile(r"(\d{1,14})(?:/(\d{1,14}))?")
-_DURATION = re.compile(r"(?:(\d{1,5})d )?(?:(\d{1,5})h )?(?:(\d{1,2})m )?(\d{1,2})s")
+_STEP = lazy_regex(r"(\d{1,14})(?:/(\d{1,14}))?")
+_DURATION = lazy_regex(r"(?:(\d{1,5})d )?(?:(\d{1,5})h )?(?:(\d{1,2})m )?(\d{1,2})s")
 _OF_THE_LAST_LINE = ("best_model_checkpoint", "last_model_checkpoint", "best_metric", "model_parameter_info")
 
 
@@ -25,7 +25,7 @@ class Swift(LogFormat[LoggedLaunch]):
     file_names = ("logging.jsonl",)
     is_console = False
     without_fixed_length = names
-    step_mark = re.compile(
+    step_mark = lazy_regex(
         r'"global_step/max_steps": ?"\d|"iteration": ?"\d{1,14}/\d'
         r'|(?m:^)\{"loss": ?[^{}\n]{1,1000}"epoch": ?[^{}\n]{1,400}"global_step": ?\d'
     )

@@ -6,6 +6,8 @@ To teach the reader a new way of naming logs, add a row to `LAYOUTS`. Names only
 import re
 from dataclasses import dataclass
 
+from swanlab_ext.lazy_regex import lazy_regex
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -42,28 +44,28 @@ LAYOUTS = (
     # All ModelArts jobs of a folder are read together, since one may resume another.
     Layout(
         "ModelArts: a rank's log",
-        re.compile(_MODELARTS_FOLDER + r"/(?P<job>[^/]*)-proc-rank-(?P<rank>\d{1,6})-device-(?P<varies>\d+)\.txt$"),
+        lazy_regex(_MODELARTS_FOLDER + r"/(?P<job>[^/]*)-proc-rank-(?P<rank>\d{1,6})-device-(?P<varies>\d+)\.txt$"),
         folder="{above}",
         job="{job}",
         launch="{above}/{job}",
     ),
     Layout(
         "ModelArts: a node's log",
-        re.compile(_MODELARTS_FOLDER + r"/(?P<job>modelarts-job-[^/]+)-worker-(?P<node>\d{1,6})\.log$"),
+        lazy_regex(_MODELARTS_FOLDER + r"/(?P<job>modelarts-job-[^/]+)-worker-(?P<node>\d{1,6})\.log$"),
         folder="{above}",
         job="{job}",
         launch="{above}/{job}",
     ),
     Layout(
         "ModelArts: the logs of CANN and of the devices",
-        re.compile(r"/(?P<job>modelarts-job-[^/]+)/(?:worker-\d+/)?ascend/"),
+        lazy_regex(r"/(?P<job>modelarts-job-[^/]+)/(?:worker-\d+/)?ascend/"),
         folder="{above}",
         job="{job}",
         launch="{above}/{job}",
     ),
     Layout(
         "torchrun --log-dir, which is often a folder with the scheduler's number for the job",
-        re.compile(
+        lazy_regex(
             r"(?:/debug)?(?:/(?P<number>\d+))?/(?P<run>[^/]+?)_(?P<tree>[a-z0-9_]{8}|[a-z0-9]+)"
             r"/attempt_(?P<attempt>\d+)/(?P<local_rank>\d{1,4})/std(?:out|err)\.log$"
         ),
@@ -73,7 +75,7 @@ LAYOUTS = (
     ),
     Layout(
         "Kubernetes: one of a job's pods",
-        re.compile(
+        lazy_regex(
             rf"/(?P<namespace>[^/_]+)_{_POD}(?P<varies>(?:-\w{{5}})?_[0-9a-f]{{4,8}}(?:{_UUID_END})?){_CONTAINER_LOG}"
         ),
         folder="{above}/{namespace}_{job}",
@@ -82,52 +84,52 @@ LAYOUTS = (
     ),
     Layout(
         "Kubernetes: a pod alone",
-        re.compile(rf"/(?P<namespace>[^/_]+)_(?P<job>[^/_]+)_(?P<uid>[0-9a-f]{{8}}{_UUID_END}){_CONTAINER_LOG}"),
+        lazy_regex(rf"/(?P<namespace>[^/_]+)_(?P<job>[^/_]+)_(?P<uid>[0-9a-f]{{8}}{_UUID_END}){_CONTAINER_LOG}"),
         folder="{above}/{namespace}_{job}",
         job="{job}",
         launch="{above}/{namespace}_{job}_{uid}/{container}/{attempt}",
     ),
     Layout(
         "MindSpore: a folder for each rank",
-        re.compile(r"(?:/rank_|/worker_|msrun_log[^/]*/[^/]*_|/train_parallel_?)(?P<rank>\d{1,6})/[^/]+$"),
+        lazy_regex(r"(?:/rank_|/worker_|msrun_log[^/]*/[^/]*_|/train_parallel_?)(?P<rank>\d{1,6})/[^/]+$"),
     ),
     Layout(
         "msrun and Paddle: a file for each rank",
-        re.compile(
+        lazy_regex(
             r"(?:/rank_|/workerlog\.|/worker_|msrun_log[^/]*/[^/]*_|/train_parallel_?)(?P<rank>\d{1,6})(?:\.log)?$"
         ),
     ),
     Layout(
         "MindSpeed's scripts: a file for each node",
-        re.compile(r"(?:run_log-(?:N?\d+-)?R?|npu_info-R?)(?P<node>\d{1,6})(?:[-_]WS\d+)?\.\w+$"),
+        lazy_regex(r"(?:run_log-(?:N?\d+-)?R?|npu_info-R?)(?P<node>\d{1,6})(?:[-_]WS\d+)?\.\w+$"),
     ),
     Layout(
         "Pods' logs that were saved in folders with the pods' names",
-        re.compile(r"-(?P<role>master|worker)-(?P<node>\d{1,4})/(?:[^/]*/){0,2}[^/]*$"),
+        lazy_regex(r"-(?P<role>master|worker)-(?P<node>\d{1,4})/(?:[^/]*/){0,2}[^/]*$"),
         is_guess=True,
     ),
     Layout(
         "Any name with the number of a node or a rank",
-        re.compile(r"(?:node|rank|worker)[-_]?(?P<node>\d{1,4})(?!\d)[^/]*(?:/[^/]*){0,3}$", re.IGNORECASE),
+        lazy_regex(r"(?:node|rank|worker)[-_]?(?P<node>\d{1,4})(?!\d)[^/]*(?:/[^/]*){0,3}$", re.IGNORECASE),
         is_guess=True,
     ),
 )
 NUMBERED_NODE = Layout(
     "SLURM's `%j_%n`, once the logs have shown that they are no tasks of an array",
-    re.compile(r"\d_(?P<node>\d{1,4})\.(?:out|err|log)$"),
+    lazy_regex(r"\d_(?P<node>\d{1,4})\.(?:out|err|log)$"),
 )
-PLAIN = Layout("Any other name, which tells nothing", re.compile(""), is_guess=True)
-POD_FOLDER = re.compile(r"(?P<job>.+)-(?:master|worker)-\d{1,4}")
+PLAIN = Layout("Any other name, which tells nothing", lazy_regex(""), is_guess=True)
+POD_FOLDER = lazy_regex(r"(?P<job>.+)-(?:master|worker)-\d{1,4}")
 # Above a rank's log, a folder's name may have the node's number too.
-NODE_IN_FOLDER_NAME = re.compile(r"(?<=/)(?:node|worker)[-_]?\d+(?=/)|-(?:master|worker)-\d+(?=/)", re.IGNORECASE)
+NODE_IN_FOLDER_NAME = lazy_regex(r"(?<=/)(?:node|worker)[-_]?\d+(?=/)|-(?:master|worker)-\d+(?=/)", re.IGNORECASE)
 
 # An older part of a log: logrotate's `train.log.2`, and Kubernetes' `0.log.20260302-090000`.
-NUMBERED_PART = re.compile(r"(?P<log>.+\.(?:log|txt|out))\.(?P<age>\d{1,3})")
-DATED_PART = re.compile(r"(?P<log>\d+\.log)\.(?P<day>\d{8})-(?P<time>\d{6})")
+NUMBERED_PART = lazy_regex(r"(?P<log>.+\.(?:log|txt|out))\.(?P<age>\d{1,3})")
+DATED_PART = lazy_regex(r"(?P<log>\d+\.log)\.(?P<day>\d{8})-(?P<time>\d{6})")
 
 # The word that tells a console's output from its errors: `7.out`, `stderr.log`, `error_7.txt`, and PBS's `job.e7`.
-STREAM_WORD = re.compile(r"(?<![^._-])(?:std)?(?:out(?:put)?|err(?:or)?)(?![^._-])|(?<=\.)[oe](?=\d*$)")
-STREAM_ENDING = re.compile(r"\.(?:std)?(?:err|out|log)$|\.[oe](?=\d*$)")
+STREAM_WORD = lazy_regex(r"(?<![^._-])(?:std)?(?:out(?:put)?|err(?:or)?)(?![^._-])|(?<=\.)[oe](?=\d*$)")
+STREAM_ENDING = lazy_regex(r"\.(?:std)?(?:err|out|log)$|\.[oe](?=\d*$)")
 
 SETTINGS_FILES = (
     "training_args.yaml",
@@ -141,41 +143,41 @@ SETTINGS_SECTION = "backend_config."  # where such a file keeps the framework's 
 DEVICES_PER_NODE_SETTINGS = ("env.NPUS_PER_NODE", "env.GPUS_PER_NODE")
 IMAGE_FILES = ("training_loss.png", "training_eval_loss.png", "training_reward.png")
 ERROR_FILE = "error.log"  # beside a rank's log, with nothing but its errors
-LAUNCHER_LOG = re.compile(
+LAUNCHER_LOG = lazy_regex(
     r"scheduler\.log|default\.\w{6}\.log|launch(?:er)?\.(?:log|out)|nohup\.out|std(?:err|out)(?:\.\w+)?"
 )
 HARDWARE_FILE = "npu_info"
-HARDWARE_CHECK_FILE = re.compile(r"npu_info_(?:before|after)")  # one look at the machine, not a series
+HARDWARE_CHECK_FILE = lazy_regex(r"npu_info_(?:before|after)")  # one look at the machine, not a series
 
 FACTS_IN_NAMES = {
-    "devices": re.compile(r"[-_]WS([1-9]\d{0,5})(?!\d)"),
-    "nodes": re.compile(r"run_log-N?([1-9]\d{0,4})-"),
+    "devices": lazy_regex(r"[-_]WS([1-9]\d{0,5})(?!\d)"),
+    "nodes": lazy_regex(r"run_log-N?([1-9]\d{0,4})-"),
 }
-EVENT_FILE = re.compile(r".*\btfevents\b.*(?<!\.profile-empty)")
-EVENT_FILE_TIME = re.compile(r"tfevents\.(\d{10})\.")  # when it was opened, in Unix time
-EVENT_FOLDER = re.compile(
+EVENT_FILE = lazy_regex(r".*\btfevents\b.*(?<!\.profile-empty)")
+EVENT_FILE_TIME = lazy_regex(r"tfevents\.(\d{10})\.")  # when it was opened, in Unix time
+EVENT_FOLDER = lazy_regex(
     r"(?:tensorboard|tb|tf)(?:[-_]?(?:logs?|dir|events))?|runs|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d.*"
 )
-LOG_FILE = re.compile(r".*\.(?:log|out)|.*log\.txt")  # if one of these gives nothing, its owner should hear of it
+LOG_FILE = lazy_regex(r".*\.(?:log|out)|.*log\.txt")  # if one of these gives nothing, its owner should hear of it
 # ms-swift makes such a folder at each launch, also to resume.
-VERSION_FOLDER = re.compile(r"v\d+-\d{8}-\d{6}")
+VERSION_FOLDER = lazy_regex(r"v\d+-\d{8}-\d{6}")
 # Folders inside a job's own.
-INNER_FOLDER = re.compile(
+INNER_FOLDER = lazy_regex(
     r"(?:run_|train_)?logs?|logging|output|scripts|.*msrun_log.*|(?:rank|node|worker|train_parallel)[-_]?\d+"
     r"|checkpoint-\d+|saved_checkpoints",
     re.IGNORECASE,
 )
 # Such a name says too little, so a run gets that of the folder above it too.
-GENERIC_FOLDER = re.compile(
+GENERIC_FOLDER = lazy_regex(
     r"results?|outputs?|out|saves?|runs?|train|exp|ckpts?|checkpoints?|lora|full|freeze|sft|files|tensorboard\w*"
     r"|v\d+-\d{8}-\d{6}|(?:offline-)?run-\d{8}_\d{6}-.+|wandb|verl_examples|gsm8k|math|geo3k|alpaca|[\d_:T-]+",
     re.IGNORECASE,
 )
 # So does any name right below one of these, as in `saves/<model>/lora/dpo`.
-METHOD_FOLDER = re.compile(r"lora|full|freeze")
-FOLDER_WITHOUT_LOGS = re.compile(r"lora_merged|global_step_?\d+|iter_\d+|kernel_meta\w*|__pycache__|\..+")
+METHOD_FOLDER = lazy_regex(r"lora|full|freeze")
+FOLDER_WITHOUT_LOGS = lazy_regex(r"lora_merged|global_step_?\d+|iter_\d+|kernel_meta\w*|__pycache__|\..+")
 # File names that say nothing about the job.
-GENERIC_STEM = re.compile(
+GENERIC_STEM = lazy_regex(
     r"(?:train(?:ing|er)?|info|std(?:out|err)|out(?:put)?|nohup|run|main|worker|workerlog|node|rank|log|console|metrics)"
     r"(?:[-_.]?(?:log|state|(?:node|rank)?\d{1,3}))?|.*run_log.*|grpo_metrics.*",
     re.IGNORECASE,
@@ -183,5 +185,5 @@ GENERIC_STEM = re.compile(
 
 # Weights & Biases keeps a job's console in a folder of its own, among files that are no logs.
 TRACKER_FOLDER = "wandb"
-TRACKER_RUN = re.compile(r"(?:offline-)?run-(?P<started>\d{8}_\d{6})-.+")  # in local time
+TRACKER_RUN = lazy_regex(r"(?:offline-)?run-(?P<started>\d{8}_\d{6})-.+")  # in local time
 TRACKER_CONSOLE = "files/output.log"

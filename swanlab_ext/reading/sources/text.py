@@ -4,9 +4,10 @@ import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from io import BufferedReader
+from itertools import chain, compress
 from pathlib import Path
 
 from swanlab_ext import limits
@@ -119,23 +120,31 @@ def _decoded(data: bytes, encoding: str, state: tuple[bytes, int] | None = None)
 def split_lines(path: Path, text: str, first_number: int) -> Lines:
     """Return the lines of `text`, without colours. One whose end is missing ends in `CUT`."""
     text = _clean(text if text.endswith(("\n", "\r")) else text + CUT)
-    texts = text.removesuffix("\n").split("\n")
-    lines = Lines(path, texts, range(first_number, first_number + len(texts)))
-    lines.next_number = first_number + len(texts) - (not text.endswith("\n"))
-    lengths = set(map(len, texts))
-    has_usual_lengths = not lengths & {0, limits.WANDB_LINE_CHARS} and max(lengths) <= limits.LINE_CHARS
-    if has_usual_lengths and "\r" not in text and CUT not in text:
-        return lines
-    kept = []
-    numbers = []
-    for number, line in zip(lines.numbers, texts, strict=True):
-        for piece in line.replace(CUT, CUT + "\r").split("\r"):
-            if len(piece) > limits.LINE_CHARS:
-                lines.overlong.append(number)
-            elif piece.strip(CUT):
-                kept.append(piece.removesuffix(CUT) + CUT if len(piece) == limits.WANDB_LINE_CHARS else piece)
-                numbers.append(number)
-    return replace(lines, texts=kept, numbers=numbers)
+    if CUT in text:
+        text = _NUL_RUN.sub(CUT + "\r", text)  # NFS fills lost writes with NULs: what precedes them may be incomplete
+    texts = text.split("\n")
+    next_number = first_number + len(texts) - 1
+    if not texts[-1]:
+        texts.pop()
+    numbers: Sequence[int] = range(first_number, first_number + len(texts))
+    if "\r" in text:  # a line then has several pieces, all with its number
+        pieces = [line.split("\r") for line in texts]
+        numbers = [number for number, of_line in zip(numbers, pieces, strict=True) for _ in of_line]
+        texts = ["" if piece == CUT else piece for piece in chain.from_iterable(pieces)]
+    overlong = []
+    if max(map(len, texts), default=0) >= limits.WANDB_LINE_CHARS:
+        overlong = [number for number, line in zip(numbers, texts, strict=True) if len(line) > limits.LINE_CHARS]
+        texts = list(map(_with_limits, texts))
+    if not all(texts):
+        numbers, texts = list(compress(numbers, texts)), list(filter(None, texts))
+    return Lines(path, texts, numbers, next_number=next_number, overlong=overlong)
+
+
+def _with_limits(line: str) -> str:
+    """Return nothing for a line that is too long, and mark one that wandb has cut."""
+    if len(line) == limits.WANDB_LINE_CHARS:
+        return line.removesuffix(CUT) + CUT
+    return line if len(line) <= limits.LINE_CHARS else ""
 
 
 def open_plain_file(path: Path) -> BufferedReader:
@@ -192,8 +201,6 @@ def _offset_of_last(file: Bytes, size: int) -> int:
 def _clean(text: str) -> str:
     if "\x1b" in text:
         text = _ANSI.sub("", text)
-    if "\0" in text:
-        text = _NUL_RUN.sub(CUT, text)  # NFS fills lost writes with NULs: what precedes them may be incomplete
     if "\r" in text:
         text = text.replace("\r\n", "\n")
     if "\ufeff" in text or "\xa0" in text:  # `in` is much faster than `replace`

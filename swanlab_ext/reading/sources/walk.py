@@ -13,25 +13,26 @@ from swanlab_ext.errors import UsageError, show_traceback
 from swanlab_ext.failures import plog
 from swanlab_ext.formats import FILE_NAMES
 from swanlab_ext.language import say
+from swanlab_ext.lazy_regex import lazy_regex
 from swanlab_ext.reading.sources import archives, layouts
 from swanlab_ext.reading.sources.scratch import Origin, Scratch
 from swanlab_ext.reading.sources.source import PassedOver, natural
 from swanlab_ext.redact import redact_text
 
 # `Path` turns `obs://bucket` into `obs:/bucket`.
-_ADDRESS = re.compile(r"(?P<scheme>obs|s3[an]?|oss|cos|gs|hdfs|https?):[/\\]+(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
+_ADDRESS = lazy_regex(r"(?P<scheme>obs|s3[an]?|oss|cos|gs|hdfs|https?):[/\\]+(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
 _COARSEST_DATE_S = 2  # a folder that changed this lately may change again and keep its date
 _TRUSTED_S = 45  # a mounted bucket does not date its folders
 ATTACHMENTS = layouts.SETTINGS_FILES + layouts.IMAGE_FILES
-_BINARY = re.compile(r".*\.(?:wandb|swanlab|so|pyc)")
-_DATA_FOLDER = re.compile(r"data|data_?sets?|corpus|tokenizer", re.IGNORECASE)
-_WEIGHTS_OR_DATA = re.compile(
+_BINARY = lazy_regex(r".*\.(?:wandb|swanlab|so|pyc)")
+_DATA_FOLDER = lazy_regex(r"data|data_?sets?|corpus|tokenizer", re.IGNORECASE)
+_WEIGHTS_OR_DATA = lazy_regex(
     r".*\.(?:safetensors|bin|pt|pth|ckpt|distcp|pd\w+|gguf|onnx|h5|npy|npz|pkl|pickle|parquet|arrow|idx|csv|tsv|model"
     r"|mindrecord\d*|db|tiktoken|metadata)|(?:vocab|merges|train|test|dev|valid|val)\.(?:jsonl)"
     r"|(?:vocab|merges)\.txt|.*(?:data|dataset|alpaca|predictions)\w*\.jsonl",
     re.IGNORECASE,
 )
-_NOT_A_LOG = re.compile(
+_NOT_A_LOG = lazy_regex(
     r".*\.(?:pyi?|sh|md|rst|ya?ml|toml|ini|cfg|ipynb|html?|js|css|jinja|png|jpe?g|gif|svg|pdf"
     r"|whl|c|cpp|h|xlsx?|docx?|mp[34]|wav|lock)|(?!.*(?:state|log|metrics)).*\.json|\..*",
     re.IGNORECASE,

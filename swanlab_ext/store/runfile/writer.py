@@ -124,15 +124,16 @@ def write_points(writer: RunFileWriter, key: str, points: Series) -> None:
 
 
 def write_console(writer: RunFileWriter, lines: list[tuple[int, float, str]]) -> None:
-    """Write the lines of one time through one message, since making a message takes longer than all else."""
+    """Write all lines through one message, since making a message takes longer than all else."""
+    record = record_class()()
+    log = record.log
+    records = []
     for time, alike in groupby(lines, key=itemgetter(1)):
-        record = record_class()(log={"timestamp": timestamp(time)})
-        log = record.log
-        records = []
+        log.timestamp.seconds, log.timestamp.nanos = timestamp(time).values()
         for log.epoch, _, log.line in alike:
             record.num = writer.next_number()
             records.append(record.SerializeToString())
-        writer.write(*records)
+    writer.write(*records)
 
 
 def _write(writer: RunFileWriter, number: int | None = None, **content: Any) -> None:
