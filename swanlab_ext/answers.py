@@ -1,4 +1,4 @@
-"""From paths to the answers of `report`, `list` and `compare`: load the runs, and hand them to the analysis."""
+"""From paths to the answers of `report` and `list`, and any answer as JSON. The commands and `api` both call these."""
 
 import json
 import math
@@ -11,15 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from swanlab_ext.analysis.assessment import Assessment, Goals, assess
-from swanlab_ext.analysis.compare import alignment
-from swanlab_ext.analysis.compare.rules import RULES
 from swanlab_ext.analysis.listing import RunList, list_of, runs_since
 from swanlab_ext.analysis.orders import ORDERS
 from swanlab_ext.analysis.window import within_steps
 from swanlab_ext.errors import UsageError
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.loading import Loader, chosen_runs, only_run
-from swanlab_ext.model.run import Run
 from swanlab_ext.reading.sources.attachments import checkpoints_on_disk
 
 _AGE = re.compile(r"(\d{1,5}(?:\.\d+)?)([hdw])")
@@ -58,16 +55,6 @@ def listing(loader: Loader, paths: list[Path], sort: str, since: str | None, nam
     runs = loader.load(paths, with_stepless=True, uses_index=True)
     loader.give_named_facts(runs)
     return list_of(chosen_runs(runs, names), sort, start, loader.summaries)
-
-
-def comparison(
-    baseline: Run, candidate: Run, rule: str | None, metric: str | None, **limits: float | None
-) -> alignment.Comparison:
-    """Compare two runs. The `limits` that are given override those of the rule."""
-    if rule is not None and rule not in RULES:
-        raise UsageError(say("There is no rule {name!r}. Choose from {names}.", name=rule, names=joined(COMMA, RULES)))
-    given = {name: limit for name, limit in limits.items() if limit is not None}
-    return alignment.compare(baseline, candidate, rule, metric, given)
 
 
 def as_json(answer: Any) -> dict[str, Any]:

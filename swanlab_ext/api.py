@@ -1,4 +1,4 @@
-"""What `report`, `list` and `compare` do, for Python. The commands and these functions both call `answers`."""
+"""What `report`, `list` and `compare` do, for Python."""
 
 import os
 import warnings
@@ -8,6 +8,7 @@ from typing import Any
 
 from swanlab_ext import answers
 from swanlab_ext.analysis.assessment import Goals
+from swanlab_ext.analysis.compare.alignment import compare
 from swanlab_ext.analysis.compare.rules import THRESHOLDS
 from swanlab_ext.loading import Loader
 from swanlab_ext.model.run import Run
@@ -80,7 +81,7 @@ def compare_runs(
     loader = Loader(flags)
     one, other = loader.load_each([(Path(baseline), baseline_run), (Path(candidate), candidate_run)], steps)
     _give_warnings(loader)
-    return answers.as_json(answers.comparison(one, other, rule, metric, **limits))
+    return answers.as_json(compare(one, other, rule, metric, **limits))
 
 
 def _give_warnings(loader: Loader) -> None:

@@ -102,7 +102,9 @@ def rolling_mean(values: Floats, window: int) -> Floats:
 
 def block_medians(values: Floats, size: int) -> Floats:
     """Return the median of each `size` values. A last, shorter block is left out."""
-    return np.median(values[: len(values) // size * size].reshape(-1, size), axis=1)
+    middle = [(size - 1) // 2, size // 2]
+    lower, upper = np.partition(values[: len(values) // size * size].reshape(-1, size), middle)[:, middle].T
+    return (lower + upper) / 2
 
 
 def stretches(flags: Flags, gap: int) -> list[tuple[int, int]]:

@@ -114,7 +114,7 @@ def report(
 @common.reading_options
 def compare(baseline: Path, candidate: Path, output: Path | None, as_json: bool, language: str, **flags: Any) -> None:
     """Check that two runs agree. Relative limits are fractions. Exit status: 0 pass, 1 fail, 2 unusable input."""
-    from swanlab_ext import answers
+    from swanlab_ext.analysis.compare import alignment
     from swanlab_ext.report.comparison import comparison_document
 
     named_paths = [(baseline, flags.pop("baseline_run")), (candidate, flags.pop("candidate_run"))]
@@ -122,7 +122,7 @@ def compare(baseline: Path, candidate: Path, output: Path | None, as_json: bool,
         _check_output(output)
         with common.loading(flags) as loader:
             one, other = loader.load_each(named_paths, flags.pop("steps"))
-        result = answers.comparison(one, other, **flags)
+        result = alignment.compare(one, other, **flags)
         whole, brief = (comparison_document(result, one, other, with_hints=hints) for hints in (False, True))
         _deliver(whole, brief, result, output, as_json, language)
     sys.exit(0 if result.verdict == "pass" else 1)

@@ -104,6 +104,7 @@ def upload(
 
     from swanlab_ext.cli.outcome_table import print_uploads
     from swanlab_ext.reading.sources.walk import refuse_address
+    from swanlab_ext.store.server.transfer import Destination
     from swanlab_ext.store.server.upload import upload_folders
 
     with common.clear_errors(), common.progress() as progress:
@@ -113,7 +114,8 @@ def upload(
         if not steps:
             raise UsageError(say("--start-step lies after --end-step."))
         again = None if start_step is None and end_step is None else steps
-        results = upload_folders(list(folders), steps=again, progress=progress, **flags)
+        destination = Destination(flags["project"], flags["workspace"], again)
+        results = upload_folders(list(folders), destination, flags["timeout"], progress)
     if as_json:
         common.print_json({"runs": [{"run_dir": folder, **asdict(sent)} for folder, sent in results.items()]})
     else:

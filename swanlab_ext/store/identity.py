@@ -92,11 +92,12 @@ def relate(known: Known, run: Run, taken: Collection[tuple[str, str]] = ()) -> M
     found = _pair_launches(known, run, old, new, free, shares_log)
     signs = _signs_of_resume(known, run, old, new[0]) if not found and len(old) - 1 in free else None
     pairs = _line_up(old, new, found)
-    if not (found or signs) or _is_branch(known, old, new, pairs, shares_log):
+    launches = [new[pair.new or 0] if pair.old is None else old[pair.old] for pair in pairs]  # the known, if any
+    if not (found or signs) or _is_branch(known, launches, pairs, shares_log):
         return Match(known, Relation.OTHER)
     if found and all(pair.relation is Relation.ALIKE for pair in found):
         return Match(known, Relation.ALIKE)
-    relation = Relation.BEHIND if _is_behind(old, new, pairs) else Relation.SAME
+    relation = Relation.BEHIND if _is_behind(launches, new, pairs) else Relation.SAME
     is_copy = bool(found and not shares_log and known.is_in_its_logs())
     has_its_start = any(pair.new == 0 for pair in found)  # of two stored parts of one run, the earlier goes on
     return Match(known, relation, pairs, is_copy, (bool(found), shares_log, has_its_start, len(found), *(signs or ())))
@@ -178,11 +179,8 @@ def _is_later_in_log(old: LaunchRecord, new: LaunchRecord) -> bool:
     return new.first_step <= old.last_step + 2 * new.interval or old.facts.get("total_steps", 0) >= new.last_step
 
 
-def _is_branch(
-    known: Known, old: list[LaunchRecord], new: list[LaunchRecord], pairs: list[Pair], shares_log: bool
-) -> bool:
+def _is_branch(known: Known, launches: list[LaunchRecord], pairs: list[Pair], shares_log: bool) -> bool:
     """Tell whether the new run's own launches make another run of it, whatever the two have in common."""
-    launches = [new[pair.new or 0] if pair.old is None else old[pair.old] for pair in pairs]
     if not all(launch.continues for launch in launches[1:]):
         return True  # two fresh starts
     first_known = next(place for place, pair in enumerate(pairs) if pair.old is not None)
@@ -204,23 +202,19 @@ def _is_branch(
     return is_single_row and not ("total_steps" in lost[-1].facts and "total_steps" in added.facts)
 
 
-def _is_behind(old: list[LaunchRecord], new: list[LaunchRecord], pairs: list[Pair]) -> bool:
+def _is_behind(launches: list[LaunchRecord], new: list[LaunchRecord], pairs: list[Pair]) -> bool:
     """Tell whether the known run goes further, and has every row that the new one would add."""
-    launches = [new[pair.new or 0] if pair.old is None else old[pair.old] for pair in pairs]
-    for pair, end in zip(pairs, kept_until([launch.checkpoint for launch in launches[1:]]), strict=True):
+    ends = kept_until([launch.checkpoint for launch in launches[1:]])
+    for pair, launch, end in zip(pairs, launches, ends, strict=True):
         if pair.new is None or pair.relation is Relation.BEHIND:
             continue
         steps = _curve_of(new[pair.new]).until(end).steps
-        if pair.old is None or pair.relation is Relation.RENUMBERED:
-            adds_rows = len(steps) > 0
-        else:
-            adds_rows = bool(((steps < old[pair.old].first_step) | (steps > old[pair.old].last_step)).any())
-        if adds_rows:
+        if pair.old is not None and pair.relation is not Relation.RENUMBERED:
+            steps = steps[(steps < launch.first_step) | (steps > launch.last_step)]
+        if len(steps):
             return False
     last = pairs[-1]
-    if last.new is None or last.relation is Relation.BEHIND:
-        return True
-    return last.old is not None and new[last.new].last_step < old[last.old].last_step
+    return last.new is None or last.relation is Relation.BEHIND or new[last.new].last_step < launches[-1].last_step
 
 
 def _curve_of(launch: LaunchRecord) -> Series:

@@ -174,13 +174,13 @@ def test_two_runs_of_a_sweep_are_pointed_to_list():
 def test_a_comparison_draws_its_limits_and_marks_only_the_metric_that_differs(rule, limits):
     one, other = run_of("a", values=[2.0] * 8), run_of("b", values=[2.0] * 4 + [3.0] * 4)
     one.series["train/grad_norm"] = other.series["train/grad_norm"] = one.series["train/loss"]
-    plots = plots_in(comparison_document(compare(one, other, rule, None, {}), one, other, with_hints=False))
+    plots = plots_in(comparison_document(compare(one, other, rule, None), one, other, with_hints=False))
     assert [[line.values[0] for _, line in plot.limits] for plot in plots] == limits
     assert [[mark.first_step for mark in plot.marks] for plot in plots] == [[5], [5], [5], [], [], []]
 
 
 def test_rewards_differ_only_from_a_step_with_an_error():
     one, other = run_of("a", "train/reward", [1.0] * 50), run_of("b", "train/reward", [1.0] * 44 + [0.0] * 6)
-    result = compare(one, other, None, None, {})
+    result = compare(one, other, None, None)
     _, means = plots_in(comparison_document(result, one, other, with_hints=False))
     assert result.parting_step == 45 and [len(line) for _, line in means.limits] == [5, 5]

@@ -13,10 +13,10 @@ from swanlab_ext.analysis.figures.scaling import rates_at_same_steps
 from swanlab_ext.analysis.findings.finding import step_range
 from swanlab_ext.analysis.settings import changed_settings, one_sided_settings
 from swanlab_ext.analysis.window import ends_within
-from swanlab_ext.errors import SwanLabExtError
+from swanlab_ext.errors import SwanLabExtError, UsageError
 from swanlab_ext.failures.wording import CAUSES
 from swanlab_ext.formats import logs_mean_loss
-from swanlab_ext.language import AND, SEMICOLON, SPACE, Message, joined, say
+from swanlab_ext.language import AND, COMMA, SEMICOLON, SPACE, Message, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import contradict, short_model_name
 from swanlab_ext.model.notices import WITH_HINT, with_hint, without_hint
@@ -117,14 +117,17 @@ def _finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def compare(
-    baseline: Run, candidate: Run, rule: str | None, metric: str | None, overrides: dict[str, float]
-) -> Comparison:
-    """Judge two RL runs by their rewards, and others by their losses, unless `rule` or `metric` says otherwise."""
+def compare(baseline: Run, candidate: Run, rule: str | None, metric: str | None, **given: float | None) -> Comparison:
+    """Judge two RL runs by their rewards, and others by their losses, unless `rule` or `metric` says otherwise.
+
+    The limits that are `given` override those of the rule.
+    """
+    if rule is not None and rule not in RULES:
+        raise UsageError(say("There is no rule {name!r}. Choose from {names}.", name=rule, names=joined(COMMA, RULES)))
     both_rl = all(metrics.REWARD in run.series for run in (baseline, candidate))
     metric = metric or (metrics.REWARD if both_rl or rule == REWARD_RULE else metrics.LOSS)
     rule = rule or (REWARD_RULE if metric == metrics.REWARD else LOSS_RULE)
-    limits = {**RULES[rule], **overrides}
+    limits = RULES[rule] | {name: limit for name, limit in given.items() if limit is not None}
     logged = [_logged_steps(run, metric) for run in (baseline, candidate)]
     if not len(np.intersect1d(logged[0], logged[1])):
         ranges = joined(AND, (step_range(int(steps[0]), int(steps[-1])) for steps in logged))

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from swanlab_ext.language import COMMA, joined, say
-from swanlab_ext.model.series import Series
 
 Cause = Literal["save", "evaluation", "hooks", "restart", "work"]
 Severity = Literal["critical", "warning", "info"]
@@ -65,13 +64,6 @@ def at_steps(first: int, last: int) -> str:
     if first == last:
         return say("at step {step:,}", step=first)
     return say("at steps {steps}", steps=step_range(first, last))
-
-
-def during(stretch: Series, is_going_on: bool) -> str:
-    """Return a text like `from step 5 on` or `at steps 5-90`."""
-    if is_going_on:
-        return say("from step {step:,} on", step=stretch.steps[0])
-    return at_steps(stretch.steps[0], stretch.steps[-1])
 
 
 def summarised(findings: list[Finding], lead: str) -> Finding:

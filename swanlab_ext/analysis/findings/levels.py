@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.findings.finding import Finding, during
+from swanlab_ext.analysis.findings.finding import Finding, at_steps
 from swanlab_ext.analysis.findings.rule import Rule, Subject
 from swanlab_ext.analysis.robust import Flags
 from swanlab_ext.language import say
@@ -54,6 +54,11 @@ class Level:
 
     def reaches_the_end(self, stretch: Series) -> bool:
         return bool(stretch.steps[-1] == self.points.steps[-1])
+
+    def when(self, stretch: Series) -> str:
+        """Return a text like `from step 5 on` or `at steps 5-90`."""
+        first, last = stretch.steps[[0, -1]]
+        return say("from step {step:,} on", step=first) if self.reaches_the_end(stretch) else at_steps(first, last)
 
     def _lasting(self, level_is_bad: Flags, point_is_bad: Flags) -> Series | None:
         count = len(self.points)
@@ -132,12 +137,11 @@ class GrowthRule(LevelRule):
             high, since = level.stretch_above(np.maximum(grown, _RAISED_NATS)), level.points.steps[lowest.argmin()]
             if high is None or reward_change(subject.run, since, high.steps[-1]) > self.bad_reward:
                 return None
-        is_going_on = level.reaches_the_end(high)
         evidence = say(
             "{name} was high {when}: it rose from {start:.2g} to {end:.3g}",
             name=self.name,
-            when=during(high, is_going_on),
+            when=level.when(high),
             start=level.before(high).min(initial=level.opening),
-            end=end_of(high) if is_going_on else level.values.max(),
+            end=end_of(high) if level.reaches_the_end(high) else level.values.max(),
         )
         return self.finding(high.steps[0], high.steps[-1], evidence)

@@ -19,18 +19,12 @@ from swanlab_ext.store.server.transfer import Destination, Transfer, Uploaded
 class Uploader:
     """Uploads runs one after another. After a fault that would hit them all, it tries no more."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, destination: Destination | None = None) -> None:
         self._connection = Connection(timeout)
+        self._destination = destination or Destination()
         self._gave_up = ""
 
-    def upload(
-        self,
-        run_file: Path,
-        project: str | None = None,
-        workspace: str | None = None,
-        steps: range | None = None,
-        on_points: Callable[[int], None] = lambda count: None,
-    ) -> Uploaded:
+    def upload(self, run_file: Path, on_points: Callable[[int], None]) -> Uploaded:
         """Send one run. An error is given in the result."""
         try:
             if run_file.name == OLD_RUN_FILE:
@@ -39,8 +33,7 @@ class Uploader:
                 )
             if self._gave_up:
                 raise SwanLabExtError(say("Not tried, after the failure before it: {cause}", cause=self._gave_up))
-            transfer = Transfer(self._connection, run_file.absolute(), Destination(project, workspace, steps))
-            return transfer.send(on_points)
+            return Transfer(self._connection, run_file.absolute(), self._destination).send(on_points)
         except (OSError, SwanLabExtError, LookupError, TypeError, ValueError) as error:
             show_traceback(error)
             if isinstance(error, UploadError):
@@ -63,16 +56,11 @@ def _message_for(error: Exception, run_file: Path) -> str:
 
 
 def upload_folders(
-    folders: list[Path],
-    project: str | None,
-    workspace: str | None,
-    steps: range | None,
-    timeout: float,
-    progress: Progress,
+    folders: list[Path], destination: Destination, timeout: float, progress: Progress
 ) -> dict[Path, Uploaded]:
     """Send every run at or below the folders, oldest first: the launches of a resumed run must arrive in order."""
     require_current()
-    check_destination(project, workspace)
+    check_destination(destination.project, destination.workspace)
     found = {folder: find_run_files(folder) for folder in folders}
     for folder, files in found.items():
         if not folder.exists():
@@ -82,11 +70,11 @@ def upload_folders(
                 say("{path} holds no SwanLab run folder. For training logs, use backfill.", path=str(folder))
             )
     files = sorted({file.resolve() for files in found.values() for file in files}, key=_start_time)
-    uploader = Uploader(timeout)
+    uploader = Uploader(timeout, destination)
     results = {}
     for place, file in enumerate(files):
         on_points = partial(lambda done, _: progress(say("Uploading"), done, len(files)), place)
-        results[file.parent] = uploader.upload(file, project, workspace, steps, on_points)
+        results[file.parent] = uploader.upload(file, on_points)
     return results
 
 

@@ -1,7 +1,7 @@
 """A rollout engine that gives other probabilities than training does."""
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.analysis.findings.finding import Finding, during
+from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.levels import Level, LevelRule
 from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.language import say
@@ -38,7 +38,7 @@ class RolloutMismatch(LevelRule):
             "the {name} of rollout and training differed by {gap:.2g} {when}, where under {limit} is normal",
             name=name,
             gap=robust.median(wide.values),
-            when=during(wide, level.reaches_the_end(wide)),
+            when=level.when(wide),
             limit=limit,
         )
         return self.finding(wide.steps[0], wide.steps[-1], evidence)

@@ -32,8 +32,9 @@ class Slowdown(Rule):
         is_slow = np.arange(len(times)) >= opening // 2
         for values, level in pace.measures:
             start = robust.median(values[:opening])
-            doubt = robust.doubt(values[:opening], min(opening, USUAL_ROWS), robust.SEARCHED)
-            is_slow &= level > max(_TIMES_OPENING * start, start + doubt)
+            is_slow &= level > _TIMES_OPENING * start
+            if is_slow.any():
+                is_slow &= level > start + robust.doubt(values[:opening], min(opening, USUAL_ROWS), robust.SEARCHED)
         before = robust.trimmed_mean(times.values[:opening])
         findings = []
         for first, last in robust.stretches(is_slow, gap=max(USUAL_ROWS, len(times) // 50)):

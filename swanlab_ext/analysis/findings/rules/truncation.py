@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from swanlab_ext.analysis.findings.finding import Finding, during
+from swanlab_ext.analysis.findings.finding import Finding
 from swanlab_ext.analysis.findings.levels import SHORTEST, Level, LevelRule
 from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.language import COMMA, joined, say
@@ -46,7 +46,7 @@ class Truncation(LevelRule):
         if not is_going_on and not len(level.before(cut)) and len(cut) < len(level.points) / 2:
             return None  # a base model soon learns to end its answers
         mean = float(cut.values.mean())
-        when = during(cut, is_going_on)
+        when = level.when(cut)
         if metrics.TRUNCATED_SHARE in subject.run.series:
             evidence = say("{share:.0%} of the answers were cut at the cap {when}", share=mean, when=when)
         else:

@@ -1,6 +1,6 @@
 """Groups whose answers all get the same reward, and so give no gradient."""
 
-from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding, during
+from swanlab_ext.analysis.findings.finding import FEWEST_ROWS, Finding
 from swanlab_ext.analysis.findings.levels import Level, LevelRule, reward_change
 from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.formats.common.rl_keys import tied_share
@@ -40,14 +40,14 @@ class ZeroAdvantage(LevelRule):
             tied = None if has_learned or len(share) < FEWEST_ROWS else level.stretch_above(_MANY)
             if not tied or tied.values.mean() < _MANY or len(tied) < len(share) / 3:
                 return None
-        is_going_on = level.reaches_the_end(tied)
         mean = float(tied.values.mean())
-        when = during(tied, is_going_on)
+        when = level.when(tied)
         if metrics.ZERO_ADVANTAGE_SHARE in subject.run.series:
             evidence = say("in {share:.0%} of the groups all answers got the same reward {when}", share=mean, when=when)
         else:
             evidence = say(
                 "in {share:.0%} of the steps no answer beat the rest of its group {when}", share=mean, when=when
             )
-        severity = "critical" if is_going_on and mean >= _NEARLY_ALL and not has_learned else self.severity
+        is_stuck = level.reaches_the_end(tied) and mean >= _NEARLY_ALL and not has_learned
+        severity = "critical" if is_stuck else self.severity
         return self.finding(tied.steps[0], tied.steps[-1], evidence, mean, severity=severity)
