@@ -11,7 +11,6 @@ from functools import cache, cached_property
 from typing import Any
 
 _TOKEN = re.compile(r"\(\?<?[=!]|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d*,?\d*\}|[^\\()\[{|]+|.")
-_CACHE_BYTES = 2**21  # for each automaton, whose states RE2 makes as it needs them
 _MOST_REPEATS = 12
 _ANY_CASE = "(?i)"
 _BEYOND_ASCII = r"\x{80}-\x{10ffff}"
@@ -80,7 +79,6 @@ class LineSearch:
 
 def _options(re2: Any) -> Any:
     options = re2.Options()
-    options.max_mem = _CACHE_BYTES
     options.log_errors = False  # else it prints that its cache is full, although it goes on without
     return options
 

@@ -121,7 +121,8 @@ _MAY_HOLD_SECRET = PatternSet(
     [
         "(?i)" + "|".join(map(re.escape, (*_HINTS, *_SHAPE_WORDS))),
         r"(?i)(?:^|[^a-z])[as]k(?:[^a-z]|$)",  # `_SHORT_HINT`
-        _KEY.pattern,
+        *(start + r"[\w-]{4}" for start in _KEY_SHAPES),
+        r"[0-9a-f]{4}\.[A-Za-z0-9]{8}",  # within `_ZHIPU_KEY`. RE2 needs megabytes to count further
         ":$|name: ",  # the value may follow below
         rf"""^{_BEFORE_WORD}(?:{_IN_WORD}{{3,}}=*{_AFTER_LONE_WORD}|{_MAY_LOOK_RANDOM}=*["', ])""",
     ]

@@ -74,7 +74,7 @@ MAY_MATTER = PatternSet(
     ]
 )
 # Of a line with neither these nor what `MAY_MATTER`, only the clock and the progress bar count.
-SIGNS = (_LOSS.pattern, _LOOSE_FRAME.pattern, *(f"^{name}" for name in _TRACKERS))
+SIGNS = (_LOSS.pattern, r"(?::|line )\d+,? in ", *(f"^{name}" for name in _TRACKERS))
 _ALL_SIGNS = PatternSet([*MAY_MATTER.patterns, *SIGNS, TASK_PREFIX.pattern])
 
 

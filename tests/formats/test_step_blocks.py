@@ -63,7 +63,7 @@ def test_a_damaged_log_is_read_as_line_by_line(format, monkeypatch):
     whole = list(getattr(log, format)(log.Job(120)))
     for damage in DAMAGE * 4:
         lines = [re.sub(*damage, line, count=1) if chance.random() < 0.02 else line for line in whole]
-        lines.insert(0, "pipeline stages: 2 > 1")
+        lines.insert(20, "pipeline stages: 2 > 1")
         size = chance.choice([45, 10**6])
         in_blocks = read(format, lines, size)
         with monkeypatch.context() as patch:

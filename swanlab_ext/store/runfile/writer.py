@@ -127,13 +127,13 @@ def write_console(writer: RunFileWriter, lines: list[tuple[int, float, str]]) ->
     """Write all lines through one message, since making a message takes longer than all else."""
     record = record_class()()
     log = record.log
-    records = []
     for time, alike in groupby(lines, key=itemgetter(1)):
         log.timestamp.seconds, log.timestamp.nanos = timestamp(time).values()
+        records = []
         for log.epoch, _, log.line in alike:
             record.num = writer.next_number()
             records.append(record.SerializeToString())
-    writer.write(*records)
+        writer.write(*records)
 
 
 def _write(writer: RunFileWriter, number: int | None = None, **content: Any) -> None:
