@@ -64,7 +64,7 @@ def guess_pattern(lines: list[str]) -> UserPattern | None:
             counts[shape] += 1
             if shape not in patterns:
                 patterns[shape] = _pattern_of(cells, roles)
-    tried = (UserPattern(patterns[shape]) for shape, _ in counts.most_common(_SHAPES_TRIED))
+    tried = (UserPattern(patterns[shape], "loss") for shape, _ in counts.most_common(_SHAPES_TRIED))
     return next((pattern for pattern in tried if _steps_rise(pattern, lines)), None)
 
 

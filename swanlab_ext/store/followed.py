@@ -15,11 +15,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from filelock import FileLock, Timeout
-
 from swanlab_ext.errors import SwanLabExtError, ignoring_errors, show_traceback
 from swanlab_ext.language import say
 from swanlab_ext.store import state_files
+from swanlab_ext.store.state_files import file_lock
 
 T = TypeVar("T")
 
@@ -79,7 +78,7 @@ class FollowerState:
         self._unsaved: _Changes = {}  # committed, but the file has not taken them yet
         self._is_failing = False
         self._has_damage = False
-        self._alive_lock: FileLock | None = None
+        self._alive_lock: Any = None
         try:
             self._open(folder)
         except (OSError, sqlite3.Error, NotImplementedError) as error:
@@ -176,7 +175,7 @@ class FollowerState:
         _check_version(self._database, self._file.parent)
         self._database.executescript(_TABLES)
         if folder:
-            self._alive_lock = FileLock(folder / "followers" / self._follower, thread_local=False)
+            self._alive_lock = file_lock(folder / "followers" / self._follower, thread_local=False)
             self._alive_lock.acquire()
 
     def _save(self, changes: _Changes) -> None:
@@ -282,8 +281,8 @@ def _live_followers(folder: Path | None, followers: Iterable[object]) -> set[str
             file = folder / "followers" / follower
             try:
                 if file.exists():
-                    with FileLock(file, timeout=0):
+                    with file_lock(file, timeout=0):
                         file.unlink(missing_ok=True)
-            except (Timeout, PermissionError):  # another user's lock can't be tried
+            except (TimeoutError, PermissionError):  # another user's lock can't be tried
                 alive.add(follower)
     return alive

@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from swanlab_ext import limits
 from swanlab_ext.model.run import Run
 from swanlab_ext.store import migrations
@@ -19,6 +17,7 @@ from swanlab_ext.store.runfile.manifest import Manifest, id_in, run_file_in, ste
 from swanlab_ext.store.runfile.reader import MediaPoint
 from swanlab_ext.store.runfile.writer import description_of, project_of, write_run
 from swanlab_ext.store.server.receipts import RECEIPTS_FILE
+from swanlab_ext.store.state_files import file_lock
 
 _ENVIRONMENT_FILES = ("swanlab-metadata.json", "requirements.txt")  # the dashboard has a page for them
 _ROOM_FOR_A_NUMBER = 8  # characters at the end of a name
@@ -59,18 +58,18 @@ class LogDir:
         for name in ("locks", "staging", "replaced", "views"):
             (self.state / name).mkdir(parents=True, exist_ok=True)
 
-    def lock(self, id: str, timeout: float = -1) -> FileLock:
+    def lock(self, id: str, timeout: float = -1) -> AbstractContextManager[object]:
         """Return the lock to hold while a run's folder is looked at and written."""
-        return FileLock(self.state / "locks" / stem_of(id), timeout=timeout)
+        return file_lock(self.state / "locks" / stem_of(id), timeout=timeout)
 
     def sweep(self) -> None:
         """Remove what killed imports left half written, and put back what they had moved aside."""
         migrations.remove_old_state(self.state)
         for staging in (self.state / "staging").glob("*"):
-            with suppress(Timeout), self.lock(staging.name, timeout=0):
+            with suppress(TimeoutError), self.lock(staging.name, timeout=0):
                 shutil.rmtree(staging, ignore_errors=True)
         for replaced in (self.state / "replaced").glob("*"):
-            with suppress(Timeout), self.lock(id_in(replaced.name), timeout=0):
+            with suppress(TimeoutError), self.lock(id_in(replaced.name), timeout=0):
                 self._restore(replaced.name)
 
     def _restore(self, folder_name: str) -> None:

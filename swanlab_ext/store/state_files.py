@@ -1,12 +1,15 @@
-"""Our own small JSON files. Each carries a version, and is replaced whole or not at all."""
+"""Our own small files. One of JSON carries a version, and is replaced whole or not at all."""
 
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.language import say
+
+if TYPE_CHECKING:
+    from filelock import FileLock
 
 
 def load(path: Path, newest: int = 1) -> dict[str, Any] | None:
@@ -34,6 +37,13 @@ def check_version(path: Path, version: int, newest: int) -> None:
 
 def save(path: Path, content: dict[str, Any], version: int = 1) -> None:
     replace_file(path, json.dumps({"version": version, **content}).encode())
+
+
+def file_lock(path: Path, **options: Any) -> "FileLock":
+    """Return a lock that other processes see too. Past its `timeout` it raises `TimeoutError`."""
+    from filelock import FileLock  # slow to load, and a command that only reads seldom needs it
+
+    return FileLock(path, **options)
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -62,11 +62,12 @@ def python_literal(text: str) -> Any:
     """Return the data in a `repr` or `pprint`, with objects as their class names. None if it can't be read."""
     if len(text) > limits.CONFIG_CHARS:
         return None
-    text = _OBJECT.sub(lambda found: found[1] or repr(found[2] or found[3] or found[4]), text.strip())
+    if "<" in text or "=" in text:
+        text = _OBJECT.sub(lambda found: found[1] or repr(found[2] or found[3] or found[4]), text)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about escapes in the log's strings
-            return plain(_data(ast.parse(text, mode="eval").body))
+            return plain(_data(ast.parse(text.strip(), mode="eval").body))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, LimitError):
         return None
 

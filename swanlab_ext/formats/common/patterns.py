@@ -24,9 +24,11 @@ _COMMON_NAMES = {
 class UserPattern:
     """One `--pattern`. The `regex` package reads it as `re` does, but can give up on a line."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, word: str = "") -> None:
+        """`word`, in lower case, is in each line that it matches."""
         import regex
 
+        self._word = word
         try:
             self._compiled = regex.compile(text)
         except (regex.error, ValueError, OverflowError, RecursionError) as error:
@@ -46,6 +48,8 @@ class UserPattern:
 
     def search(self, line: str) -> list[Any]:
         """Return all matches in the line."""
+        if self._word not in line.lower():
+            return []
         try:
             return list(self._compiled.finditer(line, timeout=_SECONDS_A_LINE))
         except TimeoutError:

@@ -1,6 +1,7 @@
 """Megatron-LM, MindSpeed-LLM and MindSpeed-MM: `iteration N/ M | name: value | ...`, classic and FSDP2."""
 
 import re
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,8 +108,8 @@ class Megatron(LogFormat[MegatronLaunch]):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._settings = SettingsReader(self)
-        self._timers = TimerReader(self)
+        self._settings = SettingsReader(weakref.proxy(self))  # a cycle would keep a finished job's rows in memory
+        self._timers = TimerReader(weakref.proxy(self))
         self._last_keys: Keys = ()
         self._closes_with_pipe = False
 

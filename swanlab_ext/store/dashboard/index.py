@@ -9,8 +9,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock
-
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
 from swanlab_ext.store import migrations
@@ -18,6 +16,7 @@ from swanlab_ext.store.charts import HARDWARE, local_section
 from swanlab_ext.store.dashboard.files import Charts, iso
 from swanlab_ext.store.runfile.writer import COLOURS, start_and_end
 from swanlab_ext.store.sdk import internal, version
+from swanlab_ext.store.state_files import file_lock
 
 _FILE = "runs.swanlab"
 _BUSY_S = 120
@@ -81,7 +80,7 @@ def create_if_missing(log_dir: Path, scratch: Path) -> None:
     if (log_dir / _FILE).exists():
         return
     tables = internal("swanboard.db.table_config", "tables")
-    with FileLock(scratch / "dashboard.lock"):
+    with file_lock(scratch / "dashboard.lock"):
         if (log_dir / _FILE).exists():
             return
         for leftover in scratch.glob("new.db*"):
