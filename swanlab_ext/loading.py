@@ -31,10 +31,9 @@ from swanlab_ext.reading.throughput import apply_flags
 from swanlab_ext.store import merge
 from swanlab_ext.store.followed import seen_as_running
 from swanlab_ext.store.identity import Known, Relation
-from swanlab_ext.store.index import OUR_FOLDER, Index, run_folder_names
+from swanlab_ext.store.index import OUR_FOLDER, Index, default_log_dir, run_folder_names
 from swanlab_ext.store.known_runs import KEPT_APART, KnownRuns, ask_its_logs
 from swanlab_ext.store.liveness import doubt_failure, is_live_run_running, is_log_being_written
-from swanlab_ext.store.logdir import default_log_dir
 from swanlab_ext.store.runfile.reader import RunFileReader, find_run_files, is_tracked, join_resumed
 
 _NAMES_SHOWN = 10

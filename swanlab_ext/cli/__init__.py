@@ -24,7 +24,8 @@ def main(context: click.Context) -> None:
     """Put training runs into SwanLab, and say how they performed."""
     if context.invoked_subcommand != "run":  # which hands its environment to the job
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else NumPy starts a busy thread on each core
-    gc.set_threshold(50_000)  # at Python's 700, the searches for cycles take a fifteenth of the start
+    if context.invoked_subcommand != "follow":  # which runs for weeks, and must free memory as it goes
+        gc.set_threshold(100_000)  # at Python's 700, the searches for cycles take a tenth of the start
     atexit.register(gc.freeze)  # spares the last searches for cycles, a tenth of a short command's time
 
 

@@ -36,9 +36,9 @@ _threshold_options = common.options(
 
 
 def _check_output(output: Path | None) -> None:
-    from swanlab_ext.report.page import require_page_libraries
-
     if output and output.suffix.lower() in (".html", ".htm"):
+        from swanlab_ext.report.page import require_page_libraries
+
         require_page_libraries()
     elif output and output.suffix.lower() != ".md":
         raise UsageError(say("{file} is neither .html nor .md. Its ending chooses the format.", file=output))
@@ -48,11 +48,12 @@ def _deliver(
     whole: "Document", brief: "Document", result: object, output: Path | None, as_json: bool, language: str
 ) -> None:
     from swanlab_ext import answers
-    from swanlab_ext.report.markdown import render_markdown
-    from swanlab_ext.report.page import render_page
     from swanlab_ext.report.terminal import print_document
 
     if output:
+        from swanlab_ext.report.markdown import render_markdown
+        from swanlab_ext.report.page import render_page
+
         content = (render_markdown if output.suffix.lower() == ".md" else render_page)(whole, language)
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(content, encoding="utf-8")

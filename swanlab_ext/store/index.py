@@ -154,6 +154,10 @@ class Index:
         return database
 
 
+def default_log_dir() -> Path:
+    return Path(os.environ.get("SWANLAB_LOG_DIR") or "swanlog").expanduser()
+
+
 def run_folder_names(path: Path) -> list[str]:
     """Return the names of all run folders in a store, whoever wrote them."""
     return [name for name in os.listdir(path) if name.startswith("run-")] if path.is_dir() else []

@@ -1,6 +1,5 @@
 """The store's folder, `--log-dir`, which imports go to. A run appears in it whole, or not at all."""
 
-import os
 import shutil
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime, timezone
@@ -21,10 +20,6 @@ from swanlab_ext.store.state_files import file_lock
 
 _ENVIRONMENT_FILES = ("swanlab-metadata.json", "requirements.txt")  # the dashboard has a page for them
 _ROOM_FOR_A_NUMBER = 8  # characters at the end of a name
-
-
-def default_log_dir() -> Path:
-    return Path(os.environ.get("SWANLAB_LOG_DIR") or "swanlog").expanduser()
 
 
 def view_of(folder_name: str) -> str:

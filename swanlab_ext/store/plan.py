@@ -12,7 +12,7 @@ from swanlab_ext.reading.given import check_destination
 from swanlab_ext.reading.job_options import JobOptions
 from swanlab_ext.reading.options import as_texts
 from swanlab_ext.reading.sources.jobs import absolute_path
-from swanlab_ext.store.logdir import default_log_dir
+from swanlab_ext.store.index import default_log_dir
 from swanlab_ext.store.sdk import has_dashboard, require_current
 
 

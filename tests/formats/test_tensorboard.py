@@ -169,3 +169,13 @@ def test_megatrons_last_validation_may_be_its_test(interval, losses, test_loss):
 def test_an_enum_and_a_context_limit_are_no_facts():
     texts = {"model_type": "ModelType.encoder_or_decoder", "model_config": '{"seq_length": 65536}'}
     assert not {"run/architecture", "run/seq_length"} & set(read_tags({"train/loss": 2}, texts).config)
+
+
+def test_an_evaluations_scores_without_a_prefix_are_no_training_values():
+    training = {"train/loss": 2, "train/reward": 0.5, "train/epoch": 1}
+    evaluation = {"eval/loss": 3, "eval/runtime": 1, "train/reward": 0.25, "train/epoch": 1}
+    rows = [(2, training), (3, evaluation), (4, training), (4, evaluation), (6, training)]
+    write_events(Path("job"), [(tag, step, value, 1.7e9 + step) for step, row in rows for tag, value in row.items()])
+    run = read()
+    assert points(run, "train/reward") == {2: 0.5, 4: 0.5, 6: 0.5}
+    assert points(run, "eval/reward") == {3: 0.25, 4: 0.25}

@@ -16,7 +16,7 @@ from swanlab_ext.formats.megatron.log import Megatron, add_peak_memory_of_events
 from swanlab_ext.formats.mindspore.mindformers import MILLISECONDS
 from swanlab_ext.formats.tensorboard.event_file import EventFile, number_in
 from swanlab_ext.formats.tensorboard.frameworks import UNKNOWN_WRITER, Framework, framework_of, key_of
-from swanlab_ext.formats.trainer.shared import EVAL_RUNTIME, POLICY_LOSS, derive_common
+from swanlab_ext.formats.trainer.shared import EVAL_RUNTIME, NO_SCORE, POLICY_LOSS, derive_common
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.plain import flatten, plain
@@ -57,6 +57,7 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
         self._leads = _LEADS
         self._has_step_times = False
         self._final_evaluations = Counter[str]()
+        self._evaluation_step: int | None = None  # while the tags are those of a Trainer's evaluation
 
     def read_file(self, path: Path) -> None:
         self._file = self._file or EventFile()
@@ -71,7 +72,7 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
                     self._read_text(entry, event.step)
                     if not entry.HasField("tensor") or (value := number_in(entry.tensor)) is None:
                         continue
-                tag = entry.tag
+                tag = self._tag_of(entry.tag, event.step)
                 if not key_of(tag, UNKNOWN_WRITER.key_of):
                     continue
                 if event.step != step or tag in scalars:
@@ -86,6 +87,17 @@ class TensorBoard(LogFormat[TensorBoardLaunch]):
             self._file = None
             self.launch = self.launches[0] = TensorBoardLaunch(self.launch.label, path, has_unknown_keys=True)
             self.read_file(path)
+
+    def _tag_of(self, tag: str, step: int) -> str:
+        """Return an evaluation's score as one. Where it lacks its prefix, a Trainer files it under `train/`."""
+        if tag.startswith("eval/") and tag.endswith("runtime"):
+            self._evaluation_step = step
+        elif tag in (metrics.EPOCH, metrics.LOSS):  # the row's end, or the next one
+            self._evaluation_step = None
+        elif step == self._evaluation_step and tag.startswith("train/"):
+            name = tag.removeprefix("train/")
+            return tag if NO_SCORE.fullmatch(name) else f"eval/{name}"
+        return tag
 
     def _most_logged_key(self) -> str | None:
         """Return the key that marks the training steps of a writer whose tags are all unknown, if it trained."""

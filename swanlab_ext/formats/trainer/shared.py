@@ -43,7 +43,7 @@ _SIZES = re.compile(
     rf"|Num update steps per epoch ={count('steps_an_epoch')}|Total (?:optimization )?steps ={count('total_steps')}"
 )
 # In an evaluation's row, these tell how far the training is. All else is a score, with or without its prefix.
-_NO_SCORE = re.compile(
+NO_SCORE = re.compile(
     r"(?:eval|test|train)_.*|.*epoch|(?:global_)?step|iteration|num_input_tokens_seen|total_flos|learning_rate|.*memory.*"
 )
 _TIB_TO_TERA = 2**40 / 1e12
@@ -52,8 +52,8 @@ _TIB_TO_TERA = 2**40 / 1e12
 def trainer_values(numbers: Mapping[str, float]) -> dict[str, float]:
     """Give the numbers of one of a Trainer's log rows their keys. A training row then has `metrics.LOSS`."""
     if "loss" not in numbers and any(name.startswith("eval_") and name.endswith("runtime") for name in numbers):
-        unprefixed = {f"eval_{name}": value for name, value in numbers.items() if not _NO_SCORE.fullmatch(name)}
-        numbers = {name: value for name, value in numbers.items() if _NO_SCORE.fullmatch(name)}
+        unprefixed = {f"eval_{name}": value for name, value in numbers.items() if not NO_SCORE.fullmatch(name)}
+        numbers = {name: value for name, value in numbers.items() if NO_SCORE.fullmatch(name)}
         numbers |= {name: value for name, value in unprefixed.items() if name not in numbers}
     values = {metrics.trainer_key(name): value for name, value in numbers.items()}
     if metrics.LOSS not in values:

@@ -35,7 +35,7 @@ class Lineage:
     def of(cls, run: Run) -> "Lineage":
         curve = run.get(run.curve_key)
         places = np.linspace(0, len(curve) - 1, min(len(curve), _SAMPLES)).astype(int)
-        sample = curve.take(np.unique(places))
+        sample = curve.take(places)
         return cls(run.curve_key, sample.steps.tolist(), sample.values.tolist())
 
     def distinct_id(self, shared_id: str) -> str:
