@@ -79,6 +79,15 @@ def test_a_rollback_or_other_flags_replace_it_in_place():
     assert listed() == [first.folder.name]
 
 
+def test_an_experiment_stays_with_its_own_log_when_a_copy_is_as_far_along():
+    write(Path("jobs/sft/train.log"), log.megatron(Job(40, last=20)))
+    cli("backfill", "jobs")
+    for folder in ("backup", "sft"):
+        write(Path("jobs", folder, "train.log"), log.megatron(Job(40, last=30)))
+    cli("backfill", "jobs")
+    assert stored_run().config["run/source"] == str(Path("jobs/sft/train.log").absolute())
+
+
 def test_an_older_copy_never_replaces_the_longer_log():
     write(Path("jobs/a/train.log"), log.megatron(JOB))
     write(Path("jobs/b/train.log"), log.megatron(replace(JOB, last=10)))
