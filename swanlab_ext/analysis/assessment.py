@@ -17,9 +17,8 @@ from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.analysis.findings.search import findings_of, not_checked
 from swanlab_ext.analysis.labels import amount
 from swanlab_ext.analysis.listing import RunSummary, summary_of
-from swanlab_ext.analysis.resuming import where_to_resume
+from swanlab_ext.analysis.resuming import ResumePoint, where_to_resume
 from swanlab_ext.analysis.settings import changed_settings
-from swanlab_ext.failures.resume import ResumePoint
 from swanlab_ext.failures.wording import CAUSES, died_at_start
 from swanlab_ext.language import COMMA, SEMICOLON, SPACE, has_code, joined, say
 from swanlab_ext.model.failure import Failure

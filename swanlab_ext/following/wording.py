@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 
 from swanlab_ext.analysis.findings.finding import Finding, Severity
 from swanlab_ext.analysis.findings.rules import RULES
-from swanlab_ext.failures.resume import is_known_to_lack_checkpoint, resume_point
+from swanlab_ext.analysis.resuming import is_known_to_lack_checkpoint, resume_point
 from swanlab_ext.failures.wording import died_at_start, headline
 from swanlab_ext.following.alert import Alert
 from swanlab_ext.following.life_cycle import DIED, Event, RunState

@@ -1,8 +1,7 @@
 """Why a job died, what to do about it, and where to resume."""
 
 from swanlab_ext.analysis.assessment import RunReport
-from swanlab_ext.analysis.resuming import trouble_began
-from swanlab_ext.failures.resume import is_known_to_lack_checkpoint, resume_point
+from swanlab_ext.analysis.resuming import is_known_to_lack_checkpoint, resume_point, trouble_began
 from swanlab_ext.failures.wording import cause_and_rank, is_wait
 from swanlab_ext.language import COMMA, SPACE, joined, plural, say
 from swanlab_ext.model.failure import Failure

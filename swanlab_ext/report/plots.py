@@ -8,8 +8,8 @@ from swanlab_ext.analysis.assessment import RunReport
 from swanlab_ext.analysis.figures.evaluation import PREFERENCE_MARGIN, preference_accuracy_key
 from swanlab_ext.analysis.figures.performance import memory_series
 from swanlab_ext.analysis.findings.rules import RULES
+from swanlab_ext.analysis.resuming import completed_saves
 from swanlab_ext.analysis.window import ends_within
-from swanlab_ext.failures.resume import completed_saves
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.facts import NUMBERED_ROWS

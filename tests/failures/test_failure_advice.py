@@ -7,10 +7,10 @@ from support.commands import cli, cli_json
 from support.logs import read_lines
 from synthetic import Job, traceback
 
+from swanlab_ext.analysis.resuming import ResumePoint, is_known_to_lack_checkpoint, resume_point
 from swanlab_ext.failures.advice import Situation
 from swanlab_ext.failures.explanation import explained, failure_of_stored_run
 from swanlab_ext.failures.known_errors import SIGNATURES
-from swanlab_ext.failures.resume import ResumePoint, is_known_to_lack_checkpoint, resume_point
 from swanlab_ext.language import Message
 from swanlab_ext.model import metrics
 from swanlab_ext.model.failure import Failure

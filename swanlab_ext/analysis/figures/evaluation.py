@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from swanlab_ext.analysis import robust
-from swanlab_ext.failures.resume import completed_saves, not_rotated_away
+from swanlab_ext.analysis.resuming import completed_saves, not_rotated_away
 from swanlab_ext.formats.common.rl_keys import mean_of_sets, validation_keys
 from swanlab_ext.language import say
 from swanlab_ext.model import metrics

@@ -1,6 +1,6 @@
 """What the owner of a run should look at. docs/findings.md explains each rule.
 
-`search.find_all` checks a run with each rule in `rules/`, and returns their `Finding`s, worst first and grouped by
+`search.findings_of` checks a run with each rule in `rules/`, and returns their `Finding`s, worst first and grouped by
 cause. `rule` says what a rule is, and has the `Subject` that it looks at.
 A rule rests on one of four ideas:
 

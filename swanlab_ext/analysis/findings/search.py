@@ -12,6 +12,7 @@ _NEAR_STEPS = 10
 
 
 def find_all(run: Run) -> list[Finding]:
+    """Return `findings_of` a run of which nothing else is needed."""
     return findings_of(Subject(run))
 
 

@@ -13,8 +13,8 @@ from swanlab_ext.analysis.findings.departures import spike_flags
 from swanlab_ext.analysis.findings.finding import Cause, Finding, at_steps, summarised, without_flood
 from swanlab_ext.analysis.findings.pace import PAUSE_ADVICE, SLOW_STEP, Pace, pace_of
 from swanlab_ext.analysis.findings.rule import SPEED_PLOTS, Rule, Subject, lack_of_step_times, lack_of_steps
+from swanlab_ext.analysis.resuming import STEPS_BETWEEN_SAVES
 from swanlab_ext.failures.advice import setting_in
-from swanlab_ext.failures.resume import STEPS_BETWEEN_SAVES
 from swanlab_ext.language import COMMA, joined, say
 from swanlab_ext.model import metrics
 from swanlab_ext.model.run import Run
