@@ -387,8 +387,8 @@ class LogFormat(Generic[L]):
         if self._line != first_line - 1 or not (np.diff(steps) > 0).all() or steps[-1] > limits.STEP:
             return False
         lines = range(first_line, first_line + (len(steps) - 1) * block.lines_a_step, block.lines_a_step)
-        table = np.column_stack(np.broadcast_arrays(*values))
-        self.launch.add_rows(steps[1:], block.times[1:], lines, keys, table[1:])
+        self.launch.add_rows(steps[1:], block.times[1:], lines)
+        self.launch.extend_rows(keys, np.column_stack(np.broadcast_arrays(*values))[1:])
         self._line = lines.stop - 1
         return True
 

@@ -34,7 +34,9 @@ from swanlab_ext.reading.hardware import HardwareLog
 from swanlab_ext.reading.options import ReadOptions
 from swanlab_ext.reading.sources.source import PassedOver, Source
 from swanlab_ext.reading.sources.source_text import OnRead, ReadAgain, SourceText
-from swanlab_ext.reading.sources.text import BLOCK_BYTES, DAMAGED_ARCHIVE, whole_text
+from swanlab_ext.reading.sources.text import DAMAGED_ARCHIVE, whole_text
+
+_JSON_DETECTION_CHARS = 2**16  # far fewer than of a text log, since a data set is JSON lines too
 
 
 @dataclass(eq=False)
@@ -242,7 +244,7 @@ class SourceReader:
             self._errors.feed_unknown([lines.texts[n] for n in kept], lines.path, [lines.numbers[n] for n in kept])
             self._unrecognised_chars += 0 if self.hardware else len(text)
             if self.source.path.suffix == ".jsonl":
-                self._is_refused = self._unrecognised_chars > BLOCK_BYTES // 4  # a data set is JSON lines too
+                self._is_refused = self._unrecognised_chars > _JSON_DETECTION_CHARS
             elif self._unrecognised_chars > limits.DETECTION_CHARS:
                 raise LimitError(
                     say(

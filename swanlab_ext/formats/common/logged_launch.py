@@ -84,14 +84,17 @@ class LoggedLaunch:
         places.append(len(self.steps) - 1)
         table.fromlist(list(values))  # twice as fast as `extend`
 
-    def add_rows(self, steps: Floats, times: Floats, lines: range, keys: Keys, values: Floats) -> None:
-        """As `add_row` for each, after the launch's first. `values` has a row for each step."""
-        places, table = self._new_rows.get(keys) or self._new_table(keys)
-        places.extend(range(len(self.steps), len(self.steps) + len(steps)))
-        table.frombytes(values.tobytes())
+    def add_rows(self, steps: Floats, times: Floats, lines: range) -> None:
+        """Add rows without values, after the launch's first."""
         self.steps.frombytes(steps.astype(np.int64).tobytes())
-        self.row_lines.extend(lines)
         self.times.frombytes(times.tobytes())
+        self.row_lines.extend(lines)
+
+    def extend_rows(self, keys: Keys, values: Floats) -> None:
+        """Add values to the last rows, of which `values` has a line for each."""
+        places, table = self._new_rows.get(keys) or self._new_table(keys)
+        places.extend(range(len(self.steps) - len(values), len(self.steps)))
+        table.frombytes(values.tobytes())
 
     def _new_table(self, keys: Keys) -> tuple["array[int]", "array[float]"]:
         self._count_keys(keys)

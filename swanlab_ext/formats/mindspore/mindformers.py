@@ -123,10 +123,13 @@ class MindFormers(LogFormat[MindFormersLaunch]):
         epochs, last_epochs, steps, lengths, *numbers, rates = block.columns
         steps = steps + (epochs - 1) * lengths
         values: dict[str, Any] = dict(zip(keys, [*numbers, *constants], strict=True))
-        values |= {metrics.EPOCH: steps / lengths[0], SAMPLES_PER_DEVICE: rates}
+        values[metrics.EPOCH] = steps / lengths[0]
         has_one_plan = np.all((lengths == lengths[0]) & (last_epochs == last_epochs[0]))
         has_losses = np.all(values.get(metrics.LOSS, 0))  # a stage that computes none may print 0
-        return bool(has_one_plan and has_losses) and self.rows(block, steps, tuple(values), list(values.values()))
+        if not (has_one_plan and has_losses and self.rows(block, steps, tuple(values), list(values.values()))):
+            return False
+        self.launch.extend_rows((SAMPLES_PER_DEVICE,), rates[1:])
+        return True
 
     def _read_record(self, before: str, step: int, length: int, body: str) -> None:
         self._awaits_second_record = False

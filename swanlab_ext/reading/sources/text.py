@@ -16,7 +16,7 @@ from swanlab_ext.formats.base import Lines
 from swanlab_ext.language import say
 from swanlab_ext.line_parts import CUT
 
-BLOCK_BYTES = 2**18
+BLOCK_BYTES = 2**17  # the text of a larger one takes fresh memory from the system each time, which is slow
 GLANCE_BYTES = 2**15  # of a log's end, which are read to see whether more of it is needed
 DAMAGED_ARCHIVE = (EOFError, zlib.error, gzip.BadGzipFile)
 
