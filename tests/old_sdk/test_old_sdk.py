@@ -15,7 +15,7 @@ from support.kits import KITS, real_tokens, samples
 from support.ranks import JOB, on_two_ranks
 
 import swanlab_ext
-from swanlab_ext.store.live.run import IS_07
+from swanlab_ext.store.live.internals import IS_07
 from swanlab_ext.store.sdk import release
 
 pytestmark = pytest.mark.skipif(release() >= (0, 10), reason="needs a swanlab before 0.10")

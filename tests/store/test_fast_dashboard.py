@@ -8,7 +8,7 @@ import pytest
 import swanlab
 
 from swanlab_ext.store.dashboard.live_charts import dashboard_writer
-from swanlab_ext.store.live import fast_dashboard, flushing, repairs
+from swanlab_ext.store.live import fast_dashboard, flushing
 from swanlab_ext.store.live.run import LiveRun
 
 pytestmark = [
@@ -28,7 +28,7 @@ def test_a_value_that_may_change_does_not_wait_for_the_next_burst(monkeypatch):
 
     monkeypatch.setattr(flushing, "_FLUSH_S", 1000)
     run, read = swanlab.init(), threading.Event()
-    repairs.Repairs(LiveRun(run), pytest.fail).flush()
+    flushing.FlushedFile(run, pytest.fail).flush()
     run.log({"a": Tensor()})
     was_read = read.wait(30)
     run.finish()
@@ -38,11 +38,12 @@ def test_a_value_that_may_change_does_not_wait_for_the_next_burst(monkeypatch):
 def log_all_sorts(log_dir, patched):
     """Returns how many points went the SDK's own way."""
     run = swanlab.init(mode="local", log_dir=log_dir, project="p")
-    file, writer, built = repairs.Repairs(LiveRun(run), pytest.fail), dashboard_writer(run), []
+    live, writer, built = LiveRun(run), dashboard_writer(run), []
+    assert live.protect(pytest.fail) == []
     handle = writer._handle_metric
     writer._handle_metric = lambda *args, **kwargs: built.append(1) or handle(*args, **kwargs)
     if patched:
-        fast_dashboard.apply(LiveRun(run))
+        fast_dashboard.apply(live)
     rows = [
         [({"a": 1.0, "b/c": 2.0, "text": swanlab.Text("x"), "__swanlab__.forged": 1.0}, 0)],
         [({"a": step / 7, "b/c": -1e-9 * step}, step) for step in range(1, 1011)],
@@ -54,11 +55,11 @@ def log_all_sorts(log_dir, patched):
     for burst in rows:
         for values, step in burst:
             run.log(values, step=step)
-        file.flush()
+        live.flush()
     run.define_metric("new2", x_axis="a")
     for step in (2010, 2011):
         run.log({"new2": 1.0}, step=step)
-        file.flush()
+        live.flush()
     run.finish()
     return len(built)
 

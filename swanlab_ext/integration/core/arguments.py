@@ -13,8 +13,8 @@ import swanlab
 import yaml
 
 from swanlab_ext.plain import plain
-from swanlab_ext.store.live.run import IS_07, init_parameters
-from swanlab_ext.store.live.settings import stated_settings
+from swanlab_ext.store.live.internals import IS_07
+from swanlab_ext.store.live.settings import init_parameters, stated_settings
 from swanlab_ext.store.sdk import has_dashboard
 
 CALLBACK_ARGUMENTS = ("log_config", "peak_tflops", "summary")  # all others go to `swanlab.init`

@@ -18,7 +18,7 @@ from swanlab_ext.integration.core.tracker import Tracker
 from swanlab_ext.integration.measuring.meter import UNDECIDED
 from swanlab_ext.model import metrics
 from swanlab_ext.store.live import masking
-from swanlab_ext.store.live.run import IS_07
+from swanlab_ext.store.live.internals import IS_07
 
 _EVENTS = (
     "on_init_end", "on_train_begin", "on_train_end", "on_epoch_begin", "on_epoch_end", "on_step_begin", "on_step_end",

@@ -4,7 +4,7 @@ import math
 import os
 import weakref
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,7 +20,8 @@ from swanlab_ext.model.facts import as_config
 from swanlab_ext.model.run import Run, State
 from swanlab_ext.plain import flatten, plain
 from swanlab_ext.report import summary
-from swanlab_ext.store.live import fast_dashboard, masking, repairs
+from swanlab_ext.store.dashboard import index, live_charts
+from swanlab_ext.store.live import fast_dashboard, masking
 from swanlab_ext.store.live.run import LiveRun
 from swanlab_ext.store.live.writer_process import process_config
 from swanlab_ext.store.sdk import release
@@ -73,7 +74,6 @@ class Experiment:
         self._step = -1
         self._earlier_ending: tuple[str, str | None] | None = None  # of a run that was opened again
         self._our_config: dict[str, Any] = {}
-        self._repairs: repairs.Repairs | None = None
         self._termination: Termination | None = None
         is_users_extra_run = not is_main and not opened_by_callback
         self._remove_if_empty = is_users_extra_run and run.mode in ("offline", "local") and release() >= (0, 10)
@@ -110,11 +110,10 @@ class Experiment:
 
     def _protect(self) -> None:
         with self.warnings.guard("speed up SwanLab's logging"):
-            fast_dashboard.apply(self.run)  # first, so that the repairs go around it
+            fast_dashboard.apply(self.run)  # first, so that the safeguards go around it
         with self.warnings.guard("protect the run against losses"):
             self.run.accept_plain_texts()
-            self._repairs = repairs.Repairs(self.run, self.warnings.once)
-            missing = list(self._repairs.missing)
+            missing = self.run.protect(self.warnings.once)
             if not masking.mask_console(PROCESS.mask):
                 result = ", so it is not stored" if self.opened_by_callback else ""
                 missing.append(f"masking secrets in the console log{result}")
@@ -145,16 +144,14 @@ class Experiment:
             stored = {key: plain(value) for key, value in dict(self.run.config).items()}
             safe = PROCESS.mask_config(stored)
             if changed := {key: value for key, value in safe.items() if repr(value) != repr(stored[key])}:
-                repairs.set_config(self.run, changed)
+                self.run.update_config(changed)
 
     def continue_from(self, step: int, values: dict[str, float]) -> None:
         """Go on after an earlier launch, which has logged up to this step, and these values at it."""
         self._step = step
         self.values_at_step = values
-        if self.run.mode == "local" and release() >= (0, 10):
+        if self.run.is_in_dashboard:
             with self.warnings.guard("continue the experiment in the dashboard"):
-                from swanlab_ext.store.dashboard import live_charts
-
                 live_charts.continue_experiment(self.run.sdk_run, step)
 
     def continue_finished(self, finished: FinishedRun) -> None:
@@ -169,16 +166,10 @@ class Experiment:
             parent = {"parent_id": finished.arguments["id"], "parent_name": finished.arguments["name"]}
             self.set_config(as_config(parent), overrule=False)
 
-    def flush(self, to_server: bool = False) -> None:
-        """Return once all that was logged is on the disk, and if asked for, on the server."""
-        if self._repairs and self.run.alive:
-            self._repairs.flush(to_server)
-
     def _mark_terminated(self) -> None:
         self.was_terminated = True
         with self.warnings.guard("save the run"):
-            if self._repairs:
-                self._repairs.mark_aborted(_TERMINATED)
+            self.run.mark_aborted(_TERMINATED)
 
     def _finish_terminated(self) -> None:
         # Outside the main thread, the SDK's very last act fails: it puts a signal handler back.
@@ -204,20 +195,15 @@ class Experiment:
             with self.warnings.guard("keep the run's id for later scores"):
                 self._remember((state, error), is_final or self.was_terminated)
         try:
-            with self._repairs.while_finishing() if self._repairs else nullcontext():
-                self.run.finish(state, error and PROCESS.mask(error))
+            self.run.finish(state, error and PROCESS.mask(error))
         finally:
             if self._termination:
                 self._termination.remove()
-        if conclusion and self.run.mode == "local" and release() >= (0, 10):
+        if conclusion and self.run.is_in_dashboard:
             with self.warnings.guard("describe the run in the dashboard"):
-                from swanlab_ext.store.dashboard import index
-
                 index.describe(self.run.folder.parent, self.run.folder.name, conclusion)
         if self._remove_if_empty:
             with self.warnings.guard("remove this rank's empty run"):
-                from swanlab_ext.store.dashboard import live_charts
-
                 live_charts.remove_if_empty(self.run.folder)
 
     def _remember(self, ending: tuple[str, str | None], is_final: bool) -> None:
@@ -267,7 +253,7 @@ class Experiment:
                 users_keys = {key for key, value in dict(self.run.config).items() if not self._is_ours(key, value)}
                 safe = {key: value for key, value in safe.items() if key not in users_keys}
                 self._our_config.update(safe)
-            repairs.set_config(self.run, safe)
+            self.run.update_config(safe)
 
     def _is_ours(self, key: str, value: Any) -> bool:
         return key in self._our_config and self._our_config[key] == value

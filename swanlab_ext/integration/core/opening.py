@@ -10,8 +10,8 @@ from typing import Any
 from swanlab_ext.errors import ignoring_errors, show_traceback
 from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings, python_random_kept
-from swanlab_ext.store.live import masking, repairs
-from swanlab_ext.store.live.run import LiveRun
+from swanlab_ext.store.live import masking
+from swanlab_ext.store.live.run import LiveRun, upload_command
 from swanlab_ext.store.live.settings import StatedSettings
 from swanlab_ext.store.sdk import has_dashboard, without_project_variable
 
@@ -22,7 +22,6 @@ class RaiseToUser(BaseException):
 
 def open_run(arguments: dict[str, Any], stated: StatedSettings, warnings: Warnings, may_prompt: bool) -> LiveRun:
     """Open the run as stated, else offline, else disabled: the user's own `swanlab.log` calls must not fail either."""
-    repairs.name_our_upload_command()
     run = None
     cause = "the server cannot be reached"  # if the SDK falls back by itself
     if stated.mode == "local" and not has_dashboard():
@@ -45,7 +44,7 @@ def open_run(arguments: dict[str, Any], stated: StatedSettings, warnings: Warnin
     if run.mode == "offline" and stated.mode != "offline":
         if stated.mode == "online" and not stated.has_api_key:
             cause = "there is no SwanLab login"
-        warnings.once("server", f"logging offline ({cause}). Send the run later with", run.upload_command)
+        warnings.once("server", f"logging offline ({cause}). Send the run later with", upload_command(run.folder))
     if run.mode != "disabled":
         PROCESS.ids_used.add(run.id)
     return run
@@ -58,11 +57,7 @@ def open_disabled_run() -> LiveRun:
 def _init(arguments: dict[str, Any]) -> LiveRun:
     with python_random_kept(), without_project_variable():
         random.seed()  # SwanLab draws ids and colours from this stream, which the Trainer has just seeded
-        try:
-            return LiveRun.open(arguments, capture_console=masking.mask_console(PROCESS.mask))
-        except Exception:
-            repairs.clear_failed_opening()
-            raise
+        return LiveRun.open(arguments, capture_console=masking.mask_console(PROCESS.mask))
 
 
 @contextmanager

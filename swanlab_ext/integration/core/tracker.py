@@ -17,8 +17,8 @@ from swanlab_ext.integration.core.training import Training
 from swanlab_ext.integration.measuring.model_size import ModelSize
 from swanlab_ext.integration.measuring.setup import Setup
 from swanlab_ext.model.facts import as_config
-from swanlab_ext.store.live import repairs
-from swanlab_ext.store.live.run import IS_07, LiveRun
+from swanlab_ext.store.live.internals import IS_07
+from swanlab_ext.store.live.run import LiveRun
 from swanlab_ext.store.live.settings import stated_settings
 
 _FOR_A_NEW_RUN = ("project", "workspace", "name", "description", "tags", "group", "job_type", "id")
@@ -98,7 +98,7 @@ class Tracker:
                 experiment.set_config(config, overrule=True)
                 return
         elif run := LiveRun.current():
-            repairs.set_config(run, PROCESS.mask_config(config))
+            run.update_config(PROCESS.mask_config(config))
             return
         self._pending_config.update(config)
 

@@ -144,7 +144,7 @@ class Training:
         part = self.meter.stopwatch.switch(metrics.SAVE_TIME)
         with warnings.guard("save the run"):
             self.meter.report()
-            self._experiment.flush()
+            self._experiment.run.flush()
         result = save(*args, **kwargs)
         with warnings.guard("put the run's id into the checkpoint"):
             self._record_checkpoint()
@@ -167,7 +167,7 @@ class Training:
             checkpoints.save_identity(folder, identity, experiment.values_at_step)
             experiment.set_config({f"{self._setup.framework.name}_last_checkpoint": str(folder)}, overrule=False)
         experiment.store_summary()  # a job that is killed later has that much
-        experiment.flush(to_server=True)
+        experiment.run.flush(to_server=True)
 
     def add_measures(self, row: dict[str, Any]) -> None:
         """Complete a row of the Trainer's own log."""

@@ -1,18 +1,22 @@
-"""Give up on a server that does not answer. The SDK would keep every record in memory, and never finish."""
+"""Give up on a server that does not answer, and open a run again that the server has closed for being quiet.
+
+The SDK would keep every record in memory and never finish, or go on sending rows that nobody sees.
+"""
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime, timezone
 from http import HTTPStatus
 from typing import Any
 
 import requests
 
+from swanlab_ext.errors import ignoring_errors
 from swanlab_ext.store.live import internals
-from swanlab_ext.store.live.closed_run import Reopening
 from swanlab_ext.store.live.internals import find
-from swanlab_ext.store.live.run import LiveRun, Warn
+from swanlab_ext.store.server import experiment
 
 _WAIT_S = 5.0  # the longest that a checkpoint waits for the server
 _STALL_S = 30.0  # the longest that finishing waits without progress
@@ -22,29 +26,52 @@ _MOST_UNSENT = 50_000  # records, of about 500 bytes each
 class BoundedUpload:
     """The upload of one online run, with limits on its memory and on its waits."""
 
-    def __init__(self, run: LiveRun, warn: Warn) -> None:
-        self._run = run
+    def __init__(self, core: Any, identity: dict[str, Any], upload_command: str, warn: Callable[..., None]) -> None:
+        self._project_path = f"/project/{identity['workspace']}/{identity['project']}"
+        self._id = identity["id"]
+        self._upload_command = upload_command
         self._warn = warn
-        core = run.sdk_run._core
         self._stats = core.get_operation_stats
         self._put = core._transport.put
         self._waiting = core._transport._buf
         self._news = core._transport._cond
-        self._client = find(f"{internals.PACKAGE}.core_python.client", "_get_client")._get_client
+        self._client = find(f"{internals.PACKAGE}.core_python.client", "_get_client")._get_client()
+        self._send = self._client.request
         self._error = find("swanlab.exceptions", "ApiError").ApiError
         self._progress = find(f"{internals.PACKAGE}.run.progress", "_print_summary")
         self._has_local_copy = not getattr(core._ctx.config, "skip_store", False)
         self._gave_up = False
         self._stuck_at: int | None = None
-        self._reopening = Reopening(self._client(), run.identity())
+        self._last_rows_at = time.time()
+        self._client.request = self._request
         core._transport.put = self._put_unless_behind
+
+    def _request(self, method: str, url: str, **options: Any) -> Any:
+        """Go around the requests of the SDK's client, which its own threads make."""
+        if not url.endswith("/house/metrics"):
+            return self._send(method, url, **options)
+        if time.time() - self._last_rows_at > experiment.QUIET_LIMIT_S and (held := self._if_closed()):
+            body = {name: held[name] for name in ("cuid", "name", "description", "colors") if held.get(name)}
+            now = datetime.now(timezone.utc).isoformat().replace("+00:00", "Z")
+            with ignoring_errors():  # then the run's end finds it closed, and says so
+                self._client.post(f"{self._project_path}/experiment", body | {"createdAt": now})
+        response = self._send(method, url, **options)
+        self._last_rows_at = time.time()
+        return response
+
+    def _if_closed(self) -> dict[str, Any] | None:
+        """Return the experiment if the server says that it has closed it."""
+        with ignoring_errors():
+            held = self._client.get(f"{self._project_path}/runs/{self._id}", retries=0).data
+            return held if held["state"] == "CRASHED" else None
+        return None
 
     def _put_unless_behind(self, records: list[Any]) -> Any:
         """Queue records. Once some are left out, all later ones are: `upload` can add an end, but not fill a hole."""
         if not self._gave_up and self._has_local_copy and len(self._waiting) > _MOST_UNSENT:
             self._gave_up = True
             message = "the server does not answer, so the rest of this run is only saved on disk. Send it later with"
-            self._warn("server", message, self._run.upload_command)
+            self._warn("server", message, self._upload_command)
         return self._gave_up or self._put(records)
 
     def wait_until_sent(self) -> None:
@@ -67,7 +94,7 @@ class BoundedUpload:
 
         def print_if_true(*args: Any, **kwargs: Any) -> None:
             """The SDK's summary says "Upload complete"."""
-            self._gave_up = self._gave_up or self._reopening.is_closed()
+            self._gave_up = self._gave_up or self._if_closed() is not None
             if not self._gave_up:
                 print_summary(*args, **kwargs)
 
@@ -76,11 +103,12 @@ class BoundedUpload:
             yield
         finally:
             finished.set()
-            self._reopening.remove()
+            if self._client.request == self._request:
+                self._client.request = self._send
             self._progress._print_summary = print_summary
             partial = "the server has only part of this run"
             if self._gave_up and self._has_local_copy:
-                self._warn("unsent", f"{partial}. Send the rest with", self._run.upload_command)
+                self._warn("unsent", f"{partial}. Send the rest with", self._upload_command)
             elif self._gave_up:
                 self._warn("unsent", f"{partial}. The rest is lost, because SwanLab was set to keep no local copy")
 
@@ -94,7 +122,7 @@ class BoundedUpload:
                 since = time.monotonic()
             elif time.monotonic() - since > _STALL_S:
                 self._gave_up = True
-                self._client().request = self._refuse
+                self._client.request = self._refuse
                 return
 
     def _refuse(self, method: str, url: str, **options: Any) -> None:

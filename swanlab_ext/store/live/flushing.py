@@ -10,7 +10,6 @@ from typing import Any
 
 from swanlab_ext.errors import ignoring_errors
 from swanlab_ext.store.live.internals import find
-from swanlab_ext.store.live.run import LiveRun, Warn
 
 _FLUSH_S = 2.0
 _WAIT_S = 5.0  # the longest that a checkpoint waits for the disk
@@ -60,12 +59,12 @@ class _Bursts:
 class FlushedFile:
     """Keeps the run file current, and takes a full disk with one warning."""
 
-    def __init__(self, run: LiveRun, warn: Warn) -> None:
-        self._run = run
+    def __init__(self, sdk_run: Any, warn: Callable[[str], None]) -> None:
+        self._folder = sdk_run.dir
         self._warn = warn
         self._record = find("swanlab.proto.swanlab.record.v1.record_pb2", "Record").Record
-        store = run.sdk_run._core._store
-        parts = run.sdk_run._components
+        store = sdk_run._core._store
+        parts = sdk_run._components
         close = store.close
         self._write = store.write
         self._to_disk = store.ensure_flushed
@@ -91,7 +90,7 @@ class FlushedFile:
             except OSError as error:
                 self._broken = True
                 cause = error.strerror
-        self._warn("disk", f"cannot write to {self._run.folder} ({cause}). Training goes on, but is not recorded there")
+        self._warn(f"cannot write to {self._folder} ({cause}). Training goes on, but is not recorded there")
 
     def _write_guarded(self, record: bytes) -> None:
         if record.startswith(self._finish_start):
@@ -118,14 +117,14 @@ class FlushedFile:
 class FlushedFile07:
     """Keeps the run file of swanlab 0.7 current."""
 
-    def __init__(self, run: LiveRun) -> None:
+    def __init__(self, sdk_run: Any) -> None:
         porter = find("swanlab.data.porter", "DataPorter._instance._f.ensure_flushed").DataPorter._instance
         self._to_disk = porter._f.ensure_flushed
         self._writer = porter._executor
-        threading.Thread(target=self._keep_flushing, args=(run,), name="swanlab-ext flush", daemon=True).start()
+        threading.Thread(target=self._keep_flushing, args=(sdk_run,), name="swanlab-ext flush", daemon=True).start()
 
-    def _keep_flushing(self, run: LiveRun) -> None:
-        while run.alive:
+    def _keep_flushing(self, sdk_run: Any) -> None:
+        while sdk_run.running:
             self.flush()
             time.sleep(_FLUSH_S)
 

@@ -4,6 +4,9 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
+from swanlab_ext.store.sdk import release
+
+IS_07 = release() < (0, 8)
 PACKAGE = "swanlab.sdk.internal"  # from release 0.8 on
 NOT_FOUND = (ImportError, AttributeError)
 

@@ -9,8 +9,7 @@ from wrapt import wrap_function_wrapper
 from swanlab_ext.errors import show_traceback
 from swanlab_ext.redact import ConsoleMask
 from swanlab_ext.store.live import internals
-from swanlab_ext.store.live.internals import NOT_FOUND, find
-from swanlab_ext.store.live.run import IS_07
+from swanlab_ext.store.live.internals import IS_07, NOT_FOUND, find
 
 Mask = Callable[[str], str]
 

@@ -1,17 +1,24 @@
-"""SwanLab's public calls, under one set of names. Release 0.8 renamed most of them."""
+"""An open run, with its safeguards, under one set of names. Release 0.8 renamed most of SwanLab's calls."""
 
-import inspect
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import swanlab
 
+from swanlab_ext.errors import ignoring_errors, show_traceback
+from swanlab_ext.store.dashboard import live_charts
+from swanlab_ext.store.live import internals
+from swanlab_ext.store.live.dead_server import BoundedUpload
+from swanlab_ext.store.live.flushing import FlushedFile, FlushedFile07
+from swanlab_ext.store.live.internals import IS_07, NOT_FOUND, find
+from swanlab_ext.store.live.settings import init_parameters
 from swanlab_ext.store.sdk import release
 
-IS_07 = release() < (0, 8)
 _NAMES_IN_07 = {"name": "experiment_name", "log_dir": "logdir"}
 # 0.7 leaves a run's mode and folder in these variables, where the next run would take them for the user's wish.
 _LEFT_BY_07 = ("SWANLAB_MODE", "SWANLAB_LOG_DIR")
@@ -25,15 +32,19 @@ class Warn(Protocol):
     def __call__(self, topic: str, message: str, command: str | None = None) -> None: ...
 
 
-def init_parameters() -> list[str]:
-    """Return the names that this release's `swanlab.init` takes."""
-    parameters = inspect.signature(swanlab.init).parameters.values()
-    return [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
-
-
 def upload_command(folder: Path) -> str:
     program = "swanlab-ext upload" if release() >= (0, 10) else "swanlab sync"
     return f"{program} {shlex.quote(str(folder))}"
+
+
+def _name_our_upload_command() -> None:
+    """Have the SDK's tip for an offline run give the command that our warnings give, and not `swanlab sync`."""
+    if release() >= (0, 10):
+        with ignoring_errors():
+            greeting = find(f"{internals.PACKAGE}.run.greeting", "_print_offline_tip", "console.info")
+            greeting._print_offline_tip = lambda context: greeting.console.info(
+                f"Send this run later with: {upload_command(context.config.run_dir)}"
+            )
 
 
 class LiveRun:
@@ -44,6 +55,8 @@ class LiveRun:
         self._finish_options: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
         self._sdk_finish = sdk_run.finish
         self._sdk_log = sdk_run.log
+        self._file: FlushedFile | FlushedFile07 | None = None
+        self._upload: BoundedUpload | None = None
 
     @staticmethod
     def current() -> "LiveRun | None":
@@ -55,11 +68,12 @@ class LiveRun:
     @staticmethod
     def open(arguments: Mapping[str, Any], capture_console: bool) -> "LiveRun":
         """Call `swanlab.init`. `arguments` have the names of the newest `swanlab.init`."""
-        given = {name: value for name, value in arguments.items() if name != "on_online_error"}
-        if "on_online_error" in init_parameters():
-            given = dict(arguments)
+        given = dict(arguments)
+        if "on_online_error" not in init_parameters():
+            given.pop("on_online_error", None)
         if not capture_console:
             given["settings"] = _without_console(given.get("settings") or swanlab.Settings())
+        _name_our_upload_command()
         return _LiveRun07.init(given) if IS_07 else LiveRun(swanlab.init(**given))
 
     @property
@@ -84,12 +98,13 @@ class LiveRun:
         return self.sdk_run.url if self.mode == "online" else None
 
     @property
-    def config(self) -> Any:
-        return self.sdk_run.config
+    def is_in_dashboard(self) -> bool:
+        """Whether it is in a local dashboard that we know how to change."""
+        return self.mode == "local" and release() >= (0, 10)
 
     @property
-    def upload_command(self) -> str:
-        return upload_command(self.folder)
+    def config(self) -> Any:
+        return self.sdk_run.config
 
     def identity(self) -> dict[str, Any]:
         """Return what a later launch needs to continue this run. Only the id and the name are public in the SDK."""
@@ -99,6 +114,53 @@ class LiveRun:
 
     def log(self, values: Mapping[str, Any], step: int) -> None:
         self._sdk_log(values, step=step)
+
+    def update_config(self, config: dict[str, Any]) -> None:
+        """Do as `config.update`, which from 0.8 on would store None as `{}`."""
+        held = self.config
+        if IS_07 or not all(hasattr(held, name) for name in ("_config", "_set_value", "_flush")):
+            held.update(config)
+            return
+        for key, value in config.items():
+            held._set_value(key, None)  # gives the key its place
+            held._config[key] = value
+        if self.mode != "disabled":
+            held._flush()
+
+    def protect(self, warn: Warn) -> list[str]:
+        """Put in the safeguards against losses. Return what those would have done that do not fit this release."""
+        missing = []
+
+        @contextmanager
+        def tried(purpose: str) -> Iterator[None]:
+            try:
+                yield
+            except (*NOT_FOUND, StopIteration) as error:
+                show_traceback(error)
+                missing.append(purpose)
+
+        with tried("saving points promptly, and surviving a full disk"):
+            self._file = FlushedFile07(self.sdk_run) if IS_07 else FlushedFile(self.sdk_run, partial(warn, "disk"))
+        if self.mode == "online" and not IS_07:
+            with tried("giving up on a dead server"):
+                self._upload = BoundedUpload(self.sdk_run._core, self.identity(), upload_command(self.folder), warn)
+        if self.is_in_dashboard:
+            with tried("keeping the dashboard's table right"):
+                live_charts.arrange(self.sdk_run, partial(warn, "disk"))
+        return missing
+
+    def flush(self, to_server: bool = False) -> None:
+        """Return once all that was logged is on the disk, and if asked for, on the server."""
+        if self._file and self.alive:
+            self._file.flush()
+        if self._upload and self.alive and to_server:
+            self._upload.wait_until_sent()
+
+    def mark_aborted(self, reason: str) -> None:
+        """Store all that was logged, and the final state, but leave the run open: its process may go on."""
+        self.flush()
+        if isinstance(self._file, FlushedFile):
+            self._file.end_as_aborted(reason)
 
     def accept_plain_texts(self) -> None:
         """Store a list of strings as texts. SwanLab's PaddleNLP guide logs one, and the SDK would drop it."""
@@ -128,7 +190,8 @@ class LiveRun:
 
     def finish(self, state: str, error: str | None) -> None:
         args, kwargs = self._finish_options
-        self._sdk_finish(state, error, *args, **kwargs)
+        with self._upload.given_up_if_stalled() if self._upload else nullcontext():
+            self._sdk_finish(state, error, *args, **kwargs)
 
 
 class _LiveRun07(LiveRun):
@@ -146,6 +209,10 @@ class _LiveRun07(LiveRun):
             run = cls(swanlab.init(**given))
         except Exception:
             _restore(before)
+            with ignoring_errors():  # else 0.7 refuses to open any other run, even an offline one
+                find("swanlab.data.porter", "DataPorter._reset").DataPorter._reset()
+                store = find("swanlab.data.store", "run_store", "RunStore")
+                store.run_store = store.RunStore()  # its `reset_run_store` raises for any caller outside the SDK
             raise
         run._variables_before = before
         return run

@@ -1,12 +1,15 @@
 """What `swanlab.init` will make of its arguments, its settings and the environment."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import swanlab
+
 from swanlab_ext.errors import ignoring_errors
-from swanlab_ext.store.live.run import IS_07, init_parameters
+from swanlab_ext.store.live.internals import IS_07
 from swanlab_ext.store.sdk import current_settings, without_project_variable
 
 _SECTIONS = {
@@ -38,6 +41,12 @@ class StatedSettings:
     id: str | None
     resume: str | None
     has_api_key: bool
+
+
+def init_parameters() -> list[str]:
+    """Return the names that this release's `swanlab.init` takes."""
+    parameters = inspect.signature(swanlab.init).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
 
 
 def stated_settings(arguments: Mapping[str, Any]) -> StatedSettings:
