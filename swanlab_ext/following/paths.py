@@ -16,7 +16,7 @@ from swanlab_ext.following.options import FollowOptions
 from swanlab_ext.following.watch import Place, Watchlist
 from swanlab_ext.language import plural, say
 from swanlab_ext.plain import encodable
-from swanlab_ext.reading.sources.jobs import Job, JobFinder, PassedOver
+from swanlab_ext.reading.sources.jobs import Job, JobFinder, PassedOver, absolute_path
 from swanlab_ext.reading.sources.scratch import Scratch
 from swanlab_ext.reading.sources.source_text import stamps_of
 from swanlab_ext.store import followed
@@ -60,7 +60,7 @@ class PathFollower(Follower):
         self._devices: dict[Path, int | None] = {}  # that each root was on when it last held a job
         self._root_of: dict[str, Path] = {}  # of each job
         # What was written after a path was first followed raises alerts, also if no follower ran at the time.
-        self._roots = {Path(os.path.abspath(path.expanduser())): Discovery() for path in paths}
+        self._roots = {absolute_path(path): Discovery() for path in paths}
         for root in [] if options.pipe_name else self._roots:
             since = self.watchlist.state.note(f"since {root}", float)
             self._roots[root] = Discovery(since or options.clock(), True, is_first_follower=since is None)

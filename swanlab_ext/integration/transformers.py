@@ -82,14 +82,11 @@ class _Transformers(Framework):
         media = [name for name in MEDIA_INPUTS.intersection(tensors) if weight.is_floating_point()]
         return tensors | {name: tensors[name].to(weight.dtype) for name in media}
 
-    def copy_of(self, array: Any) -> Any:
-        return torch.as_tensor(array).to(torch.int64, copy=True)
-
     def floats(self, tensor: Any) -> list[Any]:
         return tensor.tolist()
 
-    def integers(self, tensor: Any) -> Any:
-        return tensor.long()
+    def integers(self, array: Any) -> Any:
+        return torch.as_tensor(array).long()
 
     def timing_event(self, args: Any) -> Any:
         return None if args.device.type == "cpu" else getattr(torch, args.device.type).Event(enable_timing=True)

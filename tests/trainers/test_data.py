@@ -1,7 +1,5 @@
 """What the first batches show, and what is said when a training ends."""
 
-import threading
-
 import numpy as np
 import pytest
 import swanlab
@@ -10,6 +8,7 @@ from support.kits import CHAT_TEMPLATE, instructions, real_tokens
 from support.stored import all_bytes, stored_run
 
 from swanlab_ext.integration.core import history
+from swanlab_ext.report import summary
 
 
 def data_facts():
@@ -71,13 +70,27 @@ def test_the_closing_lines_are_the_reports(kit, capfd):
 
 
 @pytest.mark.transformers5
-@pytest.mark.parametrize("case", ["turned off", "they fail", "they hang"])
+@pytest.mark.parametrize("case", ["turned off", "they fail"])
 def test_a_training_ends_without_closing_lines(kit, case, monkeypatch, capfd, warned):
-    released = threading.Event()
-    if case != "turned off":
-        monkeypatch.setattr(history, "_PATIENCE_S", 0.1)
-        monkeypatch.setattr(history, "assess", lambda *_, **__: 1 / 0 if case == "they fail" else released.wait())
+    if case == "they fail":
+        monkeypatch.setattr(history, "assess", lambda *_, **__: 1 / 0)
     kit.trainer(kit.Callback(summary=case != "turned off"), max_steps=1).train()
-    released.set()
     swanlab.finish()
     assert ("[swanlab-ext]" in capfd.readouterr().err, warned()) == (False, [])
+
+
+@pytest.mark.transformers5
+@pytest.mark.parametrize(
+    ("evaluates", "state", "again"),
+    [(False, "success", []), (True, "success", ["finished"]), (False, "crashed", ["crashed"])],
+)
+def test_the_summary_is_worked_out_again_only_if_it_may_have_changed(kit, evaluates, state, again, monkeypatch):
+    states, summarise = [], summary.summarise
+    monkeypatch.setattr(summary, "summarise", lambda run: states.append(run.state) or summarise(run))
+    trainer = kit.trainer(kit.Callback(), max_steps=2)
+    trainer.train()
+    if evaluates:
+        trainer.evaluate()
+    swanlab.finish(state)
+    assert states == ["running", "finished", *again]
+    assert stored_run().config["summary/verdict"] == ("ok" if state == "success" else "failed")

@@ -68,16 +68,12 @@ class Framework(ABC):
         """Return the arrays as tensors on the model's device."""
 
     @abstractmethod
-    def copy_of(self, array: Any) -> Any:
-        """Return a copy as a tensor of 64-bit integers, on the same device."""
-
-    @abstractmethod
     def floats(self, tensor: Any) -> list[Any]:
         """Return the tensor as nested lists."""
 
     @abstractmethod
-    def integers(self, tensor: Any) -> Any:
-        """Return the tensor as 64-bit integers."""
+    def integers(self, array: Any) -> Any:
+        """Return a tensor or an array as a tensor of 64-bit integers, on the same device."""
 
     @abstractmethod
     def timing_event(self, args: Any) -> Any:

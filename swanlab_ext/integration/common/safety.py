@@ -35,7 +35,7 @@ class Warnings:
 
     @contextmanager
     def guard(self, doing: str) -> Iterator[None]:
-        """Turn any error into a warning. Code that runs in every step uses a plain `except`, which costs nothing."""
+        """Turn any error into a warning."""
         try:
             yield
         except Exception as error:

@@ -111,10 +111,8 @@ class TrackingCallback(_SdkHooks):
         tracker = self._tracker
         training = tracker.training
         part = training.meter.stopwatch.switch(metrics.HOOK_TIME) if training else UNDECIDED
-        try:
+        with tracker.warnings.guard(f"follow {event}"):
             self._before_hook(event, args, state, control, kwargs)
-        except Exception as error:
-            tracker.warnings.failed(f"follow {event}", error)
         try:
             result = hook(args, state, control, *more, **kwargs)
             if tracker.training_begins:  # a subclass's hook has not called `setup`
@@ -123,7 +121,7 @@ class TrackingCallback(_SdkHooks):
                 self._after_train_begin(args, state, kwargs.get("model"))
             if event == "on_train_end" and tracker.leads:
                 with tracker.warnings.guard(f"follow {event}"):
-                    tracker.end_training(args)
+                    tracker.end_training()
             return result
         finally:
             if event == "on_train_begin":
@@ -177,14 +175,12 @@ class TrackingCallback(_SdkHooks):
         if logs and self._is_evaluation(logs):
             self._log_evaluation(logs, state)
         elif logs and (experiment := tracker.destination):
-            try:
+            with tracker.warnings.guard("log"):
                 row = self._complete_row(_with_keys(logs, metrics.trainer_key), state)
                 row |= common_rl_values({key: value for key, value in row.items() if isinstance(value, int | float)})
                 if training := tracker.training:
                     training.add_measures(row)
                 experiment.log(row, state.global_step)
-            except Exception as error:
-                tracker.warnings.failed("log", error)
 
     def on_evaluate(
         self, args: Any, state: Any, control: Any, metrics: Mapping[str, Any] | None = None, **kwargs: Any

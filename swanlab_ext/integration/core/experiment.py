@@ -74,6 +74,7 @@ class Experiment:
         self._step = -1
         self._earlier_ending: tuple[str, str | None] | None = None  # of a run that was opened again
         self._our_config: dict[str, Any] = {}
+        self._summarised_ending: tuple[str, str | None] | None = None  # until a row is logged
         self._termination: Termination | None = None
         is_users_extra_run = not is_main and not opened_by_callback
         self._remove_if_empty = is_users_extra_run and run.mode in ("offline", "local") and release() >= (0, 10)
@@ -190,7 +191,9 @@ class Experiment:
             error = _TERMINATED
         elif bad_ending and state == "success":
             state, error = bad_ending
-        conclusion = self.store_summary(state, error) if self.training else None  # with the final evaluation
+        if self.training and (state, error) != self._summarised_ending:
+            self.store_summary(state, error)
+        conclusion = self.training and self._our_config.get(self.prefix + summary.CONCLUSION)
         if self.stores and self.trainer_control is not None:
             with self.warnings.guard("keep the run's id for later scores"):
                 self._remember((state, error), is_final or self.was_terminated)
@@ -223,10 +226,10 @@ class Experiment:
         }
         return self.history.as_run(flatten(config))
 
-    def store_summary(self, state: str = "running", error: str | None = None) -> str | None:
-        """Store the `summary/` columns, as for a backfilled run. Given its final state, return its conclusion."""
+    def store_summary(self, state: str = "running", error: str | None = None) -> None:
+        """Store the `summary/` columns, as for a backfilled run."""
         if not self.is_recording:
-            return None
+            return
         with self.warnings.guard("store the summary"):
             run = self.as_run()
             run.started_at = self.history.started_at
@@ -238,8 +241,7 @@ class Experiment:
             if run.fact("resumed_from_step"):  # these need the earlier launches too
                 entries |= {summary.BEST_EVAL: None, summary.DURATION: None}
             self.describe_training(entries)
-            return entries[summary.CONCLUSION]
-        return None
+            self._summarised_ending = state, error
 
     def set_config(self, config: Mapping[str, Any], overrule: bool) -> None:
         """Add to the config, without its secrets. Without `overrule`, a value that the user has set stays."""
@@ -271,20 +273,19 @@ class Experiment:
             self.values_at_step = {}
         if dict in map(type, values.values()):
             values = flatten(values)
-        row = {}
         held = self.values_at_step
+        row = {}
         for name, value in self._usable(values, step).items():
-            key: str | None = name
+            if name in _BOOKKEEPING and self.prefix + name in held:
+                continue
             number = value if isinstance(value, float) else math.nan  # media are never the same twice
-            if self.prefix + name in held:
-                key = None if name in _BOOKKEEPING else metrics.key_for_value(self.prefix + name, number, held)
-                key = key and key.removeprefix(self.prefix)
-            if key:
+            if key := metrics.key_for_value(self.prefix + name, number, held):
                 row[key] = value
-                held[self.prefix + key] = number
+                held[key] = number
         if row:
-            self.history.add(step, row)
-            self.run.log({self.prefix + key: value for key, value in row.items()} if self.prefix else row, step)
+            self._summarised_ending = None
+            self.history.add(step, {key.removeprefix(self.prefix): value for key, value in row.items()})
+            self.run.log(row, step)
 
     def _usable(self, values: Mapping[str, Any], step: int) -> dict[str, Any]:
         """Return the finite numbers and the media, and warn of the rest."""

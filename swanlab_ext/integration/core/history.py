@@ -1,7 +1,6 @@
 """What one training has logged, kept in memory so that the report's own code can judge it, on any SDK."""
 
 import sys
-import threading
 import time
 from array import array
 from collections import defaultdict
@@ -18,7 +17,6 @@ from swanlab_ext.model.run import Run
 from swanlab_ext.model.series import Series
 from swanlab_ext.report.conclusion import closing_lines
 
-_PATIENCE_S = 2.0  # for the closing lines
 # The keys that the report looks at begin with one of these.
 _KEPT = (
     metrics.LOSS, metrics.REWARD, metrics.GRAD_NORM, metrics.LEARNING_RATE, metrics.EPOCH, metrics.FINAL_PREFIX,
@@ -46,22 +44,13 @@ class History:
 
 
 def print_closing_lines(run: Run, checkpoints: dict[int, str]) -> None:
-    """Print what `report` would say first. If that fails, or takes too long to work out, nothing is printed."""
-    lines: list[str] = []
-
-    def work_out() -> None:
-        with ignoring_errors():
-            saved = set(run.get(metrics.CHECKPOINT).steps.tolist())  # others may be an earlier training's
-            own = {step: path for step, path in checkpoints.items() if step in saved}
-            (report,) = assess([run], Goals(), checkpoints_on_disk={run: own}).runs
-            if run.fact("resumed_from_step") and not run.config.get("best_model_checkpoint"):
-                report.best_checkpoint = None  # an earlier launch may have had a better one
-            lines.extend([translated(line, language_of_locale()) for line in closing_lines(report)])
-
-    worker = threading.Thread(target=work_out, name="swanlab-ext closing lines", daemon=True)
-    worker.start()
-    worker.join(_PATIENCE_S)
+    """Print what `report` would say first. If that fails, nothing is printed."""
     with ignoring_errors():
-        for line in lines:
+        saved = set(run.get(metrics.CHECKPOINT).steps.tolist())  # others may be an earlier training's
+        own = {step: path for step, path in checkpoints.items() if step in saved}
+        (report,) = assess([run], Goals(), checkpoints_on_disk={run: own}).runs
+        if run.fact("resumed_from_step") and not run.config.get("best_model_checkpoint"):
+            report.best_checkpoint = None  # an earlier launch may have had a better one
+        for line in closing_lines(report):
             # Every Trainer has tqdm, and its progress bar is still open.
-            import_module("tqdm").tqdm.write(f"[swanlab-ext] {line}", file=sys.stderr)
+            import_module("tqdm").tqdm.write(f"[swanlab-ext] {translated(line, language_of_locale())}", file=sys.stderr)

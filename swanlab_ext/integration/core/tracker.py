@@ -12,7 +12,7 @@ from swanlab_ext.integration.common.safety import Warnings, python_random_kept
 from swanlab_ext.integration.core import checkpoints, hyperparameters, naming, opening
 from swanlab_ext.integration.core.decision import Action, Situation, decide
 from swanlab_ext.integration.core.experiment import Experiment
-from swanlab_ext.integration.core.history import History, print_closing_lines
+from swanlab_ext.integration.core.history import History
 from swanlab_ext.integration.core.training import Training
 from swanlab_ext.integration.measuring.model_size import ModelSize
 from swanlab_ext.integration.measuring.setup import Setup
@@ -102,15 +102,11 @@ class Tracker:
             return
         self._pending_config.update(config)
 
-    def end_training(self, args: Any) -> None:
+    def end_training(self) -> None:
         """Log what is left of a training that has ended well. Its run stays open for evaluations."""
-        experiment = self.experiment
-        training = self.training
-        if experiment and training:
-            experiment.trainer_control = self.trainer_control
-            training.end()
-            if self.summary and experiment.is_recording and not experiment.was_terminated:
-                print_closing_lines(experiment.as_run(), checkpoints.on_disk(args))
+        if self.experiment and self.training:
+            self.experiment.trainer_control = self.trainer_control
+            self.training.end(with_closing_lines=self.summary)
 
     def ensure_experiment(self, args: Any, state: Any, model: Any, callback: Any) -> None:
         """Have an experiment to log to, and follow the training if one begins."""

@@ -10,6 +10,7 @@ from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.analysis.findings.rules import RULES
 from swanlab_ext.integration.core import checkpoints, texts
 from swanlab_ext.integration.core.experiment import Experiment
+from swanlab_ext.integration.core.history import print_closing_lines
 from swanlab_ext.integration.core.naming import TrainerName
 from swanlab_ext.integration.core.wrapping import Wrappers
 from swanlab_ext.integration.measuring import stragglers
@@ -141,14 +142,13 @@ class Training:
     def _save(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Go around `_save_checkpoint`. A resume logs no step before its checkpoint, so those are stored first."""
         warnings = self._experiment.warnings
-        part = self.meter.stopwatch.switch(metrics.SAVE_TIME)
-        with warnings.guard("save the run"):
-            self.meter.report()
-            self._experiment.run.flush()
-        result = save(*args, **kwargs)
-        with warnings.guard("put the run's id into the checkpoint"):
-            self._record_checkpoint()
-        self.meter.stopwatch.switch(part)
+        with self.meter.stopwatch.counting_as(metrics.SAVE_TIME):
+            with warnings.guard("save the run"):
+                self.meter.report()
+                self._experiment.run.flush()
+            result = save(*args, **kwargs)
+            with warnings.guard("put the run's id into the checkpoint"):
+                self._record_checkpoint()
         return result
 
     def _record_checkpoint(self) -> None:
@@ -201,11 +201,9 @@ class Training:
                 self._slow_ranks = stragglers.SlowRankWatch(facts)
             if finding := self._slow_ranks.add(self.state.global_step, values):
                 self._experiment.warnings.once("slow rank", f"{finding.evidence}. {finding.advice.rstrip('.')}")
-        try:
+        with self._experiment.warnings.guard("read the device's memory"):
             if peak := self._setup.framework.peak_memory_bytes(self._setup.args):
                 values[metrics.PEAK_MEMORY] = peak / _GIB
-        except Exception as error:
-            self._experiment.warnings.failed("read the device's memory", error)
         return values
 
     def _stop_following(self) -> None:
@@ -215,9 +213,8 @@ class Training:
             self.meter.rank_time.let_go_of_the_model()
             with self._experiment.warnings.guard("look at the first batches"):
                 self.meter.first_batches.close()
-            self._experiment.store_summary()
 
-    def end(self) -> None:
+    def end(self, with_closing_lines: bool) -> None:
         """Take the end of a training that went well."""
         experiment = self._experiment
         is_stored = experiment.is_recording
@@ -228,9 +225,13 @@ class Training:
                 self._store_outcome()
         finally:
             self._stop_following()
-        if is_stored and not experiment.was_terminated:
+        if is_stored and experiment.was_terminated:
+            experiment.store_summary()
+        elif is_stored:
             experiment.store_summary("success")
             checkpoints.mark_finished(self._setup.args, experiment.run.id)
+            if with_closing_lines:
+                print_closing_lines(experiment.as_run(), checkpoints.on_disk(self._setup.args))
 
     def _log_last_row(self) -> None:
         """Log the steps since the Trainer's last log. It has added up their losses, but only those of this rank."""
@@ -270,7 +271,9 @@ class Training:
     def abandon(self) -> None:
         """Stop following, because another training begins."""
         self._was_abandoned = self.running
-        self._stop_following()
+        if self.running:
+            self._stop_following()
+            self._experiment.store_summary()
 
     def close(self) -> tuple[str, str] | None:
         """Stop following, because the run ends. Returns its state and error, if the training did not end well."""

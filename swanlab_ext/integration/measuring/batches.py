@@ -74,7 +74,7 @@ class BatchCounter:
         tensors = {name: batch.get(name) for name in ("input_ids", "labels", "completion_mask")}
         tensors |= {"positions": positions, "is_real": self._real_tokens(batch, shape, positions)}
         has_rows = {name: tensor for name, tensor in tensors.items() if len(_shape(tensor)) == 2}
-        return {name: self.framework.copy_of(tensor) for name, tensor in has_rows.items()}
+        return {name: self.framework.integers(tensor).clone() for name, tensor in has_rows.items()}
 
     def _real_tokens(self, batch: Mapping[str, Any], shape: Shape, positions: Any) -> Any:
         """Return which tokens are no padding, or None if all are real.

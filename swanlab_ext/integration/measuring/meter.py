@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -37,6 +38,14 @@ class Stopwatch:
         self._part = part
         self._since = now
         return before
+
+    @contextmanager
+    def counting_as(self, part: str) -> Iterator[None]:
+        before = self.switch(part)
+        try:
+            yield
+        finally:
+            self.switch(before)
 
     def decide(self, part: str | None) -> None:
         """Give the undecided time to this part, or to none."""
@@ -98,22 +107,18 @@ class Meter:
                 self.first_batches.add(inputs)
         with self.rank_time.timing_forward():
             loss = step(model, inputs, *args, **kwargs)
-        try:
+        with self._warnings.guard("check the loss"):
             detached = loss if getattr(loss, "grad_fn", None) is None else loss.detach()
             self._unreported_loss = _add(self._unreported_loss, detached)
-        except Exception as error:
-            self._warnings.failed("check the loss", error)
         return loss
 
     def _count(self, batch: Any) -> None:
-        try:
+        with self._warnings.guard("count a batch"):
             if counts := self._counter.count(batch):
                 self._of_step = Counts(*map(_add, self._of_step, counts))
                 return
             message = "the batches hold no tensors to count, so only the step time is logged"
             self._warnings.once("count a batch", message)
-        except Exception as error:
-            self._warnings.failed("count a batch", error)
         self._can_count = False
 
     def end_step(self) -> None:
@@ -133,16 +138,11 @@ class Meter:
         """Read the counts off the device. Call it only where the Trainer is about to wait for the device anyway."""
         if not self._unreported_steps:
             return
-        part = self.stopwatch.switch(metrics.STEP_TIME)  # the device is still training
-        try:
+        with self.stopwatch.counting_as(metrics.STEP_TIME):  # the device is still training
             counts = Counts(*map(_read, self._unreported))
             loss = self.unreported_loss()
-        finally:
-            self.stopwatch.switch(part)
-        try:
+        with self._warnings.guard("look at the first batches"):
             self.first_batches.read()
-        except Exception as error:
-            self._warnings.failed("look at the first batches", error)
         counts = counts._replace(loss=loss) if math.isfinite(loss) else counts._replace(nonfinite=1)
         data_s, forward_s = self.rank_time.take_seconds()
         self._unreported = Counts()

@@ -65,11 +65,9 @@ class RankTime:
     def timing_forward(self) -> Iterator[None]:
         """Put hooks on the model for one training step only, so that a saved model never holds them."""
         handles = []
-        if self._model is not None:
-            try:
+        with self._giving_up_at_an_error():
+            if self._model is not None:
                 handles = self._framework.hook_forward(self._model, self._begin_pass, self._end_pass)
-            except Exception as error:
-                self._give_up(error)
         try:
             yield
         finally:
@@ -83,22 +81,22 @@ class RankTime:
 
     def _begin_pass(self, *_: Any) -> None:
         self._passes += 1
-        try:
+        with self._giving_up_at_an_error():
             has_room = len(self._timed_passes) < _MOST_TIMED_PASSES
             self._pass_start = self._record_event() if has_room else None
-        except Exception as error:
-            self._give_up(error)
 
     def _end_pass(self, *_: Any) -> None:
-        try:
+        with self._giving_up_at_an_error():
             if self._model is not None and self._pass_start is not None:
                 self._timed_passes.append((self._pass_start, self._record_event()))
-        except Exception as error:
-            self._give_up(error)
 
-    def _give_up(self, error: Exception) -> None:
-        self.let_go_of_the_model()
-        self._failed("time the forward pass", error)
+    @contextmanager
+    def _giving_up_at_an_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.let_go_of_the_model()
+            self._failed("time the forward pass", error)
 
     def let_go_of_the_model(self) -> None:
         self._model = None
@@ -110,11 +108,9 @@ class RankTime:
         Call it only where the Trainer waits for the device anyway: on an NPU, reading an event drains the task queue.
         The passes that were not timed count as the mean of the others.
         """
-        try:
+        timed_ms = []
+        with self._giving_up_at_an_error():
             timed_ms = [start.elapsed_time(end) for start, end in self._timed_passes if end.query()]
-        except Exception as error:
-            self._give_up(error)
-            timed_ms = []
         forward_s = self._passes * sum(timed_ms) / len(timed_ms) / 1000 if timed_ms else 0.0
         data_s = self.data_s
         self.data_s = 0.0

@@ -81,14 +81,11 @@ class PaddleFramework(Framework):
     def on_device(self, arrays: Mapping[str, Any], model: Any) -> dict[str, Any]:
         return {name: paddle.to_tensor(array) for name, array in arrays.items()}
 
-    def copy_of(self, array: Any) -> Any:
-        return (array if paddle.is_tensor(array) else paddle.to_tensor(array)).astype("int64").clone()
-
     def floats(self, tensor: Any) -> list[Any]:
         return tensor.astype("float32").tolist()
 
-    def integers(self, tensor: Any) -> Any:
-        return tensor.astype("int64")
+    def integers(self, array: Any) -> Any:
+        return (array if paddle.is_tensor(array) else paddle.to_tensor(array)).astype("int64")
 
     def timing_event(self, args: Any) -> Any:
         return None if paddle.device.get_device() == "cpu" else paddle.device.Event(enable_timing=True)
