@@ -26,6 +26,7 @@ from swanlab_ext.store.live.run import LiveRun
 from swanlab_ext.store.live.writer_process import process_config
 from swanlab_ext.store.sdk import release
 
+LOSS_SCALE = "train/loss_scale"
 _RUN_LIST_VARIABLE = "SWANLAB_EXT_RUN_LIST"  # the file from which the watcher of `run` learns its run folders
 _TERMINATED = "The process got SIGTERM."
 _STATES: dict[str, State] = {"running": "running", "success": "finished", "aborted": "aborted"}
@@ -308,7 +309,9 @@ class Experiment:
                 usable[metrics.NONFINITE] = 1.0
             else:
                 self.warnings.once("odd value", f"{key} is {number} at step {step}. Such values are not logged")
-        if metrics.NONFINITE in usable:
+        # A loss scale grows until the gradient overflows, and then skips that step and shrinks.
+        is_skipped_step = metrics.LOSS in usable and usable.get(LOSS_SCALE, 0) > 1
+        if metrics.NONFINITE in usable and not is_skipped_step:
             message = f"the loss or gradient norm is not finite at step {step}. {metrics.NONFINITE} marks such steps"
             self.warnings.once("nonfinite", message)
         return usable

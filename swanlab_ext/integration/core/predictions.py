@@ -129,8 +129,9 @@ class PredictingCallback(TrackingCallback):
         if not self._examples or self._predicted_at == step:
             return
         self._predicted_at = step
+        if training := self._tracker.training:
+            training.meter.unreported_loss()  # or the steps that the device has queued would count as predicting
         if self._uses_template is None:  # the data are a stream, whose format only its first batch has shown
-            training = self._tracker.training
             seen = training.meter.first_batches.sequences if training else []
             self._uses_template = not seen or is_chat(setup.tokenizer, seen[0].tokens)
         if self._predict_fn:

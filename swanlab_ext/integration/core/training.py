@@ -6,10 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from swanlab_ext.analysis.findings.rule import Subject
 from swanlab_ext.analysis.findings.rules import RULES
+from swanlab_ext.errors import ignoring_errors
 from swanlab_ext.integration.core import checkpoints, texts
-from swanlab_ext.integration.core.experiment import Experiment
+from swanlab_ext.integration.core.experiment import LOSS_SCALE, Experiment
 from swanlab_ext.integration.core.history import print_closing_lines
 from swanlab_ext.integration.core.naming import TrainerName
 from swanlab_ext.integration.core.wrapping import Wrappers
@@ -107,8 +110,6 @@ class Training:
                 self._experiment.mask_config()  # other callbacks have added theirs by now
                 if self._first_step > 0:
                     self._experiment.log({metrics.RESTART: 1}, self.state.global_step)
-            if control.should_log or control.should_save or control.should_evaluate:
-                self.meter.report()
         elif event == "on_step_begin" and self._is_skipping_batches:
             self._is_skipping_batches = False
             stopwatch.decide(None)
@@ -129,6 +130,8 @@ class Training:
                 self._logged_loss = getattr(self._trainer(), "_total_loss_scalar", None)
             if event == "on_save" and self._recorded_checkpoint != self.state.global_step:
                 self._record_checkpoint()  # it was saved without `_save_checkpoint`
+        if event in ("on_step_end", "on_epoch_end") and _will_wait_for_the_device(control):
+            self.meter.report()
 
     def _log_pauses(self, least_hook_time_s: float) -> None:
         """Log how long the evaluations, saves and hooks after the last step took."""
@@ -204,6 +207,9 @@ class Training:
         with self._experiment.warnings.guard("read the device's memory"):
             if peak := self._setup.framework.peak_memory_bytes(self._setup.args):
                 values[metrics.PEAK_MEMORY] = peak / _GIB
+        with self._experiment.warnings.guard("read the loss scale"):
+            if (scale := _loss_scale(self._trainer())) is not None:
+                values[LOSS_SCALE] = scale
         return values
 
     def _stop_following(self) -> None:
@@ -285,7 +291,19 @@ class Training:
         step = self.state.global_step
         if self._wrappers.was_interrupted:
             return "aborted", f"KeyboardInterrupt: training was interrupted after step {step}."
-        if not math.isfinite(self.meter.unreported_loss()):  # PaddleNLP raises at a NaN loss, before it logs
-            self._experiment.log({metrics.NONFINITE: 1}, step + 1)
+        with ignoring_errors():  # a device that has failed answers no more
+            if not math.isfinite(self.meter.unreported_loss()):  # PaddleNLP raises at a NaN loss, before it logs
+                self._experiment.log({metrics.NONFINITE: 1}, step + 1)
         stopped = f"train() did not return: it stopped after step {step}, with an exception."
         return "crashed", f"{stopped}\n{self._wrappers.exception}" if self._wrappers.exception else stopped
+
+
+def _will_wait_for_the_device(control: Any) -> bool:
+    return control.should_log or control.should_save or control.should_evaluate or control.should_training_stop
+
+
+def _loss_scale(trainer: Any) -> float | None:
+    """Return the factor on an fp16 loss. By it a report tells a skipped step from a training that has broken."""
+    scaler = getattr(getattr(trainer, "accelerator", trainer), "scaler", None)
+    state = scaler.state_dict() if scaler else {}  # empty if it is turned off
+    return np.ravel(state["scale"]).item() if state else None

@@ -109,7 +109,8 @@ class Meter:
             loss = step(model, inputs, *args, **kwargs)
         with self._warnings.guard("check the loss"):
             detached = loss if getattr(loss, "grad_fn", None) is None else loss.detach()
-            self._unreported_loss = _add(self._unreported_loss, detached)
+            # Always a new tensor: under CUDA graphs, the next step writes over this one.
+            self._unreported_loss = self._unreported_loss + detached
         return loss
 
     def _count(self, batch: Any) -> None:
@@ -130,17 +131,17 @@ class Meter:
         self.stopwatch.decide(metrics.STEP_TIME)
 
     def unreported_loss(self) -> float:
-        """Return the sum of the losses since the last report. This waits for the device."""
+        """Return the sum of the losses since the last report. This waits for the device to end its steps."""
         loss = self._unreported_loss
-        return _read(loss.sum() if len(getattr(loss, "shape", ())) else loss)
+        with self.stopwatch.counting_as(metrics.STEP_TIME):
+            return _read(loss.sum() if len(getattr(loss, "shape", ())) else loss)
 
     def report(self) -> None:
         """Read the counts off the device. Call it only where the Trainer is about to wait for the device anyway."""
         if not self._unreported_steps:
             return
-        with self.stopwatch.counting_as(metrics.STEP_TIME):  # the device is still training
-            counts = Counts(*map(_read, self._unreported))
-            loss = self.unreported_loss()
+        loss = self.unreported_loss()
+        counts = Counts(*map(_read, self._unreported))
         with self._warnings.guard("look at the first batches"):
             self.first_batches.read()
         counts = counts._replace(loss=loss) if math.isfinite(loss) else counts._replace(nonfinite=1)
