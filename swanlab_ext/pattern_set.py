@@ -57,8 +57,10 @@ class PatternSet:
 class LineSearch:
     """Finds the lines of a block that a set's patterns may match, without a look at each line between them."""
 
-    def __init__(self, lines: list[str]) -> None:
+    def __init__(self, lines: list[str], text: str = "") -> None:
+        """`text` spares joining the lines, if it is at hand. In it, each ends in a newline."""
         self._lines = lines
+        self._text = text
 
     def next_from(self, place: int, patterns: PatternSet) -> int:
         """Return the place of the first such line from this place on, or else the count of lines.
@@ -73,8 +75,8 @@ class LineSearch:
     def _joined(self) -> tuple[bytes, list[int]]:
         import numpy as np
 
-        text = "\n".join(["", *self._lines, ""]).encode(errors="replace")
-        return text, (np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1).tolist()
+        text = (self._text or "\n".join([*self._lines, ""])).encode(errors="replace")
+        return text, [0, *(np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1).tolist()]
 
 
 def _options(re2: Any) -> Any:

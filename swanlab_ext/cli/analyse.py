@@ -86,7 +86,6 @@ def report(
     from swanlab_ext import answers
     from swanlab_ext.analysis.assessment import Goals
     from swanlab_ext.report.brief import brief_document
-    from swanlab_ext.report.full import report_document
 
     with common.clear_errors():
         _check_output(output)
@@ -94,7 +93,11 @@ def report(
         with common.loading(flags) as loader:
             assessment = answers.report(loader, list(paths), goals, baseline, **flags)
         brief = brief_document(assessment)
-        whole = report_document(assessment) if output and assessment.runs else brief
+        whole = brief
+        if output and assessment.runs:
+            from swanlab_ext.report.full import report_document
+
+            whole = report_document(assessment)
         _deliver(whole, brief, assessment, output, as_json, language)
     has_trained = any(one.run.has_steps for one in assessment.runs)
     sys.exit(int(not has_trained or any(entry.failure for entry in loader.passed_over)))

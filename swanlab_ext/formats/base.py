@@ -49,6 +49,7 @@ class Lines:
     next_number: int = 0  # of the line that follows them
     overlong: list[int] = field(default_factory=list)  # the numbers of lines that were left out
     is_unfinished: bool = False  # they end the file, and more of the last one may yet be written
+    text: str = field(default="", init=False)  # that they were cut from, if it is just these lines
 
 
 class Role(Enum):
@@ -155,7 +156,7 @@ class LogFormat(Generic[L]):
         others = []
         read_step = self.read_step
         texts = lines.texts
-        search = LineSearch(texts)
+        search = LineSearch(texts, lines.text)
         may_hold_step = False
         place = after_step = step_lines = 0
         while place < len(texts):

@@ -4,7 +4,7 @@ import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BufferedReader
 from itertools import chain, compress
@@ -126,18 +126,20 @@ def split_lines(path: Path, text: str, first_number: int) -> Lines:
     next_number = first_number + len(texts) - 1
     if not texts[-1]:
         texts.pop()
-    numbers: Sequence[int] = range(first_number, first_number + len(texts))
+    lines = Lines(path, texts, range(first_number, first_number + len(texts)), next_number=next_number)
     if "\r" in text:  # a line then has several pieces, all with its number
         pieces = [line.split("\r") for line in texts]
-        numbers = [number for number, of_line in zip(numbers, pieces, strict=True) for _ in of_line]
-        texts = ["" if piece == CUT else piece for piece in chain.from_iterable(pieces)]
-    overlong = []
-    if max(map(len, texts), default=0) >= limits.WANDB_LINE_CHARS:
-        overlong = [number for number, line in zip(numbers, texts, strict=True) if len(line) > limits.LINE_CHARS]
-        texts = list(map(_with_limits, texts))
-    if not all(texts):
-        numbers, texts = list(compress(numbers, texts)), list(filter(None, texts))
-    return Lines(path, texts, numbers, next_number=next_number, overlong=overlong)
+        lines.numbers = [number for number, of_line in zip(lines.numbers, pieces, strict=True) for _ in of_line]
+        lines.texts = ["" if piece == CUT else piece for piece in chain.from_iterable(pieces)]
+    if max(map(len, lines.texts), default=0) >= limits.WANDB_LINE_CHARS:
+        lines.overlong = list(compress(lines.numbers, (len(line) > limits.LINE_CHARS for line in lines.texts)))
+        lines.texts = list(map(_with_limits, lines.texts))
+    if not all(lines.texts):
+        lines.numbers = list(compress(lines.numbers, lines.texts))
+        lines.texts = list(filter(None, lines.texts))
+    if lines.texts is texts:
+        lines.text = text
+    return lines
 
 
 def _with_limits(line: str) -> str:
