@@ -29,7 +29,10 @@ def read_block(texts: list[str], prefix: str, patterns: Sequence[str]) -> StepBl
 
     A step has a line for each pattern. Its first line begins like `prefix`, which may hold a clock.
     """
-    whole = [re.compile(line, re.ASCII) for line in (_with_clock_group(prefix) + patterns[0], *patterns[1:])]
+    start = _with_clock_group(prefix)
+    if len(texts) <= len(patterns) or _with_clock_group(texts[len(patterns)][: len(prefix)]) != start:
+        return None  # which spares compiling a pattern for each of many prefixes
+    whole = [re.compile(line, re.ASCII) for line in (start + patterns[0], *patterns[1:])]
     matches = [takewhile(bool, map(line.fullmatch, texts[place :: len(whole)])) for place, line in enumerate(whole)]
     steps = list(zip(*matches, strict=False))
     if len(steps) < 2:
