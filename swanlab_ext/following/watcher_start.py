@@ -15,7 +15,7 @@ from swanlab_ext.following.options import AlertOptions
 from swanlab_ext.language import say
 from swanlab_ext.store.live.writer_process import process_config
 
-RUN_LIST_VARIABLE = "SWANLAB_EXT_RUN_LIST"
+RUN_LIST_VARIABLE = "SWANLAB_EXT_RUN_LIST"  # names the file to which callbacks add their run folders
 _PACKAGE_HOME = str(Path(__file__).parents[2])
 # It forks and ends, so the watcher is no child of the command, which might wait for all of its own.
 # `python -c` searches the working folder first, where a training's own files could hide the modules that we need.

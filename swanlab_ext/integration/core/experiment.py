@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import swanlab
 
 from swanlab_ext.failures.explanation import failure_of_stored_run
+from swanlab_ext.following.watcher_start import RUN_LIST_VARIABLE
 from swanlab_ext.integration.common.process import PROCESS
 from swanlab_ext.integration.common.safety import Warnings
 from swanlab_ext.integration.core.history import History
@@ -27,7 +28,6 @@ from swanlab_ext.store.live.writer_process import process_config
 from swanlab_ext.store.sdk import release
 
 LOSS_SCALE = "train/loss_scale"
-_RUN_LIST_VARIABLE = "SWANLAB_EXT_RUN_LIST"  # the file from which the watcher of `run` learns its run folders
 _TERMINATED = "The process got SIGTERM."
 _STATES: dict[str, State] = {"running": "running", "success": "finished", "aborted": "aborted"}
 # A step has one of each, whichever row brings it.
@@ -133,7 +133,7 @@ class Experiment:
         """Store what a watcher needs to know of this run, and tell the one beside `swanlab-ext run` where it is."""
         with self.warnings.guard("make the run known to a watcher"):
             self.set_config(process_config() | as_config({"url": self.run.url}), overrule=False)
-            run_list = os.environ.get(_RUN_LIST_VARIABLE)
+            run_list = os.environ.get(RUN_LIST_VARIABLE)
             if run_list and os.path.isdir(os.path.dirname(run_list)):  # the watcher may have ended, or be elsewhere
                 with open(run_list, "ab") as file:
                     file.write(os.fsencode(self.run.folder.absolute()) + b"\n")
