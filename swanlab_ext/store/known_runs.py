@@ -183,11 +183,13 @@ class KnownRuns:
 
         `beside` are the runs that were read with it. The reader has told them apart, so their launches are not its own.
         """
+        candidates = self._candidates(run)
+        beside = beside if candidates else ()  # a flat folder's runs are many, and few have a candidate
         own = {key for launch in run.launches for key in launch.keys}
         taken = {key for other in beside for launch in other.launches for key in launch.keys} - own
         best = None
         alike = None
-        for id in self._candidates(run):
+        for id in candidates:
             is_told_apart = id in not_these or taken.issuperset(
                 product(self._keys[id].launch_ids, self._keys[id].sources)
             )

@@ -19,6 +19,7 @@ from swanlab_ext.reading.sources.source import Source
 _LOCKSTEP_S = 10  # how far the ranks of one job drift apart, beyond one step
 _SHARED_BY_RANKS = ("devices", "global_batch_size", "seq_length", "layers", "hidden_size", "model")
 _ROWS_COMPARED = 2000
+_LAST_ROWS_COMPARED = 8
 _TELLING_TIMINGS = 3  # so many equal durations in one row are no chance
 
 
@@ -67,7 +68,17 @@ def _likely_pairs(with_steps: list[SourceLaunch]) -> Iterator[tuple[SourceLaunch
         steps = seen.logged.steps
         within = last_steps[last_steps.searchsorted(steps[0]) : last_steps.searchsorted(steps[-1], "right")]
         others = (other for mark in _marks(seen, lead, within) for other in ending_with.get(mark, ()))
-        yield from ((seen, other) for other in dict.fromkeys(others) if other is not seen)
+        for other in dict.fromkeys(others):
+            named_alike = shared_name(seen.source) == shared_name(other.source)
+            if other is not seen and (named_alike or _has_end_of(lead, leads[other])):
+                yield seen, other
+
+
+def _has_end_of(lead: Series, other: Series) -> bool:
+    """Tell whether none of the other's last values differs. Among many jobs, one rounded loss is often the same."""
+    end = other.take(slice(-_LAST_ROWS_COMPARED, None))
+    ours = lead.at(end.steps)
+    return not ((ours < end.values) | (ours > end.values)).any()
 
 
 def _marks(seen: SourceLaunch, lead: Series, steps: Ints) -> Iterator[tuple[int, str]]:
