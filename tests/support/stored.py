@@ -39,7 +39,7 @@ class Stored:
             elif kind == "log":
                 self.console.append(record.log.line)
             elif kind == "save" and record.save.name == "config":
-                payload = record.save.payload
+                payload = getattr(record.save, "payload", b"")  # before swanlab 0.10 it only names the file
         self.values, self.times, self.media = dict(values), dict(times), dict(media)
         config = self.folder / "files" / "config.yaml"
         entries = yaml.load(
