@@ -15,7 +15,7 @@ NUMBER = r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?(?:[eE][-+]?\d{1,4})?|\.\d{1,40}|[nN][
 _WRAPPED = lazy_regex(rf"(?:[\w.]{{1,30}}\(|\[ ?)({NUMBER})(?:,[^()]{{0,80}})?[)\]]")
 _BARE = lazy_regex(NUMBER)
 _YEAR_GLUED = lazy_regex(rf"({NUMBER}?)20\d\d-\d\d-\d\d[ T]")
-CLOCK = lazy_regex(r"(2\d{3}-\d\d-\d\d \d\d:\d\d):(\d\d)(?:[.,](\d{1,6}))?")
+DATE_AND_TIME = lazy_regex(r"(2\d{3}-\d\d-\d\d \d\d:\d\d):(\d\d)(?:[.,](\d{1,6}))?")
 _LOOSE_CLOCK = lazy_regex(r"(2\d{3})[-/](\d\d)[-/](\d\d)[ T_-](\d\d:\d\d):(\d\d)(?:[.,](\d{1,3}))?")
 _CONSTANTS = {"True": 1.0, "False": 0.0}
 
@@ -68,7 +68,7 @@ def last_number(text: str) -> float | None:
 
 def clock_in(text: str) -> float | None:
     """Read the last date and time in `text`, in seconds, as if it were UTC. The log's zone is applied later."""
-    found = CLOCK.findall(text)
+    found = DATE_AND_TIME.findall(text)
     if not found:
         return None
     minute, second, fraction = found[-1]

@@ -18,7 +18,6 @@ from typing import Any, TypeVar, cast
 from swanlab_ext.errors import SwanLabExtError, ignoring_errors, show_traceback
 from swanlab_ext.language import say
 from swanlab_ext.store import state_files
-from swanlab_ext.store.state_files import file_lock
 
 T = TypeVar("T")
 
@@ -175,7 +174,7 @@ class FollowerState:
         _check_version(self._database, self._file.parent)
         self._database.executescript(_TABLES)
         if folder:
-            self._alive_lock = file_lock(folder / "followers" / self._follower, thread_local=False)
+            self._alive_lock = state_files.file_lock(folder / "followers" / self._follower, thread_local=False)
             self._alive_lock.acquire()
 
     def _save(self, changes: _Changes) -> None:
@@ -281,7 +280,7 @@ def _live_followers(folder: Path | None, followers: Iterable[object]) -> set[str
             file = folder / "followers" / follower
             try:
                 if file.exists():
-                    with file_lock(file, timeout=0):
+                    with state_files.file_lock(file, timeout=0):
                         file.unlink(missing_ok=True)
             except (TimeoutError, PermissionError):  # another user's lock can't be tried
                 alive.add(follower)

@@ -48,7 +48,7 @@ class UserPattern:
 
     def search(self, line: str) -> list[Any]:
         """Return all matches in the line."""
-        if self._word not in line.lower():
+        if self._word and self._word not in line.lower():
             return []
         try:
             return list(self._compiled.finditer(line, timeout=_SECONDS_A_LINE))

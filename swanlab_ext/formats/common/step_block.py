@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swanlab_ext.line_parts import CLOCK, clock_in
+from swanlab_ext.line_parts import DATE_AND_TIME, clock_in
 from swanlab_ext.model.series import Floats
 
 
@@ -50,7 +50,7 @@ def _with_clock_group(prefix: str) -> str:
     """Return a pattern like the prefix. Its one group is the clock that `clock_in` reads, on the same day, or empty."""
     if clock_in(prefix) is None:
         return re.escape(prefix) + "()"
-    *_, clock = CLOCK.finditer(prefix)
+    *_, clock = DATE_AND_TIME.finditer(prefix)
     day, time = clock[0].split(" ")
     return f"{pattern_like(prefix[: clock.start()])}({day} {pattern_like(time)}){pattern_like(prefix[clock.end() :])}"
 

@@ -107,6 +107,8 @@ class MindFormers(LogFormat[MindFormersLaunch]):
 
     def read_steps(self, texts: list[str]) -> bool:
         """Only graph mode's steps, with their second records."""
+        if self._awaits_second_record:  # `rows` would refuse a block that begins in the middle of a step
+            return False
         before, _, body = split_before(_STEP, texts[0])[0]
         epoch = _EPOCH.search(before)
         learned = self.cells.learned(body)

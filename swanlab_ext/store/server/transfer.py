@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from swanlab_ext import limits
 from swanlab_ext.errors import SwanLabExtError
 from swanlab_ext.failures.explanation import failure_of_stored_run
@@ -28,6 +26,7 @@ from swanlab_ext.store.server.connection import Connection
 from swanlab_ext.store.server.experiment import LOG, Experiment, Project
 from swanlab_ext.store.server.receipts import RECEIPTS_FILE, Receipt, Steps, scratch_file
 from swanlab_ext.store.server.records import Records, start_record
+from swanlab_ext.store.state_files import file_lock
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Transfer:
         start = start_record(self._file)
         result = Uploaded("uploaded")
         receipts = self._file.with_name(RECEIPTS_FILE)  # it changes if another process sends some of the run
-        with FileLock(scratch_file(start.id)):  # two uploads of one run at once would both send every point
+        with file_lock(scratch_file(start.id)):  # two uploads of one run at once would both send every point
             was_open, self.is_open = self.is_open, False
             is_untouched = self._stamp == (self._file.stat().st_ino, _time_of(receipts))
             can_go_on = was_open and is_untouched and not self._experiment.may_be_closed
